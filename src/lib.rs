@@ -27,6 +27,7 @@ mod probe;
 mod project;
 mod publish;
 mod pypi;
+mod rehearse;
 mod relocate;
 mod resolve;
 mod site;

@@ -36,14 +36,20 @@ _envbuild_prepend() {
 }
 
 # The `module` function is missing in a job whose environment was not exported.
-_envbuild_module() {
+_envbuild_load() {
     if command -v module >/dev/null 2>&1; then
         module load "$1"
     elif [ -x "${LMOD_CMD:-${MODULES_CMD:-}}" ]; then
         eval "$("${LMOD_CMD:-$MODULES_CMD}" sh load "$1")"
     else
         false
-    fi || echo "activate: warning: cannot load the module $1" >&2
+    fi
+}
+
+# A bare name gives the site's default, so the declared version in $2 is tried first.
+_envbuild_module() {
+    if [ -n "${2:-}" ] && _envbuild_load "$1/$2" 2>/dev/null; then return; fi
+    _envbuild_load "$1" || echo "activate: warning: cannot load the module $1" >&2
 }
 
 # Modules and conda's hooks read variables that may be unset.
@@ -66,6 +72,6 @@ fi
 
 export ENVBUILD_PREFIX="$_envbuild_root" ENVBUILD_IMAGE_CACHE="$_envbuild_cache"
 if [ -n "$_envbuild_strict" ]; then set -u; fi
-unset -f _envbuild_default _envbuild_prepend _envbuild_module
+unset -f _envbuild_default _envbuild_prepend _envbuild_load _envbuild_module
 unset _envbuild_root _envbuild_cache _envbuild_old _envbuild_strict _envbuild_conda _envbuild_hooks _envbuild_hook
 hash -r 2>/dev/null || true

@@ -5,7 +5,9 @@ use serde_json::json;
 
 use crate::base::text::shell_quote;
 use crate::model::manifest::EnvPart;
-use crate::model::target::{Mpi, MpiKind, Provider, Supply, site_packages};
+use crate::model::target::{
+    CRAY_LIBFABRIC, Mpi, MpiKind, Provider, Runtime, Supply, rocm_library_folders, site_packages,
+};
 use crate::model::{Manifest, keywords};
 
 // A value is text with marks, which start with the one character that a manifest cannot hold.
@@ -37,7 +39,8 @@ fn setting(op: Operation, name: &str, value: impl Into<String>) -> Setting {
 pub struct Activation<'a> {
     manifest: &'a Manifest,
     id: &'a str,
-    modules: Vec<&'a str>,
+    /// Shell code that loads the site's modules.
+    modules: Vec<String>,
     settings: Vec<Setting>,
     /// The manifest's `[env]`, which has the last word.
     env: Vec<Setting>,
@@ -55,10 +58,11 @@ impl<'a> Activation<'a> {
             activation.mpi(&mpi.value);
         }
         if let Some(cuda) = &manifest.cuda {
-            activation.runtime(&cuda.value.supply, &["CUDA_HOME", "CUDA_PATH"], "lib64");
+            activation.load_modules(&cuda.value.supply, "cuda", Some(&cuda.value.version.to_string()));
+            activation.runtime(&cuda.value.supply, &["CUDA_HOME", "CUDA_PATH"], &["lib64"]);
         }
         if let Some(rocm) = &manifest.rocm {
-            activation.rocm(&rocm.value.supply);
+            activation.rocm(&rocm.value);
         }
 
         let data: Data = toml::from_str(include_str!("activation.toml")).expect("the built-in settings are valid");
@@ -76,32 +80,49 @@ impl<'a> Activation<'a> {
         activation
     }
 
+    /// A module that is named after the runtime, and has no version, gets the declared one if the site has that.
+    fn load_modules(&mut self, supply: &Supply, runtime: &str, version: Option<&str>) {
+        for module in &supply.modules {
+            let is_bare = module.trim_end_matches("-abi") == runtime;
+            let words = [module.as_str()].into_iter().chain(version.filter(|_| is_bare));
+            self.modules.push(format!("_envbuild_module {}", words.map(shell_quote).collect::<Vec<_>>().join(" ")));
+        }
+    }
+
     /// Makes a runtime's programs and libraries the first that are found, and points `homes` at it.
-    fn runtime(&mut self, supply: &'a Supply, homes: &[&str], lib: &str) {
-        self.modules.extend(supply.modules.iter().map(String::as_str));
+    fn runtime(&mut self, supply: &Supply, homes: &[&str], libraries: &[&str]) {
         let home = if supply.from == Provider::Conda { Some(PREFIX) } else { supply.prefix.as_deref() };
         for (name, home) in homes.iter().filter_map(|name| Some((name, home?))) {
             self.settings.push(Setting { python: true, ..setting(Operation::Set, name, home) });
         }
         if let Some(prefix) = &supply.prefix {
-            self.search_first(prefix, lib);
+            self.search_first(prefix, libraries);
         }
     }
 
-    fn search_first(&mut self, prefix: &str, lib: &str) {
+    fn search_first(&mut self, prefix: &str, libraries: &[&str]) {
         self.settings.push(setting(Operation::Prepend, "PATH", format!("{prefix}/bin")));
-        self.settings.push(setting(Operation::Prepend, "LD_LIBRARY_PATH", format!("{prefix}/{lib}")));
-    }
-
-    fn rocm(&mut self, supply: &'a Supply) {
-        self.runtime(supply, &["ROCM_PATH", "ROCM_HOME"], "lib");
-        if supply.from == Provider::Site && supply.prefix.is_none() {
-            self.search_first(MODULE_ROCM, "lib");
+        for folder in libraries.iter().rev() {
+            self.settings.push(setting(Operation::Prepend, "LD_LIBRARY_PATH", format!("{prefix}/{folder}")));
         }
     }
 
-    fn mpi(&mut self, mpi: &'a Mpi) {
-        self.runtime(&mpi.supply, &[], "lib");
+    fn rocm(&mut self, Runtime { version, supply }: &Runtime) {
+        self.load_modules(supply, "rocm", Some(&version.to_string()));
+        self.runtime(supply, &["ROCM_PATH", "ROCM_HOME"], rocm_library_folders(*version));
+        if supply.from == Provider::Site && supply.prefix.is_none() {
+            self.search_first(MODULE_ROCM, rocm_library_folders(*version));
+        }
+    }
+
+    fn mpi(&mut self, mpi: &Mpi) {
+        self.load_modules(&mpi.supply, &mpi.name.to_string(), mpi.version.as_deref());
+        if mpi.name == MpiKind::CrayMpich {
+            let version = shell_quote(mpi.version.as_deref().unwrap_or_default());
+            let steps = include_str!("activate_cray.sh").replace("@LIBFABRIC@", CRAY_LIBFABRIC);
+            self.modules.push(format!("_envbuild_version={version}\n{steps}"));
+        }
+        self.runtime(&mpi.supply, &[], &["lib"]);
         if !mpi.gpu_aware {
             return;
         }
@@ -137,8 +158,7 @@ impl<'a> Activation<'a> {
             };
             if setting.value.contains(MODULE_ROCM) { format!("[ -z \"${{ROCM_PATH:-}}\" ] || {line}") } else { line }
         };
-        let modules = self.modules.iter().map(|module| format!("_envbuild_module {}", shell_quote(module)));
-        let settings: Vec<_> = modules.chain(self.settings.iter().map(line)).collect();
+        let settings: Vec<_> = self.modules.iter().cloned().chain(self.settings.iter().map(line)).collect();
         let settings =
             [settings, Vec::from_iter(self.manifest.rocm.as_ref().map(|_| SPACE_WARNING.to_owned()))].concat();
         let env: Vec<_> = self.env.iter().map(line).collect();

@@ -20,7 +20,8 @@ fn matches(glob: &globset::GlobMatcher, path: &ImagePath) -> bool {
 }
 
 impl Assembler<'_> {
-    pub fn edit(&self, packs: Vec<Pack>) -> Result<(Vec<Pack>, Vec<Finding>)> {
+    /// `own_edits` come after the manifest's.
+    pub fn edit(&self, packs: Vec<Pack>, own_edits: &[Replacement]) -> Result<(Vec<Pack>, Vec<Finding>)> {
         let image = &self.environment.manifest.image;
         let paths = || packs.iter().flat_map(|pack| pack.files.keys());
         let unused = image.exclude.iter().filter(|glob| !paths().any(|path| matches(&glob.value, path))).map(|glob| {
@@ -51,31 +52,33 @@ impl Assembler<'_> {
                     .hint(hint));
             }
         }
-        Ok((packs.into_iter().map(|pack| self.edited(pack)).collect::<Result<_>>()?, findings))
+        Ok((packs.into_iter().map(|pack| self.edited(pack, own_edits)).collect::<Result<_>>()?, findings))
     }
 
     fn is_excluded(&self, path: &ImagePath) -> bool {
         self.environment.manifest.image.exclude.iter().any(|glob| matches(&glob.value, path))
     }
 
-    fn edited(&self, pack: Pack) -> Result<Pack> {
+    fn edited(&self, pack: Pack, own_edits: &[Replacement]) -> Result<Pack> {
         let (image, platform) = (&self.environment.manifest.image, self.tools.platform);
         let edits: Vec<_> = image.replace.iter().filter(|edit| pack.files.contains_key(&edit.value.file)).collect();
+        let own_edits: Vec<_> = own_edits.iter().filter(|edit| pack.files.contains_key(&edit.file)).collect();
+        let all_edits = || edits.iter().map(|edit| &edit.value).chain(own_edits.iter().copied());
         let mut dropped: BTreeSet<_> = pack.files.keys().filter(|path| self.is_excluded(path)).cloned().collect();
-        if dropped.is_empty() && edits.is_empty() {
+        if dropped.is_empty() && all_edits().next().is_none() {
             return Ok(pack);
         }
         let store = &self.tools.context.store;
         let recompiles =
             |source: &ImagePath| cache_path(&platform, source).is_some_and(|cache| !self.is_excluded(&cache));
-        let described: Vec<_> = edits.iter().map(|edit| (&edit.value, recompiles(&edit.value.file))).collect();
+        let described: Vec<_> = all_edits().map(|edit| (edit, recompiles(&edit.file))).collect();
         let key = self.key((pack.key, &dropped, described));
         if let Some(edited) = store.pack(&key) {
             return Ok(edited);
         }
 
         // Bytecode goes with its source.
-        let changed = dropped.iter().chain(edits.iter().map(|edit| &edit.value.file));
+        let changed = dropped.iter().chain(all_edits().map(|edit| &edit.file));
         dropped.extend(changed.filter_map(|source| cache_path(&platform, source)).collect::<Vec<_>>());
         let mut sink = Compiling::new(store.new_pack(key, image.compression)?, platform);
         for (path, entry) in pack.files.iter().filter(|(path, _)| !dropped.contains(*path)) {
@@ -88,12 +91,16 @@ impl Assembler<'_> {
         pack.read_files(
             |path| !dropped.contains(path),
             |path, executable, bytes| {
-                let mut own = edits.iter().filter(|edit| edit.value.file == *path).peekable();
-                if own.peek().is_none() {
+                if !all_edits().any(|edit| edit.file == *path) {
                     return sink.inner.file(path, executable, bytes).map(drop);
                 }
-                let text = read_whole(bytes).on("read", path.as_str())?;
-                let text = own.try_fold(text, |text, edit| apply(edit, &text))?;
+                let mut text = read_whole(bytes).on("read", path.as_str())?;
+                for edit in edits.iter().filter(|edit| edit.value.file == *path) {
+                    text = apply(edit, &text)?;
+                }
+                for edit in own_edits.iter().filter(|edit| edit.file == *path) {
+                    text = replace(&text, &edit.old, &edit.new);
+                }
                 let sink: &mut dyn Sink = if recompiles(path) { &mut sink } else { &mut sink.inner };
                 sink.file(path, executable, &mut text.as_slice()).map(drop)
             },

@@ -61,8 +61,8 @@ impl Table {
             }
         }
         let finding = |((owner, loser), mut paths): ((usize, usize), Vec<ImagePath>)| {
-            // Bytecode follows its source.
-            paths.retain(|path| !path.as_str().ends_with(".pyc"));
+            // Bytecode follows its source, and `__init__.pxd` only marks a folder as a package for Cython.
+            paths.retain(|path| !path.as_str().ends_with(".pyc") && path.split().1 != "__init__.pxd");
             paths.dedup();
             let (owner, loser) = (&packages[owner].name, &packages[loser].name);
             let severity = if paths.iter().any(is_code) { Severity::Error } else { Severity::Warning };

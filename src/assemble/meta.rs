@@ -46,7 +46,7 @@ pub fn smoke_files(manifest: &Manifest) -> Result<Vec<OwnFile>> {
     Ok(files)
 }
 
-fn identity_of(manifest: &Manifest, lock: &Lock, smoke: &[OwnFile]) -> String {
+pub fn identity_of(manifest: &Manifest, lock: &Lock, smoke: &[OwnFile]) -> String {
     Sha256::key(&(manifest.portable(), lock, fingerprint(smoke))).short()
 }
 

@@ -8,6 +8,7 @@ mod bytecode;
 mod edit;
 mod merge;
 mod meta;
+mod own_edits;
 mod prepare;
 mod source;
 
@@ -65,7 +66,9 @@ pub fn assemble<'a>(context: &'a Context, environment: &'a Environment, lock: &'
     let packages = merge::by_precedence(&lock.packages);
     let (packs, doubts) = assembler.prepare(&packages)?;
     let local_findings = context.judge(&manifest.allow, doubts)?;
-    let (packs, mut found) = assembler.edit(packs)?;
+    let (own_edits, unfixed) = assembler.own_edits(&packs, &meta::identity_of(manifest, lock, &smoke_files))?;
+    let (packs, mut found) = assembler.edit(packs, &own_edits)?;
+    found.extend(unfixed);
     let mut table = merge::Table::default();
     found.extend(table.merge(&packages, &packs));
     refuse_long_links(&table.files)?;

@@ -4,11 +4,10 @@
 
 use std::collections::BTreeSet;
 
+use super::knowledge::KNOWN;
+use super::python_source::{Opened, import_statements, loads_libraries, opened_libraries};
 use super::tree::{Tree, file_name, folder};
 use crate::base::text::fits;
-
-/// Calls with which Python code loads a library by path.
-const LOADING_CALLS: [&str; 5] = ["CDLL(", "LoadLibrary(", "dlopen(", "load_library(", "load_nvidia_dynamic_lib("];
 
 const STDLIB: &str = "*lib*/python3.*";
 
@@ -18,6 +17,8 @@ pub struct Walk {
     seen: BTreeSet<String>,
     /// The paths of extension modules, without their suffixes.
     pub extensions: BTreeSet<String>,
+    /// The libraries that Python code opens, each with the path of that code.
+    pub opened: Vec<(Opened, String)>,
     /// The top-level package and the source of each module that loads libraries by itself.
     loaders: Vec<(String, String)>,
 }
@@ -42,6 +43,10 @@ pub fn is_for_another_python(path: &str) -> bool {
 }
 
 impl Walk {
+    pub fn reaches(&self, module: &str) -> bool {
+        self.seen.contains(module)
+    }
+
     /// Whether Python code on the way may load the library `name` for an extension of `package`.
     pub fn may_preload(&self, package: &str, name: &str) -> bool {
         let word = name.trim_start_matches("lib").split('.').next().unwrap_or(name);
@@ -69,6 +74,12 @@ impl<'a> Imports<'a> {
         Some(self.roots.iter().rev().find_map(inside)?.replace('/', "."))
     }
 
+    /// Where the tree has this file, which is given from a folder of `sys.path`.
+    pub fn find(&self, file: &str) -> Option<String> {
+        let mut paths = self.roots.iter().map(|root| format!("{root}/{file}").trim_start_matches('/').to_owned());
+        paths.find(|path| self.tree.get(path).is_some())
+    }
+
     /// Whether the tree has a file or a folder for this module.
     pub fn has(&self, module: &str) -> bool {
         self.roots.iter().any(|root| {
@@ -85,6 +96,8 @@ impl<'a> Imports<'a> {
         while let Some(module) = todo.pop() {
             if walk.seen.insert(module.clone()) {
                 todo.extend(module.rsplit_once('.').map(|(parent, _)| parent.to_owned()));
+                let hidden = KNOWN.hidden_imports.get(&module).filter(|_| self.has(&module));
+                todo.extend(hidden.into_iter().flatten().filter(|hidden| self.has(hidden)).cloned());
                 self.visit(&module, &mut walk, &mut todo);
             }
         }
@@ -106,45 +119,16 @@ impl<'a> Imports<'a> {
                     return;
                 }
                 let Some(source) = self.tree.text(&format!("{stem}.py")) else { continue };
-                todo.extend(statements(&source).iter().flat_map(|statement| imported(statement, package)));
+                todo.extend(import_statements(&source).iter().flat_map(|statement| imported(statement, package)));
                 let is_standard = fits(STDLIB, root) && !root.ends_with("-packages");
-                if !is_standard && LOADING_CALLS.iter().any(|call| source.contains(call)) {
+                if !is_standard && loads_libraries(&source) {
+                    walk.opened.extend(opened_libraries(&source).into_iter().map(|one| (one, format!("{stem}.py"))));
                     walk.loaders.push((module.split('.').next().unwrap_or(module).to_owned(), source));
                 }
                 return;
             }
         }
     }
-}
-
-/// The top-level statements that start with `import` or `from`, each on one line and without brackets or comments.
-fn statements(source: &str) -> Vec<String> {
-    let (mut found, mut open_string) = (Vec::new(), None);
-    let mut lines = source.trim_start_matches('\u{feff}').lines();
-    while let Some(line) = lines.next() {
-        if open_string.is_none() && (line.starts_with("import ") || line.starts_with("from ")) {
-            let code = |line: &'_ str| line.split('#').next().unwrap_or_default().trim_end().to_owned();
-            let mut statement = code(line);
-            while (statement.ends_with('\\') || (statement.contains('(') && !statement.contains(')')))
-                && let Some(more) = lines.next()
-            {
-                statement = format!("{} {}", statement.trim_end_matches('\\'), code(more));
-            }
-            found.extend(statement.replace(['(', ')'], " ").split(';').map(|part| part.trim().to_owned()));
-            continue;
-        }
-        let mut rest = line;
-        loop {
-            let quotes = ["\"\"\"", "'''"].into_iter().filter(|quote| open_string.is_none_or(|open| open == *quote));
-            let Some((at, quote)) = quotes.filter_map(|quote| Some((rest.find(quote)?, quote))).min() else { break };
-            if open_string.is_none() && rest[..at].contains('#') {
-                break;
-            }
-            open_string = if open_string.is_some() { None } else { Some(quote) };
-            rest = &rest[at + quote.len()..];
-        }
-    }
-    found
 }
 
 /// The modules that a statement in `package` may name. What follows `from X import` can be a module too.
@@ -178,7 +162,7 @@ mod tests {
     fn only_imports_that_always_run_count() {
         let source = "'''Use:\nimport docs\n'''\nimport a.b as c, d  # import e\nfrom . import (f,  # note\n    g as h)\n\
                       try:\n    import optional\nexcept ImportError: pass\nfrom ..i import \\\n  j\nx = 1  # '''\nimport k; import l\n";
-        let found: Vec<_> = statements(source).iter().flat_map(|statement| imported(statement, "p.q")).collect();
+        let found: Vec<_> = import_statements(source).iter().flat_map(|statement| imported(statement, "p.q")).collect();
         assert_eq!(found, ["a.b", "d", "p.q.f", "p.q.g", "p.q", "p.i.j", "p.i", "k", "l"]);
     }
 }

@@ -1,6 +1,6 @@
 //! What the audit knows of particular libraries, which is data.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -16,6 +16,8 @@ pub static KNOWN: LazyLock<Knowledge> =
 /// Stands for each `PyInit_NAME`, which makes a library an extension module.
 pub const MODULE_MARK: &str = "PyInit";
 pub const DLOPEN: &str = "dlopen";
+/// Only a library with one of these exports is searched for an LLVM, since that means reading much of it.
+const MAY_HOLD_LLVM: [&str; 2] = ["LLVMContextCreate", "amd_comgr_get_version"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -27,11 +29,21 @@ pub struct Knowledge {
     pub build_folders: Vec<String>,
     pub private_kernels: Vec<String>,
     pub preloaded: Vec<String>,
+    pub hidden_imports: BTreeMap<String, Vec<String>>,
+    pub bundled_llvm: Vec<BundledLlvm>,
     provider: Vec<Provider>,
     pub runtime: Vec<Runtime>,
     pub load: Vec<Load>,
     kernel_data: Vec<KernelData>,
     pub optional: Vec<Optional>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct BundledLlvm {
+    pub module: String,
+    pub library: String,
+    pub named_in: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -101,8 +113,17 @@ pub fn scan(source: &mut dyn elf::Source) -> Scan {
         let exports = KNOWN.runtime.iter().flat_map(|runtime| &runtime.exports);
         exports.map(String::as_str).chain([DLOPEN]).map(str::as_bytes).collect()
     });
-    elf::scan(source, &|name| match name {
+    let mut scan = elf::scan(source, &|name| match name {
         _ if name.starts_with(b"PyInit_") => Some(MODULE_MARK.to_owned()),
         _ => SYMBOLS.contains(name).then(|| String::from_utf8_lossy(name).into_owned()),
-    })
+    });
+    if let Scan::Loadable(_, linkage) = &mut scan
+        && MAY_HOLD_LLVM.iter().any(|symbol| linkage.exports.contains(*symbol))
+    {
+        match elf::llvm_version(source) {
+            Ok(version) => linkage.llvm = version,
+            Err(cause) => return Scan::Damaged(format!("it cannot be read: {cause}")),
+        }
+    }
+    scan
 }

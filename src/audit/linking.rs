@@ -51,7 +51,9 @@ pub fn unusable_fault(world: &World, file: &File, lead: &str) -> Fault {
 pub fn check(run: &Run, tally: &mut Tally) {
     for (index, search) in run.process.searches.iter().enumerate() {
         for mut fault in search_faults(run, search) {
-            if index >= run.first_late_search && fault.finding.code == Code::LibraryMissing {
+            // A program may have work that never needs the library, but a declared import is there to be used.
+            let is_late = index >= run.first_late_search && matches!(run.kind, Kind::Program | Kind::Helper);
+            if is_late && fault.finding.code == Code::LibraryMissing {
                 fault.finding.severity = Severity::Warning;
             }
             tally.in_run(run, search.by, fault);
@@ -123,7 +125,8 @@ fn unchecked(world: &World, search: &Search) -> Option<Fault> {
 }
 
 fn missing_fault(run: &Run, search: &Search) -> Fault {
-    let (world, by, name) = (run.process.world, run.file(search.by), search.name.as_str());
+    let (world, name) = (run.process.world, search.name.as_str());
+    let by = run.chain(search.by).pop().unwrap_or(&run.root);
     let chain = chain_text(run, search.by, Some(name));
     if fits(GTL, file_name(name)) && world.setting.preload.contains(&search.name) {
         return Fault::new("", gtl_missing(name, format!("GPU-aware MPI preloads `{name}`, which is not there")));

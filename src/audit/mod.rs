@@ -7,8 +7,10 @@ mod gpu_code;
 mod imports;
 mod knowledge;
 mod linking;
+mod llvm;
 mod loader;
 mod observed;
+mod python_source;
 mod roots;
 mod runtimes;
 mod setting;
@@ -66,6 +68,7 @@ pub fn audit(tree: &Tree, setting: &Setting, allow: &Allow) -> Audit {
         );
     }
     runtimes::check(&world, &runs, &mut tally);
+    llvm::check(&roots, &mut tally);
     gpu_code::check(&world, &runs, &mut tally);
     files::check_paths(&world, &mut tally);
     files::check_records(tree, &mut tally);

@@ -1,6 +1,7 @@
 //! What a process really loaded, from the loader's own trace, and what of that is a leak.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use super::knowledge::KNOWN;
 use super::setting::Setting;
@@ -35,17 +36,21 @@ pub fn loaded(trace: &str, mount: &str) -> BTreeMap<String, String> {
     programs.into_iter().filter(uses_tree).flatten().collect()
 }
 
-pub fn leaks(tree: &Tree, setting: &Setting, loaded: &BTreeMap<String, String>) -> Vec<Finding> {
+/// What lies in the test's `own` folders, such as a library that it has just compiled, counts as the image's.
+pub fn leaks(tree: &Tree, setting: &Setting, loaded: &BTreeMap<String, String>, own: &[&Path]) -> Vec<Finding> {
+    let own: Vec<_> =
+        own.iter().flat_map(|folder| [Ok(folder.to_path_buf()), folder.canonicalize()]).flatten().collect();
+    let is_own = |path: &str| own.iter().any(|folder| Path::new(path).starts_with(folder));
     let world = World::new(tree, setting);
     let mut findings = Vec::new();
     for (path, by) in loaded {
         let name = file_name(path);
         let real = world.resolve(path).map_or(path.clone(), |(real, _)| real);
-        if world.inside(&real).is_some() || KNOWN.is_baseline(name) || fits_any(&KNOWN.driver, name) {
+        if world.inside(&real).is_some() || is_own(&real) || KNOWN.is_baseline(name) || fits_any(&KNOWN.driver, name) {
             continue;
         }
         // A program's name has no folder. The C library opens its own plugins.
-        let is_for_image = !by.is_empty() && (!by.starts_with('/') || world.inside(by).is_some());
+        let is_for_image = !by.is_empty() && (!by.starts_with('/') || world.inside(by).is_some() || is_own(by));
         let provider = KNOWN.provider(name);
         let provided = provider.and_then(|provider| world.provided.iter().find(|one| one.section == provider.section));
         let is_declared = world.is_site(&real) || world.is_site(path) || provided.is_some_and(|one| one.is_unseen);

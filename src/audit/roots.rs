@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::imports::{Imports, Walk, is_for_another_python, stem};
-use super::knowledge::{DLOPEN, KNOWN, MODULE_MARK};
+use super::knowledge::{BundledLlvm, DLOPEN, KNOWN, MODULE_MARK};
 use super::loader::{Outcome, Preloaded, Process};
 use super::tree::{file_name, folder, is_named_as_library};
 use super::world::{File, Origin, World};
@@ -20,7 +20,7 @@ pub enum Kind {
     /// A program elsewhere.
     Helper,
     Module,
-    /// A library that something may open by path.
+    /// A library that something may open by path, or Python code that opens one by name.
     Plugin,
 }
 
@@ -51,9 +51,14 @@ impl Run<'_> {
 
     /// The objects from the root down to this one.
     pub fn chain(&self, object: usize) -> Vec<&File> {
+        // Python code has opened the first of these objects.
+        let opener = self.root.linkage().is_none().then_some(&*self.root);
+        if object < self.first && opener.is_some() {
+            return Vec::from_iter(opener);
+        }
         let start = if object < self.first { 0 } else { self.first };
         let up = std::iter::successors(Some(object), |at| self.process.objects[*at].parent.filter(|up| *up >= start));
-        let mut chain: Vec<_> = up.map(|at| self.file(at)).collect();
+        let mut chain: Vec<_> = up.map(|at| self.file(at)).chain(opener).collect();
         chain.reverse();
         chain
     }
@@ -65,6 +70,8 @@ pub struct Roots<'w> {
     python: Process<'w>,
     imports: Imports<'w>,
     declared: OnceCell<Walk>,
+    /// What the declared imports open: each root, and what the loader is asked for.
+    opened: OnceCell<Vec<(Rc<File>, String)>>,
     walks: RefCell<HashMap<String, Rc<Walk>>>,
 }
 
@@ -86,7 +93,14 @@ impl<'w> Roots<'w> {
         let mut files = candidates.into_iter().filter_map(|path| world.file(&world.absolute(path)));
         let program = files.find(|file| file.linkage().is_some()).unwrap_or_else(|| bare_program(world));
         let python = Process::start(world, program, &world.setting.preload);
-        Self { world, python, imports: Imports::new(world.tree), declared: OnceCell::new(), walks: RefCell::default() }
+        Self {
+            world,
+            python,
+            imports: Imports::new(world.tree),
+            declared: OnceCell::new(),
+            opened: OnceCell::new(),
+            walks: RefCell::default(),
+        }
     }
 
     fn declared(&self) -> &Walk {
@@ -100,7 +114,50 @@ impl<'w> Roots<'w> {
 
     /// Whether a program or a declared import is sure to load this file.
     pub fn is_required(&self, kind: Kind, root: &File) -> bool {
-        kind == Kind::Program || (kind == Kind::Module && self.declared().extensions.contains(stem(&root.shown)))
+        match kind {
+            Kind::Program => true,
+            Kind::Helper => false,
+            Kind::Module => self.declared().extensions.contains(stem(&root.shown)),
+            Kind::Plugin => self.opened().iter().any(|(opened, _)| opened.path == root.path),
+        }
+    }
+
+    fn opened(&self) -> &[(Rc<File>, String)] {
+        let world = self.world;
+        let by_path = |file: Rc<File>| (Rc::clone(&file), file.path.clone());
+        self.opened.get_or_init(|| {
+            let walk = self.declared();
+            let llvms = KNOWN.bundled_llvm.iter().filter(|llvm| walk.reaches(&llvm.module));
+            let by_code = walk.opened.iter().filter_map(|(library, source)| match library.is_sought {
+                true => Some((world.file(&world.absolute(source))?, library.name.clone())),
+                false => {
+                    let beside = world.file(&world.absolute(&format!("{}/{}", folder(source), library.name)));
+                    beside.or_else(|| world.namesake(&library.name)).map(by_path)
+                }
+            });
+            llvms.filter_map(|llvm| self.bundled(llvm)).map(by_path).chain(by_code).collect()
+        })
+    }
+
+    /// The bindings' own LLVM, if the tree has it and they use it.
+    pub fn bundled(&self, llvm: &BundledLlvm) -> Option<Rc<File>> {
+        let is_named_in = |source: &String| {
+            let text = self.imports.find(source).and_then(|path| self.world.tree.text(&path));
+            text.is_some_and(|text| text.contains(file_name(&llvm.library)))
+        };
+        let path = self.imports.find(&llvm.library).filter(|_| llvm.named_in.as_ref().is_none_or(is_named_in))?;
+        self.world.file(&self.world.absolute(&path))
+    }
+
+    pub fn has_module(&self, module: &str) -> bool {
+        self.imports.has(module)
+    }
+
+    /// The library that Python gets for this name, and all that it brings.
+    pub fn open(&self, name: &str) -> Vec<Rc<File>> {
+        let mut process = self.python.clone();
+        let objects = process.open(name, 0, &|_| None).map(|root| process.closure(root)).unwrap_or_default();
+        objects.into_iter().map(|object| Rc::clone(&process.objects[object].file)).collect()
     }
 
     /// `None` for a file that is no root.
@@ -143,6 +200,10 @@ impl<'w> Roots<'w> {
         let stems: HashSet<_> = runs.iter().map(|run| stem(&run.root.shown).to_owned()).collect();
         unloadable.retain(|(kind, file)| *kind != Kind::Module || !stems.contains(stem(&file.shown)));
 
+        let is_usable = |(root, name): &&(Rc<File>, String)| is_loadable(root) || root.path != *name;
+        let opened = self.opened().iter().filter(is_usable);
+        runs.extend(opened.map(|(root, name)| self.run_opening(Kind::Plugin, Rc::clone(root), name)));
+
         // A library that another brings may depend on that one's RPATH, so it is no root by itself.
         let needed: HashSet<_> =
             plugins.iter().filter_map(|(_, file)| file.linkage()).flat_map(|own| &own.needs).collect();
@@ -161,6 +222,11 @@ impl<'w> Roots<'w> {
     }
 
     fn run(&self, kind: Kind, root: Rc<File>) -> Run<'w> {
+        let path = root.path.clone();
+        self.run_opening(kind, root, &path)
+    }
+
+    fn run_opening(&self, kind: Kind, root: Rc<File>, name: &str) -> Run<'w> {
         let world = self.world;
         let preloaded = |name: &str| {
             let file = world.namesake(name)?;
@@ -175,7 +241,7 @@ impl<'w> Roots<'w> {
                 let mut process = self.python.clone();
                 process.searches.clear();
                 process.shortfalls.clear();
-                let opened = process.open(&root.path, 0, &preloaded);
+                let opened = process.open(name, 0, &preloaded);
                 (process, self.python.objects.len(), Vec::from_iter(opened))
             }
         };

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::model::manifest::Site;
 use crate::model::probe::Installation;
-use crate::model::target::{Provider, Supply};
+use crate::model::target::{Provider, Supply, rocm_library_folders};
 
 /// What may be seen of the machine outside the tree.
 #[derive(Clone, Copy, PartialEq)]
@@ -69,9 +69,15 @@ impl Setting {
             };
             (self.library_path, self.preload) = (list("LD_LIBRARY_PATH", &[':', ';']), list("LD_PRELOAD", &[':', ' ']));
         }
-        let folders =
-            |one: Provided| Some(format!("{}/{}", one.prefix?, if one.section == "cuda" { "lib64" } else { "lib" }));
-        self.library_path.extend(self.provided().into_iter().filter_map(folders));
+        for Provided { section, prefix, .. } in self.provided() {
+            let folders = match (section, &self.site.rocm) {
+                ("rocm", Some(rocm)) => rocm_library_folders(rocm.version),
+                ("cuda", _) => &["lib64"],
+                _ => &["lib"],
+            };
+            self.library_path
+                .extend(folders.iter().filter_map(|folder| Some(format!("{}/{folder}", prefix.as_ref()?))));
+        }
         self.preload.extend(self.site.mpi.as_ref().and_then(|mpi| mpi.gtl_library(&self.site.target)));
     }
 

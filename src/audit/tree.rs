@@ -18,7 +18,7 @@ use crate::squashfs::{Extent, Placed, Reader};
 use crate::store::{Pack, Store};
 
 /// Raised whenever the same file would give another scan, so that none is reused.
-const SCANNING: u32 = 1;
+const SCANNING: u32 = 2;
 
 /// Where the bytes are.
 trait Storage: Sync {

@@ -1,6 +1,6 @@
 //! Child processes: captured, or watched with a time limit.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -138,6 +138,27 @@ pub fn supervise(command: &mut Command) -> Result<ExitStatus> {
             rustix::process::kill_process(Pid::from_child(&child), signal).ok();
         }
     }
+}
+
+/// Like `supervise`, and each of the `sinks` gets what the command writes to standard error.
+pub fn supervise_and_copy(mut command: Command, mut sinks: [Box<dyn Write + Send>; 2]) -> Result<ExitStatus> {
+    let (mut reader, writer) = io::pipe().map_err(|cause| cannot_start(&command, &cause))?;
+    let (copying, copied) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        let mut buffer = [0; 8192];
+        while let Ok(count @ 1..) = reader.read(&mut buffer) {
+            for sink in &mut sinks {
+                // The command must not block on the pipe, whatever becomes of a copy.
+                sink.write_all(&buffer[..count]).ok();
+            }
+        }
+        drop(copying);
+    });
+    let status = supervise(command.stderr(writer))?;
+    drop(command);
+    // A process that the command has left behind may keep the pipe open for ever.
+    copied.recv_timeout(Duration::from_secs(2)).ok();
+    Ok(status)
 }
 
 /// Ends this process as a command has ended.

@@ -26,7 +26,7 @@ impl Clash<'_> {
 
 pub fn clashes<'a>(stack: &'a Stack) -> Vec<Clash<'a>> {
     let mut found = binding_clashes(stack);
-    for rule in stack.rules {
+    for rule in stack.rules.iter().filter(|rule| rule.files.is_empty()) {
         let first = found.len();
         for name in stack.subjects(rule) {
             let Some(row) = broken_row(stack, rule, name) else { continue };
@@ -56,7 +56,7 @@ pub fn clashes<'a>(stack: &'a Stack) -> Vec<Clash<'a>> {
 }
 
 /// A row that the package breaks, if it breaks one in every version that it can have.
-fn broken_row<'a>(stack: &Stack, rule: &'a Rule, name: &str) -> Option<&'a Row> {
+pub fn broken_row<'a>(stack: &Stack, rule: &'a Rule, name: &str) -> Option<&'a Row> {
     let own = stack.possible(name)?;
     let needed = match &rule.needs {
         Some(needs) => Some(stack.possible(needs)?),

@@ -16,7 +16,10 @@ use crate::model::version::{Range, Release};
 pub const ROCM: &str = "runtime.rocm";
 
 /// What comes before the dot.
-pub const KINDS: [&str; 10] = ["built", "cpu", "driver", "env", "gpu", "image", "index", "kernel", "mpi", "runtime"];
+pub const KINDS: [&str; 14] = [
+    "built", "conda", "cpu", "driver", "edit", "env", "gpu", "image", "index", "kernel", "lock", "mpi", "runtime",
+    "system",
+];
 
 /// NVIDIA numbers its drivers in the hundreds, and amdgpu's follow the kernel's.
 const FIRST_NVIDIA_DRIVER: u64 = 100;
@@ -35,11 +38,12 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
             _ => Range::singleton(version),
         });
         let shown = version.unwrap_or_default().to_owned();
-        parts.insert(name, Part { range, shown, span: span.cloned(), pinned: true });
+        parts.insert(name, Part { range, shown, span: span.cloned(), pinned: true, commit: None });
     };
     let (target, at) = (&manifest.target, |section, key| manifest.span(&[section, key]));
 
     add(format!("cpu.{}", target.arch), None, at("target", "arch"));
+    add("system.glibc".to_owned(), Some(&target.glibc.to_string()), at("target", "glibc"));
     target.gpus.iter().for_each(|gpu| add(format!("gpu.{gpu}"), None, at("target", "gpus")));
     if let Some(driver) = &target.driver {
         let is_nvidia = leading_numbers(driver).is_some_and(|version| version.release()[0] >= FIRST_NVIDIA_DRIVER);
@@ -50,6 +54,16 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
     }
     let chosen_at = at("image", "compression").or(at("target", "compressors"));
     add(format!("image.{}", manifest.image.compression), None, chosen_at);
+
+    for edit in &manifest.image.replace {
+        add(format!("edit.{}", edit.value.file), None, Some(&edit.span));
+    }
+    if !packages.is_empty() {
+        add("lock.solved".to_owned(), None, None);
+    }
+    if manifest.rocm.as_ref().is_some_and(|rocm| rocm.value.supply.from == Provider::Conda) {
+        add("conda.rocm".to_owned(), None, at("rocm", "from"));
+    }
 
     let declared = manifest.cuda.as_ref().map(|cuda| cuda.value.version);
     if let Some(cuda) = declared.or_else(|| conda_release(packages, "cuda-version")) {
@@ -102,7 +116,7 @@ pub fn title(name: &str) -> Option<String> {
         ("runtime", "cuda") => "CUDA".to_owned(),
         ("driver", "nvidia") => "NVIDIA driver".to_owned(),
         ("driver", other) => format!("{other} driver"),
-        ("mpi", mpi) => mpi.to_owned(),
+        ("mpi" | "system", name) => name.to_owned(),
         (_, other) => format!("`{other}`"),
     })
 }

@@ -44,6 +44,8 @@ pub fn hint(stack: &Stack, clash: &Clash) -> Option<String> {
             }
         }
         Clash::Patch { .. } => return None,
+        // No version tells a good commit from a bad one, so the rule's own hint has to.
+        Clash::Rule { rule, .. } if rule.is_about_commits() => return None,
         Clash::Rule { packages, rule, row } => {
             let needs = rule.needs.as_deref()?;
             let base = as_relocked(stack, &[packages.as_slice(), &[needs]].concat());
@@ -114,8 +116,11 @@ fn changes<'r>(stack: &Stack<'r>, name: &str, targets: &[&Releases]) -> Vec<Edit
         let mut minors: Vec<_> = (0..now + 10).map(|minor| Release::new(3, minor)).filter(fits).collect();
         minors.sort_by_key(|release| release.minor.abs_diff(now));
         minors.into_iter().map(|release| pin(release.to_string(), release.range())).collect()
-    } else if is_binding(name) && stack.rocm.is_some() {
-        known_rocm_releases(stack).filter(fits).map(|release| move_rocm(stack, release)).collect()
+    } else if let Some(rocm) = stack.rocm.as_ref().filter(|_| is_binding(name)) {
+        // Another build for the same ROCm may do.
+        let fits_now = stack.parts[name].pinned && fits(&rocm.release);
+        let moves = known_rocm_releases(stack).filter(fits).map(|release| move_rocm(stack, release));
+        fits_now.then(|| open(stack, &[name])).into_iter().chain(moves).collect()
     } else if name == ROCM {
         let widened = |release: Release| {
             let all_fit = targets.iter().any(|target| release.series().range().subset_of(&target.range()));
@@ -129,7 +134,7 @@ fn changes<'r>(stack: &Stack<'r>, name: &str, targets: &[&Releases]) -> Vec<Edit
             releases.reverse();
         }
         releases.into_iter().map(|release| move_rocm(stack, release)).collect()
-    } else if name.starts_with("driver.") {
+    } else if name.starts_with("driver.") || name.starts_with("system.") {
         // That is the site's to change.
         Vec::new()
     } else if facts::title(name).is_some() {

@@ -6,19 +6,20 @@ mod mend;
 #[cfg(test)]
 mod properties;
 mod rules;
+mod site;
 mod stack;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use crate::base::Result;
 use crate::base::text::join;
-use crate::model::manifest::Located;
-use crate::model::target::{Provider, Runtime};
-use crate::model::version::is_binding;
+use crate::model::fixes::FIXES;
+use crate::model::manifest::pypi::is_same_commit;
+use crate::model::version::{LLVM_BINDINGS, Range, is_binding};
 use crate::model::{Code, Finding, Lock, Manifest, Severity};
 use clash::Clash;
-use rules::Releases;
+use rules::{Releases, Rules};
+pub use site::{files_lacking_in, site};
 use stack::{Stack, title};
 
 /// AMD asks there that a binding's first three numbers match ROCm.
@@ -27,13 +28,15 @@ const BINDINGS_SOURCE: &str = "https://rocm.docs.amd.com/projects/hip-python/en/
 /// The version rules, on the lock if there is one, else on the manifest's own pins.
 pub fn versions(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>> {
     let rules = rules::load(manifest)?;
-    let stack = Stack::new(manifest, lock, &rules);
+    let stack = Stack::new(manifest, lock, &rules.rules);
     let finding = |clash: &Clash| {
         let described = describe(&stack, clash);
         let hints: Vec<_> = mend::hint(&stack, clash).into_iter().chain(described.hint.clone()).collect();
         Finding { hint: (!hints.is_empty()).then(|| hints.join("; or ")), ..described }
     };
     let mut findings: Vec<_> = clash::clashes(&stack).iter().map(finding).collect();
+    findings.extend(missing_fixes(manifest, &stack));
+    findings.extend(unknown_commits(&rules, &stack));
 
     let mut unknown = BTreeMap::<_, Vec<_>>::new();
     for (name, needs) in clash::unknown(&stack) {
@@ -47,6 +50,27 @@ pub fn versions(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>
         Finding::new(Code::NotChecked, Severity::Note, names.into_iter().map(facts::subject), message)
     }));
     Ok(findings)
+}
+
+/// For a commit that is known to need them. Of any other source, the build reads the files.
+fn missing_fixes(manifest: &Manifest, stack: &Stack) -> Vec<Finding> {
+    let of_rocm = || Some(stack.rocm.as_ref()?.release.series().range());
+    let bindings = stack.possible(LLVM_BINDINGS).or_else(of_rocm).unwrap_or(Range::full());
+    let commit = |name: &str| stack.parts.get(name)?.commit.as_deref();
+    let lacking = FIXES.iter().filter(|fixes| {
+        !fixes.are_asked_for(manifest) && commit(&fixes.name).is_some_and(|commit| fixes.have_commit(commit))
+    });
+    lacking.filter_map(|fixes| fixes.finding(manifest, &bindings, &fixes.outstanding(manifest, &bindings))).collect()
+}
+
+fn unknown_commits(rules: &Rules, stack: &Stack) -> Vec<Finding> {
+    let note = |(name, history): (&String, &Vec<String>)| {
+        let commit = stack.parts.get(name)?.commit.as_ref()?;
+        let message = format!("the rules on commits do not know {}", stack.show_commit(name));
+        (!history.iter().any(|known| is_same_commit(known, commit)))
+            .then(|| Finding::new(Code::NotChecked, Severity::Note, [name], message))
+    };
+    rules.histories.iter().filter_map(note).collect()
 }
 
 fn describe(stack: &Stack, clash: &Clash) -> Finding {
@@ -78,8 +102,12 @@ fn describe(stack: &Stack, clash: &Clash) -> Finding {
             let needs = rule.needs.as_deref().unwrap_or_default();
             let usual =
                 format!("{{package}} {} {} {{then}}, not {{found}}", verb(packages, "needs", "need"), title(needs));
+            let package = match rule.is_about_commits() {
+                true => join(packages.iter().map(|name| stack.show_commit(name)), "and"),
+                false => shown(packages),
+            };
             let mut message = (rule.message.as_ref().unwrap_or(&usual))
-                .replace("{package}", &shown(packages))
+                .replace("{package}", &package)
                 .replace("{then}", &row.then.to_string())
                 .replace("{found}", &stack.show(needs));
             message.extend(row.because.iter().map(|because| format!(": {because}")));
@@ -95,35 +123,4 @@ fn describe(stack: &Stack, clash: &Clash) -> Finding {
             Finding { hint: rule.hint.clone(), ..finding.source(&rule.source).at(stack.spans(&involved)) }
         }
     }
-}
-
-/// Compares the declared ROCm with the site's own, if that is on this machine or in the probe.
-pub fn site(manifest: &Manifest) -> Option<Finding> {
-    let Located { value: Runtime { version: declared, supply }, span } =
-        manifest.rocm.as_ref().filter(|rocm| rocm.value.supply.from == Provider::Site)?;
-    let unchecked = |why: String| {
-        Some(Finding::new(
-            Code::NotChecked,
-            Severity::Note,
-            ["rocm"],
-            format!("ROCm {declared} is taken on trust: {why}"),
-        ))
-    };
-    let Some(prefix) = &supply.prefix else { return unchecked("`[rocm]` has no `prefix` to look in".to_owned()) };
-    let probed = || {
-        let found = manifest.probe.as_ref()?.runtimes.iter().find(|found| found.prefix == *prefix)?;
-        found.version.as_ref()?.parse().ok()
-    };
-    let Some(real) = crate::site::installations::rocm_version(Path::new(prefix)).or_else(probed) else {
-        let why = if Path::new(prefix).exists() { "does not state its version" } else { "is not on this machine" };
-        return unchecked(format!("`{prefix}` {why}"));
-    };
-    let (code, severity) = match (declared.patch, real.patch) {
-        _ if real.series() != declared.series() => (Code::RocmBindingMismatch, Severity::Error),
-        (Some(declared), Some(real)) if declared != real => (Code::RocmPatchMismatch, Severity::Warning),
-        _ => return None,
-    };
-    let message = format!("the manifest declares ROCm {declared}, and `{prefix}` holds ROCm {real}");
-    let hint = format!("point `prefix` in `[rocm]` at the site's ROCm {declared}, or correct `version`");
-    Some(Finding::new(code, severity, [prefix], message).hint(hint).at([span]))
 }

@@ -1,5 +1,6 @@
 //! The version rules, which are data: those built in, and those of the files that a manifest names.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -11,12 +12,28 @@ use crate::base::fs::read_typed;
 use crate::base::span::SourceFile;
 use crate::base::text::fits_any;
 use crate::base::{Error, Result, Span, serde_as_text};
+use crate::model::manifest::pypi::{is_same_commit, is_short_commit};
 use crate::model::package::normalize;
 use crate::model::version::Range;
 use crate::model::{Code, Manifest, Severity};
 
-pub fn load(manifest: &Manifest) -> Result<Vec<Rule>> {
-    let mut rules = parse("rules.toml".as_ref(), include_str!("rules.toml"))?;
+/// For each package, its commits from the oldest to the newest.
+type Histories = BTreeMap<String, Vec<String>>;
+
+#[derive(Default)]
+pub struct Rules {
+    pub rules: Vec<Rule>,
+    pub histories: Histories,
+}
+
+pub fn built_in() -> Rules {
+    let mut rules = Rules::default();
+    rules.add("rules.toml".as_ref(), include_str!("rules.toml")).expect("the built-in rules are valid");
+    rules
+}
+
+pub fn load(manifest: &Manifest) -> Result<Rules> {
+    let mut rules = built_in();
     let mut seen = std::collections::BTreeSet::new();
     for file in manifest.rule_files.iter().filter(|file| seen.insert(&file.value)) {
         let text = read_typed(&file.value)?.ok_or_else(|| {
@@ -24,37 +41,47 @@ pub fn load(manifest: &Manifest) -> Result<Vec<Rule>> {
                 .at(&file.span)
                 .hint("a path in `rules` is relative to the file that holds it")
         })?;
-        rules.extend(parse(&file.value, &text)?);
+        rules.add(&file.value, &text)?;
     }
     Ok(rules)
 }
 
-fn parse(path: &std::path::Path, text: &str) -> Result<Vec<Rule>> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct File {
-        #[serde(default)]
-        rule: Vec<toml::Spanned<Rule>>,
-    }
-    let file = SourceFile::new(path, text);
-    let bad = |message: &str, range| {
-        Error::usage(format!("this is not a rule: {message}"))
-            .at(&Span::new(&file, range))
-            .hint("the book's page on rules gives the format")
-    };
-    let parsed: File =
-        toml::from_str(&file.text).map_err(|cause| bad(cause.message(), cause.span().unwrap_or_default()))?;
-    let check = |rule: toml::Spanned<Rule>| match rule.get_ref() {
-        Rule { needs: None, message: None, .. } => Err(bad("it has neither `needs` nor a `message`", rule.span())),
-        Rule { needs: Some(_), rows, .. } if rows.is_empty() => Err(bad("it has `needs` and no `rows`", rule.span())),
-        Rule { needs: Some(needs), .. }
-            if needs.starts_with("runtime.") && !["runtime.rocm", "runtime.cuda"].contains(&needs.as_str()) =>
-        {
-            Err(bad(&format!("there is no part `{needs}`"), rule.span()))
+impl Rules {
+    fn add(&mut self, path: &std::path::Path, text: &str) -> Result<()> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct File {
+            #[serde(default)]
+            history: BTreeMap<String, toml::Spanned<String>>,
+            #[serde(default)]
+            rule: Vec<toml::Spanned<Rule>>,
         }
-        _ => Ok(rule.into_inner().normalized()),
-    };
-    parsed.rule.into_iter().map(check).collect()
+        let file = SourceFile::new(path, text);
+        let bad = |message: &str, range| {
+            Error::usage(format!("this is not a rule: {message}"))
+                .at(&Span::new(&file, range))
+                .hint("the book's page on rules gives the format")
+        };
+        let parsed: File =
+            toml::from_str(&file.text).map_err(|cause| bad(cause.message(), cause.span().unwrap_or_default()))?;
+        for (package, list) in parsed.history {
+            let commits: Vec<_> = list.get_ref().split_whitespace().map(str::to_owned).collect();
+            refuse_other_than_commits(&commits).map_err(|cause| bad(&cause, list.span()))?;
+            self.histories.entry(normalize(&package)).or_default().extend(commits);
+        }
+        for rule in parsed.rule {
+            let span = rule.span();
+            self.rules.push(rule.into_inner().checked(&self.histories).map_err(|cause| bad(&cause, span))?);
+        }
+        Ok(())
+    }
+}
+
+fn refuse_other_than_commits<'a>(words: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+    match words.into_iter().find(|word| !is_short_commit(word)) {
+        Some(word) => Err(format!("`{word}` is no commit, which takes at least 7 hexadecimal digits")),
+        None => Ok(()),
+    }
 }
 
 #[derive(Deserialize)]
@@ -69,6 +96,14 @@ pub struct Rule {
     pub with: Vec<String>,
     #[serde(default, deserialize_with = "one_or_more")]
     pub without: Vec<String>,
+    /// The rule applies only to a package at one of these commits.
+    commits: Option<Vec<String>>,
+    /// These give `commits` as a stretch of the package's history.
+    since: Option<String>,
+    before: Option<String>,
+    /// What the site's ROCm must have, below its prefix. Lacking one of them is the fault.
+    #[serde(default, deserialize_with = "one_or_more")]
+    pub files: Vec<String>,
     /// The rows are meant to cover every version, so one that they lack gets a note.
     #[serde(default)]
     pub table: bool,
@@ -101,6 +136,43 @@ fn one_or_more<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<String>,
 }
 
 impl Rule {
+    /// The error completes "this is not a rule: …".
+    fn checked(self, histories: &Histories) -> Result<Self, String> {
+        match &self.needs {
+            None if self.message.is_none() => return Err("it has neither `needs` nor a `message`".to_owned()),
+            Some(_) if !self.files.is_empty() => return Err("it has both `needs` and `files`".to_owned()),
+            Some(_) if self.rows.is_empty() => return Err("it has `needs` and no `rows`".to_owned()),
+            Some(needs) if needs.starts_with("runtime.") && !["runtime.rocm", "runtime.cuda"].contains(&&**needs) => {
+                return Err(format!("there is no part `{needs}`"));
+            }
+            _ => {}
+        }
+        refuse_other_than_commits(self.commits.iter().flatten().chain(&self.since).chain(&self.before))?;
+        let mut rule = self.normalized();
+        if rule.since.is_some() || rule.before.is_some() {
+            let package = rule.packages.join(", ");
+            let history = histories.get(&package).map_or(&[][..], Vec::as_slice);
+            let place = |commit: &String| {
+                let place = history.iter().position(|known| is_same_commit(known, commit));
+                place.ok_or_else(|| format!("`[history]` does not list `{commit}` for `{package}`"))
+            };
+            let first = rule.since.as_ref().map_or(Ok(0), place)?;
+            let end = rule.before.as_ref().map_or(Ok(history.len()), place)?;
+            let stretch = history.get(first..end).ok_or("`since` comes after `before`")?;
+            rule.commits.get_or_insert_default().extend_from_slice(stretch);
+        }
+        Ok(rule)
+    }
+
+    pub fn is_about_commits(&self) -> bool {
+        self.commits.is_some()
+    }
+
+    pub fn covers_commit(&self, commit: Option<&str>) -> bool {
+        let Some(listed) = &self.commits else { return true };
+        commit.is_some_and(|commit| listed.iter().any(|known| is_same_commit(known, commit)))
+    }
+
     fn normalized(mut self) -> Self {
         if self.rows.is_empty() {
             self.rows.push(Row::default());

@@ -10,7 +10,7 @@ use crate::base::Span;
 use crate::base::text::fits_any;
 use crate::model::Manifest;
 use crate::model::lock::{self, Lock};
-use crate::model::manifest::pypi::Source;
+use crate::model::manifest::pypi::{Reference, Source, is_short_commit};
 use crate::model::package::requirement;
 use crate::model::target::Provider;
 use crate::model::version::{Range, Release, is_binding, range};
@@ -26,6 +26,8 @@ pub struct Part {
     pub span: Option<Span>,
     /// The manifest limits its version, or gives a source that has only one.
     pub pinned: bool,
+    /// For a package from git. A manifest may give it shortened.
+    pub commit: Option<String>,
 }
 
 #[derive(Clone)]
@@ -46,7 +48,7 @@ pub struct Stack<'r> {
 
 impl Part {
     pub fn open() -> Self {
-        Self { range: Range::full(), shown: String::new(), span: None, pinned: false }
+        Self { range: Range::full(), shown: String::new(), span: None, pinned: false, commit: None }
     }
 
     fn requested(version: &VersionSpecifiers, span: &Span) -> Self {
@@ -54,7 +56,7 @@ impl Part {
             [only] if matches!(only.operator(), Operator::Equal | Operator::EqualStar) => only.version().to_string(),
             _ => version.to_string(),
         };
-        Self { range: range(version), shown, span: Some(span.clone()), pinned: !version.is_empty() }
+        Self { range: range(version), shown, span: Some(span.clone()), pinned: !version.is_empty(), commit: None }
     }
 
     /// The ROCm release that a binding is sure to be for: with its patch if that is known too.
@@ -81,7 +83,7 @@ impl<'r> Stack<'r> {
 
     pub fn set_rocm(&mut self, rocm: Option<Rocm>) {
         if let Some(Rocm { release, span, .. }) = rocm.clone() {
-            let part = Part { range: release.range(), shown: release.to_string(), span, pinned: true };
+            let part = Part { range: release.range(), shown: release.to_string(), span, pinned: true, commit: None };
             self.parts.insert(facts::ROCM.to_owned(), part);
         }
         self.rocm = rocm;
@@ -96,7 +98,8 @@ impl<'r> Stack<'r> {
     pub fn subjects(&self, rule: &Rule) -> Vec<&str> {
         let has = |pattern: &String| self.matching(std::slice::from_ref(pattern)).next().is_some();
         let applies = rule.with.iter().chain(&rule.needs).all(has) && !rule.without.iter().any(has);
-        self.matching(&rule.packages).filter(|_| applies).collect()
+        let is_at_commit = |name: &&str| rule.covers_commit(self.parts[*name].commit.as_deref());
+        self.matching(&rule.packages).filter(|_| applies).filter(is_at_commit).collect()
     }
 
     fn requested(manifest: &Manifest) -> BTreeMap<String, Part> {
@@ -109,7 +112,12 @@ impl<'r> Stack<'r> {
                     parts.entry(served_as).or_insert_with(Part::open);
                 }
             }
-            parts.insert(name.clone(), Part::requested(&request.version, &request.span));
+            let mut part = Part::requested(&request.version, &request.span);
+            if let Source::Git { reference: Reference::Rev(rev), .. } = &request.source {
+                part.commit = is_short_commit(rev).then(|| rev.clone());
+                part.span = manifest.span(&["pypi", name, "rev"]).cloned();
+            }
+            parts.insert(name.clone(), part);
         }
         for (name, spec) in &manifest.conda {
             // The simple forms of a conda version mean what they do for Python; the others wait for the lock.
@@ -138,6 +146,7 @@ impl<'r> Stack<'r> {
             for (name, shown) in [(&package.name, &package.version)].into_iter().chain(&package.provides) {
                 let Ok(version) = shown.parse::<Version>() else { continue };
                 let mut part = requested.get(name).cloned().unwrap_or_else(Part::open);
+                part.commit = package.commit().map(str::to_owned);
                 part.pinned |= !matches!(package.source, lock::Source::Conda { .. } | lock::Source::Pypi { .. });
                 parts.insert(
                     name.clone(),
@@ -175,6 +184,11 @@ impl<'r> Stack<'r> {
             ("", Some(rocm)) if is_binding(name) => format!("{} for ROCm {}", title(name), rocm.release),
             (shown, _) => format!("{} {shown}", title(name)).trim_end().to_owned(),
         }
+    }
+
+    /// "`harmonize` at 5482bc6a", since all the commits of a project may have one version.
+    pub fn show_commit(&self, name: &str) -> String {
+        format!("{} at {:.8}", title(name), self.parts[name].commit.as_deref().unwrap_or_default())
     }
 
     pub fn spans<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a Span> {

@@ -92,11 +92,14 @@ pub fn test(result: &TestResult, with_host: bool) -> String {
         Status::NotRun => style(outcome.status).yellow(),
     };
     let host = if with_host { format!(" on {}", result.host) } else { String::new() };
-    let gpus =
-        outcome.devices.first().map(|gpu| format!(", {} x {}, driver {}", outcome.devices.len(), gpu.name, gpu.driver));
+    let emulated = if outcome.emulated { " [emulated]" } else { "" };
+    let gpus = outcome.devices.first().map(|gpu| {
+        let driver = gpu.driver.as_ref().map(|driver| format!(", driver {driver}"));
+        format!(", {} x {}{}", outcome.devices.len(), gpu.name, driver.unwrap_or_default())
+    });
     let ending =
         outcome.reason.clone().unwrap_or_else(|| format!("{:.1} s{}", result.seconds, gpus.unwrap_or_default()));
-    format!("{:>12} {}{host} ({ending})", status.bold(), result.name)
+    format!("{:>12} {}{emulated}{host} ({ending})", status.bold(), result.name)
 }
 
 /// A verb, and what it applies to.

@@ -10,14 +10,21 @@ use crate::ops::{self, Subject};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The exit code and signals are the command's own.
+The exit code and signals are the command's own. A rehearsal exits with 0 if it passes, and with 1 if not.
 
 Examples:
   envbuild run images/mcdc-cpu.sqfs -- python input.py
+  envbuild run tuolumne --rehearse -- python input.py --mode=numba --target=gpu
   srun -n 4 envbuild run /shared/images/mcdc/1 -- python input.py")]
 pub struct Args {
     #[command(flatten)]
     entry: Entry,
+    /// With no GPU, take the command through its GPU compile, and stop before its first kernel launch
+    #[arg(long)]
+    rehearse: bool,
+    /// The GPU to compile for in a rehearsal [default: the image's first]
+    #[arg(long, value_name = "ARCH", requires = "rehearse")]
+    gpu: Option<String>,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -44,7 +51,7 @@ struct Entry {
     fresh_cache: bool,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct MountArg {
     /// How to bring the image into view; `auto` takes the first of the others that works here
     #[arg(long = "mount", value_name = "HOW", default_value = "auto", env = "ENVBUILD_MOUNT")]
@@ -53,15 +60,24 @@ pub struct MountArg {
 }
 
 impl Entry {
+    fn how(&self) -> ops::Entry {
+        ops::Entry { method: self.mount.method, fresh_cache: self.fresh_cache }
+    }
+
     fn run(&self, context: &Context, line: impl FnOnce(&Subject) -> Result<Vec<OsString>>) -> Result<()> {
         let subject = Subject::find(context, Some(&self.subject))?;
-        match ops::run(context, &subject, self.mount.method, self.fresh_cache, &line(&subject)?)? {}
+        match ops::run(context, &subject, self.how(), &line(&subject)?)? {}
     }
 }
 
 impl Args {
     pub fn run(&self, context: &Context) -> Result<()> {
-        self.entry.run(context, |_| Ok(self.command.clone()))
+        if !self.rehearse {
+            return self.entry.run(context, |_| Ok(self.command.clone()));
+        }
+        let gpu = self.gpu.as_deref().map(str::parse).transpose()?;
+        let subject = Subject::find(context, Some(&self.entry.subject))?;
+        ops::rehearse(context, &subject, self.entry.how(), gpu.as_ref(), &self.command, Box::new(std::io::stderr()))
     }
 }
 

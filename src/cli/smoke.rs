@@ -18,6 +18,7 @@ The receipt goes beside the image, as IMAGE.smoke.json. Runs on other nodes and 
 Examples:
   envbuild smoke
   envbuild smoke images/mcdc-rocm.sqfs --no-device
+  envbuild smoke tuolumne --emulate
   envbuild smoke --launcher slurm --queue mi300 --nodes 2 --dry-run")]
 pub struct Args {
     /// An image, or an environment whose image is meant [default: the one locked last, or the only one]
@@ -27,12 +28,15 @@ pub struct Args {
     flags: Flags,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "smoke-flags")]
 pub struct Flags {
     /// Leave out the tests that need a GPU, and exit 0 if the rest pass
     #[arg(long)]
     no_device: bool,
+    /// Run the tests that need a GPU on AMD's emulator, which never counts as hardware [default CONFIG: its own]
+    #[arg(long, value_name = "CONFIG", conflicts_with = "no_device")]
+    emulate: Option<Option<PathBuf>>,
     /// Where the tests run [default: as in the manifest]
     #[arg(long, value_name = "KIND", value_parser = super::values::keyword::<LauncherKind>(&["local", "slurm", "flux"]))]
     launcher: Option<LauncherKind>,
@@ -66,17 +70,31 @@ pub struct Flags {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        self.flags.run(context, output, &Subject::find(context, self.subject.as_deref())?)
+        let (flags, subject) = self.flags.with_subject(self.subject.clone());
+        flags.run(context, output, &Subject::find(context, subject.as_deref())?)
     }
 }
 
 impl Flags {
+    /// In `--emulate mcdc` the word is the environment or image, unless one is `given`: a configuration is JSON.
+    pub fn with_subject(&self, given: Option<PathBuf>) -> (Self, Option<PathBuf>) {
+        let mut flags = self.clone();
+        let is_subject = |path: &mut PathBuf| path.extension().is_none_or(|end| end != "json");
+        let subject = given.or_else(|| flags.emulate.as_mut()?.take_if(is_subject));
+        (flags, subject)
+    }
+
     pub fn run(&self, context: &Context, output: &Output, subject: &Subject) -> Result<()> {
+        let emulate = self.emulate.as_ref().map(Option::as_deref);
         let Self { no_device, nodes, gpus, dry_run, fresh, .. } = *self;
         let (queue, account, time) = (self.queue.clone(), self.account.clone(), self.time.clone());
         let launcher = Launcher { queue, account, nodes, gpus, time, ..Launcher::default() };
         let (mount, kind, junit) = (self.mount.method, self.launcher, self.junit.as_deref());
-        match ops::smoke(context, subject, &SmokeOptions { no_device, mount, kind, launcher, dry_run, fresh, junit })? {
+        match ops::smoke(
+            context,
+            subject,
+            &SmokeOptions { no_device, emulate, mount, kind, launcher, dry_run, fresh, junit },
+        )? {
             Smoked::Planned(commands) => {
                 let commands: Vec<Vec<_>> =
                     commands.iter().map(|words| words.iter().map(|word| word.to_string_lossy()).collect()).collect();
@@ -92,6 +110,9 @@ impl Flags {
                 let (passed, failed, not_run) = (tally(Status::Passed), tally(Status::Failed), tally(Status::NotRun));
                 let path = Receipt::path_for(&subject.image.path);
                 output.status("Tested", &format!("{passed} passed, {failed} failed, {not_run} not run"));
+                if own.iter().any(|test| test.outcome.emulated) {
+                    output.warn("results from the emulator are marked, and `publish` does not count them as hardware");
+                }
                 output.record(
                     &serde_json::json!({ "image": receipt.image, "tests": own, "receipt": path.to_string_lossy() }),
                 );

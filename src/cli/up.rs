@@ -24,9 +24,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let environment = self.env.find(context)?;
+        let (smoke, env) = self.smoke.with_subject(self.env.env.clone());
+        let environment = EnvArg { env }.find(context)?;
         self.lock.run(context, output, &environment)?;
         let built = self.build.run(context, output, &environment)?;
-        self.smoke.run(context, output, &Subject { image: Image::open(&built.path)?, environment: Some(environment) })
+        smoke.run(context, output, &Subject { image: Image::open(&built.path)?, environment: Some(environment) })
     }
 }

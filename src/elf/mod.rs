@@ -4,11 +4,13 @@ mod code_object;
 mod fatbin;
 pub mod ld_cache;
 mod linkage;
+mod llvm;
 
 use std::io::{self, Read, Seek, SeekFrom};
 
 pub use code_object::CodeObject;
 pub use linkage::{Scan, scan};
+pub use llvm::llvm_version;
 
 pub fn is_elf(bytes: &[u8]) -> bool {
     bytes.starts_with(b"\x7fELF")

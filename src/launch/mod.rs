@@ -17,6 +17,8 @@ pub struct Job<'a> {
     pub gpus: u32,
     /// The MPI whose ranks the tasks are.
     pub mpi: Option<MpiKind>,
+    /// That MPI passes data between the GPUs of its ranks.
+    pub is_gpu_aware: bool,
 }
 
 /// How this process stands to the scheduler.
@@ -69,10 +71,7 @@ impl Job<'_> {
         let mut words: Vec<String> =
             [program(*kind)].into_iter().chain(is_flux.then_some("run")).map(String::from).collect();
         words.extend([format!("--nodes={}", self.nodes), format!("--ntasks={}", self.tasks)]);
-        if self.gpus > 0 {
-            let for_each = if is_flux || self.tasks > self.nodes { "task" } else { "node" };
-            words.push(format!("--gpus-per-{for_each}={}", self.gpus));
-        }
+        words.extend((self.gpus > 0).then(|| self.gpu_request(is_flux)));
         if place(*kind) == Place::Outside {
             let [queue_flag, account_flag, time_flag] = if is_flux {
                 ["--queue=", "--setattr=bank=", "--time-limit="]
@@ -95,6 +94,16 @@ impl Job<'_> {
         // Later words win, so the manifest's can undo any of these.
         words.extend(args.iter().cloned());
         words.into_iter().map(OsString::from).chain(line.iter().cloned()).collect()
+    }
+
+    /// Slurm puts each task's own GPUs in a cgroup, which blocks MPI's transfers between them.
+    fn gpu_request(&self, is_flux: bool) -> String {
+        let tasks_per_node = self.tasks.div_ceil(self.nodes);
+        if is_flux || (tasks_per_node > 1 && !self.is_gpu_aware) {
+            return format!("--gpus-per-task={}", self.gpus);
+        }
+        let per_node = (self.gpus * tasks_per_node).min(self.launcher.gpus.unwrap_or(u32::MAX));
+        format!("--gpus-per-node={per_node}")
     }
 
     /// One node's end must not end the others' tests, but a failed rank must end the ranks that wait for it.

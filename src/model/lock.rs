@@ -152,6 +152,10 @@ impl Package {
         }
     }
 
+    pub fn commit(&self) -> Option<&str> {
+        if let Source::Git { commit, .. } = &self.source { Some(commit) } else { None }
+    }
+
     pub fn needs_build(&self) -> bool {
         !self.is_conda() && !self.archive().is_some_and(Archive::is_wheel)
     }

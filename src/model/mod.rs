@@ -3,6 +3,7 @@
 pub mod config;
 pub mod files;
 pub mod finding;
+pub mod fixes;
 pub mod image;
 pub mod inputs;
 pub mod lock;

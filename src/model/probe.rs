@@ -40,6 +40,9 @@ pub struct Linkage {
     /// Such as `gfx90a`, `sm_80`, or `compute_80` for PTX.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub gpu_code: BTreeSet<String>,
+    /// The release of the LLVM inside it, such as `19.0.0git`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub llvm: Option<String>,
     /// The symbol versions that it cannot do without, by library.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub needs_versions: BTreeMap<String, Vec<String>>,
@@ -73,6 +76,9 @@ pub struct Installation {
     pub prefix: String,
     /// Where its libraries are, as its module would put them on the search path.
     pub folders: Vec<String>,
+    /// Of the files that rules ask of a ROCm, those that it does not have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lacks: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

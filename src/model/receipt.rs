@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::target::GpuArch;
-use super::{Finding, keywords};
+use super::{Code, Finding, keywords};
 use crate::base::fs::with_suffix;
 use crate::base::{Result, Sha256};
 
-const VERSION: u32 = 1;
+/// The newest format. A receipt is written in the oldest one that can hold it.
+const VERSION: u32 = 2;
 
 keywords!(Level {
     Integrity = "integrity",
@@ -62,6 +63,9 @@ pub struct TestResult {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
     pub status: Status,
+    /// Its GPU was an emulator's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub emulated: bool,
     /// Why it failed or did not run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -89,13 +93,22 @@ pub struct Outcome {
 pub struct Device {
     pub name: String,
     pub architecture: String,
-    pub driver: String,
+    /// The version of the kernel's module, if that states one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver: Option<String>,
+}
+
+impl TestResult {
+    fn is_same_test_as(&self, other: &Self) -> bool {
+        self.name == other.name && self.outcome.emulated == other.outcome.emulated
+    }
 }
 
 impl Outcome {
     pub fn passed() -> Self {
         Self {
             status: Status::Passed,
+            emulated: false,
             reason: None,
             signal: None,
             log: None,
@@ -108,6 +121,13 @@ impl Outcome {
 
     pub fn because(status: Status, reason: impl Into<String>) -> Self {
         Self { status, reason: Some(reason.into()), ..Self::passed() }
+    }
+
+    /// Whether a reader of format 1 would take this for a result on hardware, or fail to read it.
+    fn needs_format_2(&self) -> bool {
+        self.emulated
+            || self.devices.iter().any(|device| device.driver.is_none())
+            || self.findings.iter().any(|finding| matches!(finding.code, Code::JitIncomplete | Code::LlvmMismatch))
     }
 }
 
@@ -128,23 +148,25 @@ impl Receipt {
     /// Adds a run's `results` to the `earlier` ones for the same image.
     ///
     /// A test that ran replaces its earlier result on that host, and no other: a failure stands until that host
-    /// passes. A test that did not run is left out if it has run before.
+    /// passes. A test that did not run is left out if it has run before. Emulated results and real ones never take
+    /// each other's place.
     pub fn new(image: &Sha256, mut earlier: Vec<TestResult>, mut results: Vec<TestResult>) -> Self {
         let has_run = |test: &TestResult| test.outcome.status != Status::NotRun;
         let is_redone = |old: &TestResult| {
-            results.iter().any(|new| has_run(new) && (&new.name, &new.host) == (&old.name, &old.host))
+            results.iter().any(|new| has_run(new) && new.is_same_test_as(old) && new.host == old.host)
         };
         // Every run tells of every test, unless it is cut off.
         let is_restated = |old: &TestResult| {
             !has_run(old) && results.iter().any(|new| new.outcome.status != Status::Failed || new.name == old.name)
         };
         earlier.retain(|old| !is_redone(old) && !is_restated(old));
-        results.retain(|new| has_run(new) || !earlier.iter().any(|old| old.name == new.name));
+        results.retain(|new| has_run(new) || !earlier.iter().any(|old| old.is_same_test_as(new)));
+        let tests = [earlier, results].concat();
         Self {
-            version: VERSION,
+            version: if tests.iter().any(|test| test.outcome.needs_format_2()) { 2 } else { 1 },
             image: image.tagged(),
             envbuild: env!("CARGO_PKG_VERSION").to_owned(),
-            tests: [earlier, results].concat(),
+            tests,
             published: None,
             waiver: None,
         }
@@ -162,8 +184,19 @@ impl Receipt {
         self.tests.iter().filter(move |test| test.outcome.status == status)
     }
 
-    pub fn names_with_status(&self, status: Status) -> Vec<String> {
-        let mut seen = BTreeSet::new();
-        self.with_status(status).map(|test| test.name.clone()).filter(|name| seen.insert(name.clone())).collect()
+    /// Whether the test has passed with no emulator.
+    pub fn has_passed(&self, name: &str) -> bool {
+        self.with_status(Status::Passed).any(|test| test.name == name && !test.outcome.emulated)
     }
+
+    /// The failures that count. An emulator has faults of its own, so one seen there gives way to a pass on hardware.
+    pub fn failures(&self) -> impl Iterator<Item = &TestResult> {
+        self.with_status(Status::Failed).filter(|test| !(test.outcome.emulated && self.has_passed(&test.name)))
+    }
+}
+
+/// The tests' names, each once.
+pub fn names<'a>(tests: impl IntoIterator<Item = &'a TestResult>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    tests.into_iter().map(|test| test.name.clone()).filter(|name| seen.insert(name.clone())).collect()
 }

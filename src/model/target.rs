@@ -31,6 +31,14 @@ keywords!(MpiKind { CrayMpich = "cray-mpich", Mpich = "mpich", OpenMpi = "openmp
 /// Holds a folder for each release of cray-mpich.
 pub const CRAY_MPICH: &str = "/opt/cray/pe/mpich";
 
+/// Holds a folder for each release of the libfabric that cray-mpich needs.
+pub const CRAY_LIBFABRIC: &str = "/opt/cray/libfabric";
+
+/// Below ROCm's prefix, the folders that belong on the search path. From 7.9 on it has its own zlib and the like.
+pub fn rocm_library_folders(version: Release) -> &'static [&'static str] {
+    if version >= Release::new(7, 9) { &["lib", "lib/rocm_sysdeps/lib"] } else { &["lib"] }
+}
+
 impl Arch {
     /// This machine's processor, if envbuild knows it.
     pub fn host() -> Option<Self> {
@@ -57,6 +65,7 @@ const PRODUCTS: &[(&str, &[&str])] = &[
     ("sm_89", &["l4", "l40", "l40s"]),
     ("sm_90", &["h100", "h200", "gh200"]),
     ("sm_100", &["b200", "gb200"]),
+    ("sm_103", &["b300", "gb300"]),
 ];
 
 /// A GPU architecture: `gfx942` or `sm_90`.
@@ -89,6 +98,9 @@ impl FromStr for GpuArch {
             return Err(Error::usage(format!("`{text}` names several GPUs"))
                 .hint("list each GPU by itself, like `[\"gfx90a\", \"gfx942\"]`"));
         }
+        // Code that is compiled for the plain name runs with or without these features.
+        let features = [":xnack+", ":xnack-", ":sramecc+", ":sramecc-"];
+        let name = features.iter().fold(name.clone(), |name, feature| name.replace(feature, ""));
         let product = name.rsplit(' ').next().unwrap_or_default();
         if let Some((arch, _)) = PRODUCTS.iter().find(|(_, products)| products.contains(&product)) {
             return Ok(Self((*arch).to_owned()));
@@ -117,6 +129,12 @@ pub struct Target {
     pub gpus: Vec<GpuArch>,
     pub driver: Option<String>,
     pub compressors: Vec<KernelCompressor>,
+}
+
+impl Target {
+    pub fn amd_gpus(&self) -> impl Iterator<Item = &GpuArch> {
+        self.gpus.iter().filter(|gpu| gpu.vendor() == Vendor::Amd)
+    }
 }
 
 /// How a runtime comes to be there: inside the image, or at a prefix or through modules of the site.

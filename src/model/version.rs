@@ -11,7 +11,23 @@ use crate::base::{Error, Result, serde_as_text};
 pub type Range = version_ranges::Ranges<Version>;
 
 /// PyPI packages whose versions start with the ROCm release that they are for: `MAJOR.MINOR.PATCH.x.y`.
-pub const ROCM_BINDINGS: [&str; 4] = ["hip-python", "hip-python-as-cuda", "hip-python-interop", "rocm-llvm-python"];
+pub const ROCM_BINDINGS: [&str; 9] = [
+    "hip-python",
+    "hip-python-as-cuda",
+    "hip-python-interop",
+    "rocm-bindings-compiler",
+    "rocm-bindings-core",
+    "rocm-bindings-hip",
+    "rocm-bindings-libraries",
+    "rocm-bindings-systems",
+    LLVM_BINDINGS,
+];
+
+/// The one binding that does not depend on the others.
+pub const LLVM_BINDINGS: &str = "rocm-llvm-python";
+
+/// The packages that AMD first put on PyPI as a release with no code, and that release.
+pub const PLACEHOLDERS: ([&str; 3], &str) = (["hip-python", "numba-hip", LLVM_BINDINGS], "0.0.2");
 
 /// The conda package whose version is that of a ROCm inside the image.
 pub const CONDA_ROCM: &str = "hip-runtime-amd";

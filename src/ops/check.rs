@@ -33,7 +33,7 @@ pub struct Verdict {
 /// Reports all findings, and fails if one is an error.
 pub fn enforce(context: &Context, manifest: &Manifest, lock: Option<&Lock>) -> Result<Verdict> {
     let versions = crate::check::versions(manifest, lock)?;
-    let site = Vec::from_iter(crate::check::site(manifest));
+    let site = crate::check::site(manifest, lock)?;
     context.judge(&manifest.allow, [site.as_slice(), &versions].concat())?;
     let allowed = |findings: Vec<Finding>| findings.into_iter().map(|finding| manifest.allow.apply(finding)).collect();
     Ok(Verdict { versions: allowed(versions), site: allowed(site) })

@@ -28,7 +28,7 @@ pub struct Locked {
 pub fn lock(context: &Context, environment: &Environment, update: &Update) -> Result<Locked> {
     let manifest = &environment.manifest;
     // A clash among the pins is told in the rules' words, not the solver's. Lesser findings wait for the lock.
-    let early = crate::check::versions(manifest, None)?.into_iter().chain(crate::check::site(manifest));
+    let early = crate::check::versions(manifest, None)?.into_iter().chain(crate::check::site(manifest, None)?);
     if early.into_iter().any(|finding| manifest.allow.apply(finding).severity == Severity::Error) {
         enforce(context, manifest, None)?;
     }

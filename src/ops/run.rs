@@ -4,13 +4,14 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use super::Subject;
 use crate::base::process::{cannot_start, end_like, supervise};
 use crate::base::{Result, fs};
 use crate::context::Context;
 use crate::model::image::ACTIVATE;
-use crate::mount::{self, Method};
+use crate::mount::{self, Method, Mounted};
 use crate::site;
 
 /// After the user's own file, so that the image comes first on `PATH` whatever that does.
@@ -19,14 +20,32 @@ const BASHRC: &str = r#"[ ! -r ~/.bashrc ] || . ~/.bashrc
 PS1="(\${ENVBUILD_NAME}) $PS1"
 "#;
 
+/// How to enter an image.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub method: Method,
+    pub fresh_cache: bool,
+}
+
 /// Brings the image into view, and becomes `line` in it, or as near to that as the mount allows.
-pub fn run(
+pub fn run(context: &Context, subject: &Subject, entry: Entry, line: &[OsString]) -> Result<Infallible> {
+    let (mounted, mut command) = enter(context, subject, entry, line)?;
+    if !mounted.needs_keeper() {
+        let cause = command.exec();
+        return Err(cannot_start(&command, &cause));
+    }
+    let status = supervise(&mut command)?;
+    drop(mounted);
+    end_like(status)
+}
+
+/// The image in view, and the command that runs `line` in it.
+pub(super) fn enter(
     context: &Context,
     subject: &Subject,
-    method: Method,
-    fresh_cache: bool,
+    Entry { method, fresh_cache }: Entry,
     line: &[OsString],
-) -> Result<Infallible> {
+) -> Result<(Mounted, Command)> {
     let image = &subject.image;
     if let Some(waiver) = image.published_receipt().and_then(|receipt| receipt.waiver) {
         context.report.warn(&format!("this image was {waiver}"));
@@ -43,14 +62,8 @@ pub fn run(
     command
         .env("ENVBUILD_IMAGE", image.absolute_path()?)
         .envs(std::env::current_exe().map(|program| ("ENVBUILD_PROGRAM", program)));
-    let mut command = mounted.wrap(command);
-    if !mounted.needs_keeper() {
-        let cause = command.exec();
-        return Err(cannot_start(&command, &cause));
-    }
-    let status = supervise(&mut command)?;
-    drop(mounted);
-    end_like(status)
+    let command = mounted.wrap(command);
+    Ok((mounted, command))
 }
 
 /// The line that starts the user's shell.

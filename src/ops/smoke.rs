@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Subject;
 use crate::base::fs::{read_optional, remove_tree, with_suffix, write_atomic, write_json};
-use crate::base::text::{now, quoted};
+use crate::base::text::{join, now};
 use crate::base::{Error, IoContext, Kind, Result, Sha256};
 use crate::context::Context;
 use crate::image::{Image, Measurement};
@@ -15,11 +15,13 @@ use crate::model::manifest::{Launcher, LauncherKind};
 use crate::model::receipt::{Receipt, Status, TestResult};
 use crate::mount::Method;
 use crate::site::machine;
-use crate::smoke::{Session, Task, junit};
+use crate::smoke::{Emulation, Session, Task, junit};
 
 pub struct Options<'a> {
     /// Leave out what needs a GPU.
     pub no_device: bool,
+    /// Run what needs a GPU on the emulator, with this configuration or its own.
+    pub emulate: Option<Option<&'a Path>>,
     pub mount: Method,
     pub kind: Option<LauncherKind>,
     /// Its values win over the manifest's, but for its `kind`.
@@ -38,7 +40,9 @@ pub enum Smoked {
 }
 
 fn launcher(context: &Context, stated: Launcher, options: &Options) -> Result<Launcher> {
-    let mut launcher = Launcher { kind: options.kind.unwrap_or(stated.kind), ..options.launcher.clone().or(stated) };
+    // The emulator is there to spare the wait in the queue.
+    let usual = if options.emulate.is_some() { LauncherKind::Local } else { stated.kind };
+    let mut launcher = Launcher { kind: options.kind.unwrap_or(usual), ..options.launcher.clone().or(stated) };
     let (kind, program) = (launcher.kind, launch::program(launcher.kind));
     if launch::place(kind) == Place::Task {
         context.report.detail("this is a task of a job already, so the tests run here");
@@ -67,6 +71,7 @@ fn log_folder(context: &Context, image: &Image, path: &Path) -> PathBuf {
 
 /// Runs the tests and writes the receipt, whatever they show. A run that is cut off adds only its failures.
 pub fn smoke(context: &Context, subject: &Subject, options: &Options) -> Result<Smoked> {
+    let emulation = options.emulate.map(Emulation::new).transpose()?;
     let image = &subject.image;
     let path = std::path::absolute(&image.path).on("find", &image.path)?;
     let Measurement { sha256, intact } = image.measure()?;
@@ -86,6 +91,8 @@ pub fn smoke(context: &Context, subject: &Subject, options: &Options) -> Result<
         nodes: nodes.filter(|_| launcher.kind != LauncherKind::Local).unwrap_or(1),
         is_rank: false,
         no_device: options.no_device,
+        emulation,
+        is_before_queue: false,
         mount: options.mount,
         site_files: record.site_files,
     };
@@ -141,15 +148,18 @@ fn record_results(
 /// Fails if the receipt has a failure, or a test that did not run and that `no_device` does not excuse.
 pub fn verdict(receipt: &Receipt, own: &[TestResult], no_device: bool) -> Result<()> {
     let has_several_hosts = receipt.tests.iter().any(|test| test.host != receipt.tests[0].host);
-    let named = |tests: &[&TestResult]| match has_several_hosts {
-        true => crate::base::text::join(tests.iter().map(|test| format!("`{}` on {}", test.name, test.host)), "and"),
-        false => quoted(tests.iter().map(|test| &test.name), "and"),
+    let name = |test: &&TestResult| {
+        let emulated = if test.outcome.emulated { " (emulated)" } else { "" };
+        let host = if has_several_hosts { format!(" on {}", test.host) } else { String::new() };
+        format!("`{}`{emulated}{host}", test.name)
     };
-    let failed: Vec<_> = receipt.with_status(Status::Failed).collect();
+    let named = |tests: &[&TestResult]| join(tests.iter().map(name), "and");
     if own.iter().any(|test| test.outcome.status == Status::Failed) {
+        let failed: Vec<_> = receipt.with_status(Status::Failed).collect();
         return Err(Error::refused(format!("{} failed", named(&failed)))
             .hint("`envbuild run IMAGE -- bash` gives a shell in which to look into it"));
     }
+    let failed: Vec<_> = receipt.failures().collect();
     if !failed.is_empty() {
         return Err(Error::refused(format!("{} failed in an earlier run", named(&failed)))
             .hint("test there again; or if that node is at fault, start a new receipt with `--fresh`"));

@@ -69,6 +69,9 @@ pub fn probe(prefixes: &[PathBuf], with_hashes: bool, report: &dyn Reporter) -> 
         runtimes: installations::all(prefixes),
         ..Probe::default()
     };
+    for rocm in probe.runtimes.iter_mut().filter(|found| found.name == "rocm") {
+        rocm.lacks = crate::check::files_lacking_in(rocm.prefix.as_ref());
+    }
     for Installation { name, version, prefix, .. } in &probe.runtimes {
         report.status(
             "Found",
@@ -106,7 +109,7 @@ fn site_file(target: &Target, probe: Probe) -> SiteFile {
     let section = |names: &[&str]| {
         let found = probe.runtimes.iter().find(|found| names.contains(&found.name.as_str()))?;
         let prefix = Some(&found.prefix).filter(|prefix| *prefix != "/usr");
-        let modules = (found.name == "cray-mpich").then_some(["cray-mpich-abi"]);
+        let modules = (found.name == "cray-mpich").then_some(["libfabric", "cray-mpich-abi"]);
         let name = Some(&found.name).filter(|_| names.len() > 1);
         Some(table(
             json!({ "from": "site", "name": name, "version": found.version, "prefix": prefix, "modules": modules }),

@@ -4,7 +4,7 @@ use crate::base::text::quoted;
 use crate::base::{Error, Result, Sha256};
 use crate::image::Image;
 use crate::model::image::ImageInfo;
-use crate::model::receipt::{Level, Receipt, Status, TestResult, Waiver};
+use crate::model::receipt::{Level, Receipt, Status, Waiver, names};
 
 /// The receipt of the image, with the waiver that it needs, if it may be published.
 pub fn admit(image: &Image, sha256: &Sha256, info: &ImageInfo, without_device: Option<&str>) -> Result<Receipt> {
@@ -19,35 +19,37 @@ pub fn admit(image: &Image, sha256: &Sha256, info: &ImageInfo, without_device: O
     if receipt.image != sha256.tagged() {
         return refuse(format!("the receipt `{shown}` is for another image than the one that is there now"));
     }
-    let failed = receipt.names_with_status(Status::Failed);
+    let failed = names(receipt.failures());
     if !failed.is_empty() {
         return Err(Error::refused(format!("the image failed {}", quoted(failed, "and")))
             .hint(format!("`{shown}` has the output; mend the cause, then {run_smoke}")));
     }
 
-    let passed = |wanted: &dyn Fn(&TestResult) -> bool| receipt.with_status(Status::Passed).any(wanted);
-    if !passed(&|test| test.level == Level::Integrity) {
+    if !receipt.with_status(Status::Passed).any(|test| test.level == Level::Integrity) {
         return refuse(format!("the receipt `{shown}` has no passed `integrity` test"));
     }
-    if let Some(own) =
-        info.smoke.tests.iter().find(|own| !receipt.tests.iter().any(|test| test.name == own.name.as_str()))
-    {
-        return refuse(format!("the receipt `{shown}` says nothing of the test `{}`", own.name));
+    let mut asked_for = info.smoke.tests.iter().flat_map(|own| {
+        let rehearsals = info.target.amd_gpus().filter(|_| own.rehearse).map(|gpu| own.rehearsal_name(gpu));
+        rehearsals.chain([own.name.to_string()])
+    });
+    if let Some(name) = asked_for.find(|name| !receipt.tests.iter().any(|test| test.name == *name)) {
+        return refuse(format!("the receipt `{shown}` says nothing of the test `{name}`"));
     }
-    let mut untried = receipt.names_with_status(Status::NotRun);
-    untried.retain(|name| !passed(&|test| test.name == *name));
-    for gpu in &info.target.gpus {
-        let name = format!("device:{gpu}");
-        if !passed(&|test| test.level == Level::Device && test.name == name) && !untried.contains(&name) {
+    let mut untried = names(&receipt.tests);
+    for name in info.target.gpus.iter().map(|gpu| format!("device:{gpu}")) {
+        if !untried.contains(&name) {
             untried.push(name);
         }
     }
+    untried.retain(|name| !receipt.has_passed(name));
 
     receipt.waiver = match without_device {
         _ if untried.is_empty() => None,
         Some(reason) => Some(Waiver { reason: reason.to_owned(), tests: untried }),
         None => {
-            return Err(Error::refused(format!("{} did not run on this image", quoted(untried, "and")))
+            let is_emulated = receipt.tests.iter().any(|test| test.outcome.emulated && untried.contains(&test.name));
+            let but = if is_emulated { "; a run on the emulator does not count" } else { "" };
+            return Err(Error::refused(format!("{} did not run on this image{but}", quoted(untried, "and")))
                 .hint("to publish it all the same, pass `--without-device REASON`; its users will see the reason"));
         }
     };

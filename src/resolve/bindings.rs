@@ -7,9 +7,9 @@ use pep440_rs::Version;
 
 use super::Resolver;
 use super::python::{Pins, mentions};
-use crate::base::text::join;
+use crate::base::text::{join, quoted};
 use crate::base::{Error, Result};
-use crate::model::version::{ROCM_BINDINGS, Range, Release, range};
+use crate::model::version::{LLVM_BINDINGS, PLACEHOLDERS, ROCM_BINDINGS, Range, Release, range};
 use crate::model::{Code, Finding, Severity};
 use crate::pypi::{Outcome, Problem};
 
@@ -22,15 +22,24 @@ impl Resolver<'_> {
     /// `[allow]`, and takes along the packages that are released with it.
     fn followers(&self, rocm: Release) -> impl Iterator<Item = &'static str> {
         let strays = move |name: &str| self.requested_range(name).is_disjoint(&rocm.series().range());
-        let is_free = move |name: &&str| !(strays(name) || (name.starts_with("hip-python") && strays("hip-python")));
-        ROCM_BINDINGS.into_iter().filter(is_free)
+        let goes_with = |one: &str, other: &str| (one == LLVM_BINDINGS) == (other == LLVM_BINDINGS);
+        let follows = move |name: &&str| !ROCM_BINDINGS.iter().any(|other| goes_with(name, other) && strays(other));
+        ROCM_BINDINGS.into_iter().filter(follows)
     }
 
     pub fn hold_bindings(&self, rocm: Option<Release>, problem: &mut Problem) {
-        let Some(rocm) = rocm else { return };
-        for name in self.followers(rocm).filter(|name| !problem.stubs.iter().any(|stub| stub.name == *name)) {
-            problem.constraints.push(format!("{name}{}", rocm.series().specifier()));
+        let is_from_index = |name: &&str| !problem.stubs.iter().any(|stub| stub.name == *name);
+        let held: Vec<_> = rocm.into_iter().flat_map(|rocm| self.followers(rocm)).collect();
+        if let Some(rocm) = rocm {
+            let holds = held.iter().copied().filter(is_from_index);
+            problem.constraints.extend(holds.map(|name| format!("{name}{}", rocm.series().specifier())));
         }
+        // A placeholder requires nothing, so the solver would fall back on it in any clash.
+        let (names, placeholder) = PLACEHOLDERS;
+        let only_it = Range::singleton(placeholder.parse::<Version>().expect("it is a version"));
+        let is_open = |name: &&str| !held.contains(name) && !self.requested_range(name).subset_of(&only_it);
+        let open = names.into_iter().filter(is_from_index).filter(is_open);
+        problem.constraints.extend(open.map(|name| format!("{name}!={placeholder}")));
     }
 
     /// Solves again if a binding has a release nearer to `rocm` than the one that uv took, which is the newest.
@@ -65,13 +74,23 @@ impl Resolver<'_> {
         })
     }
 
-    /// Reports a failed solve as a finding, if the cause is that the index has no bindings for this ROCm or Python.
+    /// Explains a failed solve in which the hold on the bindings has a part. uv tells that as the user's own wish.
     pub fn explain_bindings(&self, rocm: Option<Release>, why: &str) -> Option<Error> {
         let rocm = rocm?;
-        let finding =
-            self.followers(rocm).filter(|name| mentions(why, name)).find_map(|name| self.lacking(name, rocm))?;
-        // `[allow]` cannot conjure up a release.
-        self.tools.context.judge(&Default::default(), vec![finding]).err()
+        let held: Vec<_> = self.followers(rocm).filter(|name| mentions(why, name)).collect();
+        if let Some(finding) = held.iter().find_map(|name| self.lacking(name, rocm)) {
+            // `[allow]` cannot conjure up a release.
+            return self.tools.context.judge(&Default::default(), vec![finding]).err();
+        }
+        let series = rocm.series();
+        let held: Vec<_> = held.iter().filter(|name| why.contains(&format!("{name}=={series}.*"))).collect();
+        if held.is_empty() {
+            return None;
+        }
+        let hold = format!("`[rocm]` holds {} to ROCm {series}", quoted(held, "and"));
+        let error = Error::refused(format!("the Python requirements cannot all be met, since {hold}:\n{why}"))
+            .hint("change `version` in `[rocm]`, or take a release of the package above that accepts those bindings");
+        Some(self.environment.manifest.rocm.iter().fold(error, |error, rocm| error.at(&rocm.span)))
     }
 
     fn lacking(&self, name: &str, rocm: Release) -> Option<Finding> {
@@ -99,9 +118,12 @@ impl Resolver<'_> {
                 .hint("use an older Python, or one of those ROCm releases")
                 .at([&manifest.python.span])
         } else {
-            let message = format!("the index has no `{name}` for ROCm {series}; for Python {python} it has {others}");
-            Finding::new(Code::RocmBindingMismatch, Severity::Error, [name], message)
-                .hint(format!("use one of those, or an index that has it: `{name} = {{ index = \"NAME\" }}`"))
+            let message = format!(
+                "`[rocm]` holds `{name}` to ROCm {series}, and the index has no such release; for Python {python} it has {others}"
+            );
+            Finding::new(Code::RocmBindingMismatch, Severity::Error, [name], message).hint(format!(
+                "set `[rocm]` to one of those, or use an index that has it: `{name} = {{ index = \"NAME\" }}`"
+            ))
         };
         Some(finding.at(manifest.rocm.iter().map(|rocm| &rocm.span)))
     }

@@ -6,7 +6,7 @@ use std::process::Command;
 use super::machine::program;
 use crate::base::process::capture;
 use crate::model::probe::Installation;
-use crate::model::target::CRAY_MPICH;
+use crate::model::target::{CRAY_LIBFABRIC, CRAY_MPICH, rocm_library_folders};
 use crate::model::version::Release;
 
 /// What names the installations that the user's shell has chosen.
@@ -55,6 +55,22 @@ fn newest_first(folder: impl AsRef<Path>, start: &str) -> Vec<PathBuf> {
     names.iter().map(|name| folder.as_ref().join(name)).collect()
 }
 
+/// Where cray-mpich's libraries are, and those that it needs and has no RUNPATH to: libfabric and Cray's PMI.
+fn cray_folders(prefix: &Path) -> Vec<PathBuf> {
+    let for_gcc = newest_first(prefix.join("ofi/gnu"), "").into_iter().take(1);
+    let mut folders: Vec<_> = for_gcc.flat_map(|at| [at.join("lib-abi-mpich"), at.join("lib")]).collect();
+    folders.push(prefix.join("gtl/lib"));
+
+    let lists = ["CRAY_LD_LIBRARY_PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(std::env::var_os);
+    let mut candidates: Vec<_> = lists.flat_map(|list| Vec::from_iter(std::env::split_paths(&list))).collect();
+    candidates.extend(newest_first(CRAY_LIBFABRIC, "").iter().map(|release| release.join("lib64")));
+    for library in ["libfabric.so.1", "libpmi.so.0"] {
+        folders.extend(candidates.iter().find(|folder| folder.join(library).exists()).cloned());
+    }
+    folders.dedup();
+    folders
+}
+
 /// What is installed at this prefix.
 pub fn at(prefix: &Path) -> Vec<Installation> {
     let Ok(prefix) = prefix.canonicalize() else { return Vec::new() };
@@ -67,16 +83,18 @@ pub fn at(prefix: &Path) -> Vec<Installation> {
             version,
             prefix: text(&prefix),
             folders: folders.map(|at| text(at)).collect(),
+            lacks: Vec::new(),
         }
     };
     let usual = [prefix.join("lib"), prefix.join("lib64")];
     let mut found = Vec::new();
-    found.extend(rocm_version(&prefix).map(|version| installation("rocm", Some(version.to_string()), &usual[..1])));
+    if let Some(version) = rocm_version(&prefix) {
+        let folders: Vec<_> = rocm_library_folders(version).iter().map(|folder| prefix.join(folder)).collect();
+        found.push(installation("rocm", Some(version.to_string()), &folders));
+    }
     found.extend(cuda_version(&prefix).map(|version| installation("cuda", Some(version.to_string()), &usual[1..])));
     if prefix.join("gtl").is_dir() || prefix.join("ofi").is_dir() {
-        let for_gcc = newest_first(prefix.join("ofi/gnu"), "").into_iter().take(1);
-        let folders: Vec<_> =
-            for_gcc.flat_map(|at| [at.join("lib-abi-mpich"), at.join("lib")]).chain([prefix.join("gtl/lib")]).collect();
+        let folders = cray_folders(&prefix);
         found.push(installation("cray-mpich", prefix.file_name().map(|name| text(name.as_ref())), &folders));
     } else {
         found.extend(mpi(&prefix).map(|(name, version)| installation(name, version, &usual)));
@@ -91,7 +109,7 @@ pub fn all(chosen: &[PathBuf]) -> Vec<Installation> {
     prefixes.extend(PROGRAMS.iter().filter_map(|name| Some(program(name)?.parent()?.parent()?.to_owned())));
     prefixes.extend(DEFAULTS.map(PathBuf::from));
     prefixes.extend(
-        [("/opt", "rocm-"), ("/usr/local", "cuda-"), (CRAY_MPICH, "")]
+        [("/opt/rocm", "core-"), ("/opt", "rocm-"), ("/usr/local", "cuda-"), (CRAY_MPICH, "")]
             .iter()
             .flat_map(|(at, start)| newest_first(at, start)),
     );

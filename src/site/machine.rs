@@ -40,12 +40,16 @@ pub fn target() -> Result<Target> {
     Ok(Target { gpus, driver, compressors: compressors(&kernel_configuration().unwrap_or_default()), ..bare_target()? })
 }
 
+/// The GPU with this `gfx_target_version`, as the driver numbers them: 90402 is gfx942.
+pub fn amd_gpu_numbered(number: u64) -> Option<GpuArch> {
+    format!("gfx{}{:x}{:x}", number / 10000, number / 100 % 100, number % 100).parse().ok().filter(|_| number > 0)
+}
+
 /// Processors are nodes too, with a `gfx_target_version` of zero.
 fn amd_gpus(nodes: &Path) -> Vec<GpuArch> {
     let gpu = |node: std::fs::DirEntry| {
         let properties = read(node.path().join("properties"))?;
-        let number: u32 = properties.lines().find_map(|line| line.strip_prefix("gfx_target_version "))?.parse().ok()?;
-        format!("gfx{}{:x}{:x}", number / 10000, number / 100 % 100, number % 100).parse().ok().filter(|_| number > 0)
+        amd_gpu_numbered(properties.lines().find_map(|line| line.strip_prefix("gfx_target_version "))?.parse().ok()?)
     };
     nodes.read_dir().into_iter().flatten().flatten().filter_map(gpu).collect()
 }

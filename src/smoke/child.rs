@@ -1,7 +1,7 @@
 //! Runs one command of a test: activated, scrubbed, with a timeout, and with a record of what it loads.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::process::ExitStatusExt;
@@ -29,7 +29,7 @@ const OUTPUT_BYTES: u64 = 16 * 1024;
 const RANK_VARIABLES: [&str; 10] =
     ["SLURM_*", "FLUX_*", "PMI*", "PALS_*", "SLINGSHOT_*", "FI_*", "MPICH_*", "OMPI_*", "UCX_*", "HYDRA_*"];
 
-const SCRIPTS: [(&str, &str); 8] = [
+const SCRIPTS: [(&str, &str); 9] = [
     ("compile_hip", include_str!("scripts/compile_hip.py")),
     ("device", include_str!("scripts/device.py")),
     ("exchange", include_str!("scripts/exchange.py")),
@@ -37,6 +37,7 @@ const SCRIPTS: [(&str, &str); 8] = [
     ("kernels", include_str!("scripts/kernels.py")),
     ("link", include_str!("scripts/link.py")),
     ("numba_kernel", include_str!("scripts/numba_kernel.py")),
+    ("numba_launch", include_str!("scripts/numba_launch.py")),
     ("outcome", include_str!("scripts/outcome.py")),
 ];
 
@@ -66,15 +67,20 @@ impl<'a> Child<'a> {
         Ok(Self { root, home, work, is_rank: false })
     }
 
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
     pub fn log(&self) -> PathBuf {
         self.home.join("log")
     }
 
     /// The words that start a built-in script.
-    pub fn script(&self, name: &str) -> Result<Vec<String>> {
+    pub fn script(&self, name: &str, arguments: impl IntoIterator<Item: ToString>) -> Result<Vec<OsString>> {
         let path = |name| self.home.join(format!("scripts/{name}.py"));
         SCRIPTS.iter().try_for_each(|(name, text)| fs::write(&path(*name), text))?;
-        Ok(vec!["python".to_owned(), path(name).to_string_lossy().into_owned()])
+        let arguments = arguments.into_iter().map(|word| word.to_string().into());
+        Ok(["python".into(), path(name).into()].into_iter().chain(arguments).collect())
     }
 
     fn command(&self, line: &[impl AsRef<OsStr>]) -> Command {
@@ -107,13 +113,13 @@ impl<'a> Child<'a> {
     }
 
     /// Also returns the libraries that it loaded, each with the file that asked for it.
-    pub fn run(&self, line: &[String], limit: Duration) -> Result<(Outcome, BTreeMap<String, String>)> {
+    pub fn run(&self, line: &[OsString], limit: Duration) -> Result<(Outcome, BTreeMap<String, String>)> {
         let log_path = self.log();
         let mut log = File::options().read(true).append(true).create(true).open(&log_path).on("create", &log_path)?;
         // Set only now, so that activation's own programs are not traced. `env` would take a word with `=` for a variable.
         let traced =
             ["/bin/sh", "-c", r#"export LD_DEBUG=files LD_DEBUG_OUTPUT="$HOME/trace/pid"; exec "$@""#, "envbuild"];
-        let mut command = self.command(&[&traced.map(String::from), line].concat());
+        let mut command = self.command(&[&traced.map(OsString::from), line].concat());
         command.stdout(log.try_clone().on("write", &log_path)?).stderr(log.try_clone().on("write", &log_path)?);
         let status = watch(&mut command, limit)?;
 
@@ -136,10 +142,11 @@ impl<'a> Child<'a> {
             report.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         let outcome = match (status, skipped) {
             (None, _) => Outcome::because(Status::Failed, format!("it ran past its timeout of {} s", limit.as_secs())),
+            // A rank that cannot run has to abort, or the others would wait for it.
+            (_, Some(reason)) => Outcome::because(Status::NotRun, reason),
             (Some(status), _) if !status.success() => {
                 Outcome::because(Status::Failed, failure.unwrap_or_else(|| format!("it {}", describe(status))))
             }
-            (_, Some(reason)) => Outcome::because(Status::NotRun, reason),
             _ => Outcome::passed(),
         };
         Outcome { devices, signal: status.and_then(|status| status.signal()).map(signal_name), ..outcome }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::node::Node;
+use super::node::{MPI_LIBRARY, Node};
 use super::pages;
 use crate::base::text::{count, fits};
 use crate::base::{Result, Sha256};
 use crate::model::finding::Allow;
 use crate::model::receipt::{Outcome, Status};
+use crate::model::target::{CRAY_MPICH, MpiKind};
 use crate::model::{Code, Finding, Severity};
 use crate::site::installations::rocm_version;
 
@@ -97,6 +98,15 @@ impl Node<'_> {
             let message = format!("the image is locked for ROCm {declared}, and this node has {found}");
             return fail(Code::RocmBindingMismatch, "rocm", message, REBUILD);
         }
+        if let Some((declared, found)) = self.other_cray_mpich() {
+            let message = format!("the image declares cray-mpich {declared}, and this node's modules give {found}");
+            return fail(
+                Code::HostLeak,
+                "mpi",
+                message,
+                "set `version` in `[mpi]` to one that `module avail cray-mpich-abi` lists",
+            );
+        }
         for (path, built_with) in self.task.site_files.iter().filter(|(path, _)| self.has_site_of(path)) {
             if !Sha256::of_file(path.as_ref()).is_ok_and(|(found, _)| found == *built_with) {
                 return fail(
@@ -111,6 +121,18 @@ impl Node<'_> {
         let output =
             format!("the seal matches; every page of {own} of the image, and of {site} outside it, can be read");
         Ok(Outcome { output, ..Outcome::passed() })
+    }
+
+    /// The declared version of cray-mpich and the one that will load, if they differ.
+    fn other_cray_mpich(&self) -> Option<(&str, String)> {
+        let declared = self.info.mpi.as_ref().filter(|mpi| mpi.name == MpiKind::CrayMpich)?.version.as_deref()?;
+        let by_path = || {
+            let real = self.library(MPI_LIBRARY)?.canonicalize().ok()?;
+            let inside = real.strip_prefix(Path::new(CRAY_MPICH).canonicalize().ok()?).ok()?;
+            Some(inside.iter().next()?.to_string_lossy().into_owned())
+        };
+        let found = by_path().or_else(|| self.variables.get("CRAY_MPICH_VERSION").cloned())?;
+        (!format!("{found}.").starts_with(&format!("{declared}."))).then_some((declared, found))
     }
 
     /// Whether the runtime that this file belongs to is on this machine at all.

@@ -65,13 +65,13 @@ pub fn serve(context: &Context, folder: &Path) -> Result<()> {
     progress.is_done = true;
     fs::write_json(&own, &progress)?;
     // The scheduler then ends the other ranks, which would wait for this one.
-    match progress.results.iter().find(|result| task.is_rank && result.outcome.status == Status::Failed) {
-        Some(failed) => Err(Error::refused(format!("`{}` failed on {host}", failed.name))),
+    match progress.results.iter().find(|result| task.is_rank && result.outcome.status != Status::Passed) {
+        Some(result) => Err(Error::refused(format!("`{}` did not pass on {host}", result.name))),
         None => Ok(()),
     }
 }
 
-/// Calls `tell` with each result as it comes. A job that ends early is an error, unless a failed rank ended it.
+/// Calls `tell` with each result as it comes. A job that ends early is an error, unless a rank ended it.
 pub fn run(context: &Context, task: &Task, job: &Job, tell: &mut dyn FnMut(TestResult) -> Result<()>) -> Result<()> {
     let folder = job_folder(task);
     fs::write_json(&folder.join(TASK), task)?;
@@ -105,9 +105,9 @@ pub fn run(context: &Context, task: &Task, job: &Job, tell: &mut dyn FnMut(TestR
     };
 
     let results = processes.values().flat_map(|progress| &progress.results);
-    let has_failed_rank = task.is_rank && results.clone().any(|result| result.outcome.status == Status::Failed);
+    let is_ended_by_rank = task.is_rank && results.clone().any(|result| result.outcome.status != Status::Passed);
     let done = processes.values().filter(|progress| progress.is_done).count();
-    if done < job.tasks as usize && !has_failed_rank {
+    if done < job.tasks as usize && !is_ended_by_rank {
         let stuck: Vec<_> =
             processes.values().filter(|progress| !progress.is_done).map(|progress| progress.host.as_str()).collect();
         let error = ending.explain(!processes.is_empty(), &stuck);
@@ -118,9 +118,9 @@ pub fn run(context: &Context, task: &Task, job: &Job, tell: &mut dyn FnMut(TestR
         });
     }
     if task.is_rank {
-        // The worst rank speaks for all.
+        // One rank speaks for all. If one could not run, the others failed for want of it.
         let rank = |result: &&TestResult| {
-            [Status::Failed, Status::NotRun].iter().position(|bad| *bad == result.outcome.status)
+            [Status::NotRun, Status::Failed].iter().position(|bad| *bad == result.outcome.status)
         };
         if let Some(mut worst) = results.clone().min_by_key(|result| rank(result).unwrap_or(usize::MAX)).cloned() {
             worst.outcome.output =

@@ -30,8 +30,9 @@ pub fn render(suite: &str, tests: &[TestResult], error: Option<&str>) -> String 
             Status::NotRun => format!("<skipped message=\"{reason}\"/>"),
         };
         let (name, host, output) = (escaped(name), escaped(host), escaped(&outcome.output));
+        let emulated = if outcome.emulated { " [emulated]" } else { "" };
         xml += &format!(
-            "<testcase name=\"{name}\" classname=\"{suite}.{host}\" time=\"{seconds}\">{verdict}<system-out>{output}</system-out></testcase>\n"
+            "<testcase name=\"{name}{emulated}\" classname=\"{suite}.{host}\" time=\"{seconds}\">{verdict}<system-out>{output}</system-out></testcase>\n"
         );
     }
     xml.extend(error.map(|error| {

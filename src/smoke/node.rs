@@ -7,6 +7,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::child::Child;
+use super::emulator::Emulation;
 use super::plan::{INTEGRITY, Test, plan};
 use crate::audit::{Setting, Sight, Tree};
 use crate::base::process::{host_name, thread_pool};
@@ -33,6 +34,9 @@ pub struct Task {
     /// This process is one rank of the only test.
     pub is_rank: bool,
     pub no_device: bool,
+    pub emulation: Option<Emulation>,
+    /// This is the machine that will submit the job, and the nodes can run what cannot run here.
+    pub is_before_queue: bool,
     pub mount: Method,
     /// The site's libraries as the build saw them.
     pub site_files: BTreeMap<String, Sha256>,
@@ -51,7 +55,7 @@ pub(super) struct Node<'a> {
     pub setting: &'a Setting,
     pub allow: Allow,
     /// After activation.
-    variables: BTreeMap<String, String>,
+    pub variables: BTreeMap<String, String>,
 }
 
 pub fn result_of(test: &Test, outcome: Outcome, start: Instant) -> TestResult {
@@ -127,6 +131,9 @@ pub fn run(
     })
 }
 
+/// The MPICH family's, which mpi4py's wheel loads.
+pub const MPI_LIBRARY: &str = "libmpi.so.12";
+
 pub const AFTER_INTEGRITY: &str = "`integrity` failed";
 
 impl Node<'_> {
@@ -141,11 +148,18 @@ impl Node<'_> {
         site::machine::program_on(self.variables.get("PATH")?.as_ref(), name)
     }
 
+    /// The first library of this name on the activated `LD_LIBRARY_PATH`.
+    pub fn library(&self, name: &str) -> Option<PathBuf> {
+        self.setting.library_path.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_file())
+    }
+
     /// Says so if the site should provide this runtime, and it is not on this machine.
     pub fn absent(&self, section: &str) -> Option<String> {
         let provided = self.setting.provided().into_iter().find(|provided| provided.section == section)?;
         let title = if section == "rocm" { "ROCm" } else { "MPI" };
         match &provided.prefix {
+            // The modules have the last word on where cray-mpich is.
+            Some(_) if section == "mpi" && self.library(MPI_LIBRARY).is_some() => None,
             Some(prefix) => {
                 (!provided.is_here).then(|| format!("the site's {title}, `{prefix}`, is not on this machine"))
             }

@@ -3,9 +3,20 @@
 use crate::model::image::ImageInfo;
 use crate::model::manifest::SmokeTest;
 use crate::model::receipt::Level;
-use crate::model::target::{GpuArch, Mpi, Vendor};
+use crate::model::target::{GpuArch, Mpi};
 
 pub const INTEGRITY: &str = "integrity";
+
+/// A package that compiles GPU code while the user's program runs.
+pub struct Jit {
+    name: &'static str,
+    /// A path that it has below `site-packages`.
+    pub path: &'static str,
+    /// The built-in script that launches a kernel through it, and is rehearsed.
+    pub script: &'static str,
+}
+
+const AMD_JITS: [Jit; 1] = [Jit { name: "numba-hip", path: "numba/hip", script: "numba_launch" }];
 
 pub struct Test<'a> {
     pub name: String,
@@ -23,6 +34,8 @@ pub enum Action<'a> {
     Command(&'a SmokeTest),
     CompileHip(&'a GpuArch),
     Link(&'a GpuArch),
+    Jit(&'static Jit),
+    Rehearse(&'a SmokeTest),
     Device(&'a GpuArch),
     NumbaKernel(&'a GpuArch),
     /// With the GPUs in whose memory the buffers are, if any.
@@ -34,9 +47,14 @@ impl Test<'_> {
         let name = INTEGRITY.to_owned();
         Self { name, level: Level::Integrity, gpu: None, needs_gpu: false, ranks: 1, action: Action::Integrity }
     }
+
+    /// Whether it runs a program up to its first kernel launch.
+    pub fn is_rehearsal(&self) -> bool {
+        matches!(self.action, Action::Jit(_) | Action::Rehearse(_))
+    }
 }
 
-/// In the order in which they are told. `link` and `numba` tests drop out where there is no `hipcc` or no such Numba.
+/// In the order in which they are told. `link` drops out where there is no `hipcc`, and a package's tests without it.
 pub fn plan(info: &ImageInfo, nodes: u32) -> Vec<Test<'_>> {
     let test = |name: String, level, action| Test { name, level, action, ..Test::integrity() };
     let mut tests = vec![Test::integrity(), test("interpreter".to_owned(), Level::Import, Action::StartPython)];
@@ -52,18 +70,23 @@ pub fn plan(info: &ImageInfo, nodes: u32) -> Vec<Test<'_>> {
     }
 
     let gpus = &info.target.gpus;
-    let for_each_gpu: [(_, _, fn(_) -> _); 4] = [
-        ("compile", Level::Compile, Action::CompileHip),
-        ("link", Level::Link, Action::Link),
-        ("device", Level::Device, Action::Device),
-        ("numba", Level::Device, Action::NumbaKernel),
-    ];
-    for (name, level, action) in for_each_gpu {
-        let needs_gpu = level == Level::Device;
-        for gpu in gpus.iter().filter(|gpu| needs_gpu || gpu.vendor() == Vendor::Amd) {
-            tests.push(Test { gpu: Some(gpu), needs_gpu, ..test(format!("{name}:{gpu}"), level, action(gpu)) });
-        }
+    let for_gpu = |gpu, name: String, level, action| Test {
+        gpu: Some(gpu),
+        needs_gpu: level == Level::Device,
+        ..test(name, level, action)
+    };
+    let amd = || info.target.amd_gpus();
+    tests.extend(amd().map(|gpu| for_gpu(gpu, format!("compile:{gpu}"), Level::Compile, Action::CompileHip(gpu))));
+    tests.extend(amd().map(|gpu| for_gpu(gpu, format!("link:{gpu}"), Level::Link, Action::Link(gpu))));
+    for jit in &AMD_JITS {
+        tests
+            .extend(amd().map(|gpu| for_gpu(gpu, format!("jit:{}:{gpu}", jit.name), Level::Compile, Action::Jit(jit))));
     }
+    for own in info.smoke.tests.iter().filter(|own| own.rehearse) {
+        tests.extend(amd().map(|gpu| for_gpu(gpu, own.rehearsal_name(gpu), Level::Compile, Action::Rehearse(own))));
+    }
+    tests.extend(gpus.iter().map(|gpu| for_gpu(gpu, format!("device:{gpu}"), Level::Device, Action::Device(gpu))));
+    tests.extend(gpus.iter().map(|gpu| for_gpu(gpu, format!("numba:{gpu}"), Level::Device, Action::NumbaKernel(gpu))));
 
     if let Some(mpi) = &info.mpi {
         let ranks = nodes.max(2);

@@ -1,84 +1,41 @@
-//! What each test does on a node, and what keeps it from running there.
+//! What each test does on a node.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
 use super::child::Child;
+use super::emulator;
 use super::node::Node;
 use super::plan::{Action, Test};
 use crate::base::{IoContext, Result, fs};
-use crate::elf::{self, CodeObject, Scan};
 use crate::model::image::SMOKE;
 use crate::model::manifest::SmokeTest;
 use crate::model::receipt::{Outcome, Status};
-use crate::model::target::{GpuArch, Vendor, site_packages};
 use crate::model::{Code, Severity};
+use crate::rehearse::{Rehearsal, fault_in};
 
 /// For the tests that envbuild adds. A cold shared file system can make an import take minutes.
-const TIMEOUT: Duration = Duration::from_secs(600);
+pub const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// The kernel in `compile_hip.py`.
-const KERNEL: &str = "attenuate";
+/// What the `compile` and `link` scripts leave in their folder.
+const CODE_OBJECT: &str = "kernel.hsaco";
+const LIBRARY: &str = "kernel.so";
 
-pub const NO_DEVICE_FLAG: &str = "`--no-device` was given";
-
-fn words(words: &[&str]) -> Vec<String> {
-    words.iter().map(|word| (*word).to_owned()).collect()
+fn words(words: &[&str]) -> Vec<OsString> {
+    words.iter().map(OsString::from).collect()
 }
 
 impl Node<'_> {
-    /// Whether the test is one for this image and this site at all.
-    pub(super) fn calls_for(&self, test: &Test) -> bool {
-        let has = |package: &str| self.tree.get(&format!("{}/{package}", site_packages(self.info.python))).is_some();
-        match test.action {
-            Action::Link(_) => {
-                self.absent("rocm").is_some() || self.rocm().is_some_and(|rocm| rocm.join("bin/hipcc").exists())
-            }
-            Action::NumbaKernel(gpu) => has(if gpu.vendor() == Vendor::Amd { "numba/hip" } else { "numba_cuda" }),
-            _ => true,
-        }
-    }
-
-    /// Why it cannot run here.
-    fn obstacle(&self, test: &Test) -> Result<Option<String>> {
-        if test.needs_gpu && self.task.no_device {
-            return Ok(Some(NO_DEVICE_FLAG.to_owned()));
-        }
-        let gpus = test.gpu.map_or(&self.info.target.gpus[..], std::slice::from_ref);
-        let uses_rocm = (test.gpu.is_some() || test.needs_gpu) && gpus.iter().any(|gpu| gpu.vendor() == Vendor::Amd);
-        let absent = [("rocm", uses_rocm), ("mpi", test.ranks > 1)].into_iter().filter(|(_, is_used)| *is_used);
-        if let Some(reason) = absent.filter_map(|(section, _)| self.absent(section)).next() {
-            return Ok(Some(reason));
-        }
-        if test.ranks > 1 && !self.task.is_rank && self.info.mpi.is_some() && self.program("mpiexec").is_none() {
-            return Ok(Some("the site's MPI has no `mpiexec`; its ranks need `--launcher slurm` or `flux`".to_owned()));
-        }
-        match test.action {
-            Action::Command(SmokeTest { gpu: true, .. }) => self.missing_gpu(),
-            _ => Ok(None),
-        }
-    }
-
-    /// Asks the runtime, which alone knows which GPUs this job may use.
-    fn missing_gpu(&self) -> Result<Option<String>> {
-        if self.info.target.gpus.is_empty() {
-            let has_any = [Vendor::Amd, Vendor::Nvidia].into_iter().any(crate::site::has_gpu);
-            return Ok((!has_any).then(|| "this machine has no GPU".to_owned()));
-        }
-        let child = Child::new(self.context, self.root)?;
-        let line = [child.script("gpus")?, self.info.target.gpus.iter().map(GpuArch::to_string).collect()].concat();
-        let (outcome, _) = child.run(&line, TIMEOUT)?;
-        Ok(outcome.reason.filter(|_| outcome.status == Status::NotRun))
-    }
-
     /// An error is trouble of envbuild's own. What goes wrong with the image is an outcome.
     pub(super) fn run(&self, test: &Test) -> Result<Outcome> {
-        if let Some(reason) = self.obstacle(test)? {
-            return Ok(Outcome::because(Status::NotRun, reason));
-        }
+        let emulator = match self.obstacle(test)?.map_or_else(|| self.emulator(test), Err) {
+            Ok(emulator) => emulator,
+            Err(reason) => return Ok(Outcome::because(Status::NotRun, reason)),
+        };
         let mut child = Child::new(self.context, self.root)?;
         child.is_rank = self.task.is_rank;
-        let script = |name, gpu: &GpuArch| Ok([child.script(name)?, vec![gpu.to_string()]].concat());
         let mut limit = TIMEOUT;
         let mut line = match &test.action {
             Action::Integrity => return self.integrity(),
@@ -88,22 +45,23 @@ impl Node<'_> {
                 words(&["python", "-c", code, &self.root.to_string_lossy()])
             }
             Action::Import(module) => words(&["python", "-c", &format!("import {module}")]),
-            Action::CompileHip(gpu) => [script("compile_hip", gpu)?, words(&["kernel.hsaco"])].concat(),
-            Action::Link(gpu) => script("link", gpu)?,
-            Action::Device(gpu) => script("device", gpu)?,
-            Action::NumbaKernel(gpu) => script("numba_kernel", gpu)?,
+            Action::CompileHip(gpu) => child.script("compile_hip", [gpu.as_str(), CODE_OBJECT])?,
+            Action::Link(gpu) => child.script("link", [gpu.as_str(), LIBRARY])?,
+            Action::Jit(jit) => child.script(jit.script, test.gpu)?,
+            Action::Device(gpu) => child.script("device", [gpu])?,
+            Action::NumbaKernel(gpu) => child.script("numba_kernel", [gpu])?,
             Action::Exchange(mpi, gpus) => {
                 let arguments = [mpi.name.to_string(), test.ranks.to_string()].into_iter();
-                [child.script("exchange")?, arguments.chain(gpus.iter().map(GpuArch::to_string)).collect()].concat()
+                child.script("exchange", arguments.chain(gpus.iter().map(ToString::to_string)))?
             }
-            Action::Command(own) => {
+            Action::Command(own) | Action::Rehearse(own) => {
                 if self.task.is_rank {
                     // Ranks expect to share their working folder.
                     child.work = self.task.folder.join(format!("{}.work", own.name));
                 }
                 self.copy_files(own, &child.work)?;
                 limit = Duration::from_secs(own.timeout.into());
-                own.run.clone()
+                own.run.iter().map(OsString::from).collect()
             }
         };
         if test.ranks > 1 && !self.task.is_rank {
@@ -115,28 +73,62 @@ impl Node<'_> {
             }
             line.splice(..0, words(&["mpiexec", "-n", &test.ranks.to_string()]));
         }
+        let rehearsed_for = test.gpu.filter(|_| test.is_rehearsal());
+        let rehearsal = rehearsed_for.map(|gpu| Rehearsal::new(self.context, gpu)).transpose()?;
+        if let Some(rehearsal) = &rehearsal {
+            line = rehearsal.wrap(&line);
+        }
+        if let Some(emulator) = &emulator {
+            line = emulator.wrap(&child.home().join("emulator"), &line)?;
+        }
 
-        let (mut outcome, loaded) = child.run(&line, limit)?;
-        let leaks = crate::audit::leaks(self.tree, self.setting, &loaded);
-        outcome.findings = leaks.into_iter().map(|finding| self.allow.apply(finding)).collect();
+        let (mut outcome, mut loaded) = child.run(&line, limit)?;
+        if rehearsal.as_ref().is_some_and(Rehearsal::has_stopped) {
+            outcome = Outcome { output: outcome.output, ..Outcome::passed() };
+        }
+        // A site's module may have preloaded the emulator too.
+        let is_emulated = emulator.is_some() || loaded.keys().any(|path| emulator::is_its_library(path));
+        if is_emulated && test.needs_gpu && outcome.status != Status::NotRun {
+            outcome.emulated = true;
+            // A driver that this machine may have took no part.
+            outcome.devices.iter_mut().for_each(|device| device.driver = None);
+        }
         let real =
             |path: &String| Path::new(path).canonicalize().map_or(path.clone(), |real| real.to_string_lossy().into());
         outcome.libraries = loaded.keys().map(|path| child.portable(&real(path))).collect();
-        let leak = outcome.findings.iter().find(|finding| finding.severity == Severity::Error);
-        let fault = match &test.action {
-            _ if outcome.status != Status::Passed => None,
-            _ if leak.is_some() => leak.map(|leak| format!("{}: {}", Code::HostLeak, leak.message)),
-            Action::CompileHip(gpu) => code_object_fault(&child.work.join("kernel.hsaco"), gpu),
-            Action::Link(gpu) => library_fault(&child.work.join("kernel.so"), gpu),
-            _ => None,
-        };
-        if fault.is_some() {
-            (outcome.status, outcome.reason) = (Status::Failed, fault);
-        }
+        loaded.retain(|path, by| !emulator::is_its_library(path) && !emulator::is_its_library(by));
+        self.inspect(test, &child, rehearsal.as_ref(), &loaded, &mut outcome);
         if outcome.status == Status::Failed {
             self.examine(test, &child.log(), &mut outcome)?;
         }
         Ok(outcome)
+    }
+
+    /// Fails a command that exited well, if it loaded or made the wrong thing.
+    fn inspect(
+        &self,
+        test: &Test,
+        child: &Child,
+        rehearsal: Option<&Rehearsal>,
+        loaded: &BTreeMap<String, String>,
+        outcome: &mut Outcome,
+    ) {
+        let own_folders: Vec<_> =
+            [child.home(), &child.work].into_iter().chain(rehearsal.map(Rehearsal::folder)).collect();
+        let leaks = crate::audit::leaks(self.tree, self.setting, loaded, &own_folders);
+        outcome.findings = leaks.into_iter().map(|finding| self.allow.apply(finding)).collect();
+        let leak = outcome.findings.iter().find(|finding| finding.severity == Severity::Error);
+        let made = |what, name, gpu| fault_in(&child.work.join(name), gpu).map(|fault| format!("the {what} {fault}"));
+        let fault = match &test.action {
+            _ if outcome.status != Status::Passed => None,
+            _ if leak.is_some() => leak.map(|leak| format!("{}: {}", Code::HostLeak, leak.message)),
+            Action::CompileHip(gpu) => made("code object", CODE_OBJECT, gpu),
+            Action::Link(gpu) => made("library", LIBRARY, gpu),
+            _ => rehearsal.and_then(|rehearsal| rehearsal.verify().err()),
+        };
+        if fault.is_some() {
+            (outcome.status, outcome.reason) = (Status::Failed, fault);
+        }
     }
 
     fn copy_files(&self, test: &SmokeTest, work: &Path) -> Result<()> {
@@ -163,27 +155,5 @@ impl Node<'_> {
         outcome.findings.extend(crate::explain::explain(text).on("read", log)?);
         outcome.log = Some(kept.to_string_lossy().into_owned());
         Ok(())
-    }
-}
-
-/// What is wrong with a code object that should hold the test's kernel for `gpu`.
-fn code_object_fault(path: &Path, gpu: &GpuArch) -> Option<String> {
-    let bytes = std::fs::read(path).map_err(|cause| format!("cannot be read: {cause}"));
-    let fault = match bytes.and_then(|bytes| CodeObject::parse(&bytes)) {
-        Err(fault) => fault,
-        Ok(object) if object.processor != gpu.as_str() => format!("is for {}, not {gpu}", object.processor),
-        Ok(object) if !object.kernels.iter().any(|name| name == KERNEL) => "holds no kernel".to_owned(),
-        Ok(_) => return None,
-    };
-    Some(format!("the code object {fault}"))
-}
-
-fn library_fault(path: &Path, gpu: &GpuArch) -> Option<String> {
-    match std::fs::File::open(path).map(|mut file| elf::scan(&mut file, &|_| None)) {
-        Ok(Scan::Loadable(_, linkage)) if linkage.gpu_code.contains(gpu.as_str()) => None,
-        Ok(Scan::Loadable(_, linkage)) => {
-            Some(format!("the library has code for {:?}, not for {gpu}", linkage.gpu_code))
-        }
-        _ => Some("`hipcc` made no library".to_owned()),
     }
 }

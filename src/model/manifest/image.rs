@@ -1,6 +1,6 @@
 //! Reads `[image]` and `[env]`, and fills in their `{placeholders}`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use globset::{GlobBuilder, GlobMatcher};
 use serde::Serialize;
@@ -8,6 +8,8 @@ use serde::Serialize;
 use crate::base::text::suggest;
 use crate::base::{Error, Result};
 use crate::model::files::ImagePath;
+use crate::model::fixes::FIXES;
+use crate::model::package::normalize;
 use crate::model::target::{Compression, KernelCompressor, Provider, Supply, Target, site_packages};
 use crate::model::tree::{Located, Node, Table};
 use crate::model::version::Release;
@@ -24,9 +26,11 @@ pub struct ImageOptions {
     pub prefix: String,
     pub exclude: Vec<Located<GlobMatcher>>,
     pub replace: Vec<Located<Replacement>>,
+    /// The packages that get envbuild's own edits.
+    pub fixes: BTreeSet<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Replacement {
     pub file: ImagePath,
     pub old: String,
@@ -111,7 +115,7 @@ pub fn glob(node: &Node, pattern: &str, by_name: bool) -> Result<GlobMatcher> {
 }
 
 pub fn options(root: &Table, target: &Target, places: &Places) -> Result<ImageOptions> {
-    let table = root.section("image", "`[image]`", &["compression", "prefix", "exclude", "replace"])?;
+    let table = root.section("image", "`[image]`", &["compression", "prefix", "exclude", "replace", "fixes"])?;
     let mounts_zstd = target.compressors.contains(&KernelCompressor::Zstd);
     let prefix = table.optional("prefix", super::platform::absolute)?.unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
     let exclude = table.list("exclude", |node| Ok(node.located(glob(node, places.inside(node)?.as_str(), true)?)))?;
@@ -133,7 +137,17 @@ pub fn options(root: &Table, target: &Target, places: &Places) -> Result<ImageOp
         prefix,
         exclude,
         replace,
+        fixes: table.list("fixes", fixed_package)?.into_iter().collect(),
     })
+}
+
+fn fixed_package(node: &Node) -> Result<String> {
+    let name = normalize(node.text()?);
+    let known: Vec<_> = FIXES.iter().map(|fixes| fixes.name.as_str()).collect();
+    if !known.contains(&name.as_str()) {
+        return Err(node.error(format!("envbuild has no fixes for `{name}`")).hint(suggest(&name, &known)));
+    }
+    Ok(name)
 }
 
 pub fn env(root: &Table, places: &Places) -> Result<BTreeMap<String, Vec<EnvPart>>> {

@@ -126,7 +126,11 @@ impl Manifest {
                 ("mpi", mpi.as_ref().map(|mpi| &mpi.value.supply)),
             ],
         };
-        let (smoke, smoke_files) = testing::smoke(&root)?;
+        let (smoke, smoke_files) = testing::smoke(&root, &target)?;
+        let mut env = image::env(&root, &places)?;
+        if let Some(value) = platform::xnack(&root)? {
+            env.entry("HSA_XNACK".to_owned()).or_insert_with(|| vec![EnvPart::Text(value.to_owned())]);
+        }
         Ok(Self {
             name,
             version: environment.optional("version", Node::parsed)?.map_or_else(|| "0".parse(), Ok)?,
@@ -135,11 +139,11 @@ impl Manifest {
             substitute: pypi::substitutes(&root)?,
             indexes: super::config::indexes(&root)?,
             image: image::options(&root, &target, &places)?,
-            env: image::env(&root, &places)?,
             allow: allow(&root)?,
             launcher: testing::launcher(&root)?,
             rule_files: merged.rules.clone(),
             root: merged.root.clone(),
+            env,
             probe,
             python,
             target,

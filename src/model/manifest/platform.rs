@@ -64,6 +64,23 @@ fn target(root: &Table, has_rocm: bool, has_cuda: bool) -> Result<Target> {
     })
 }
 
+/// The value of `HSA_XNACK` that a GPU such as `gfx942:xnack+` asks for.
+pub fn xnack(root: &Table) -> Result<Option<&'static str>> {
+    let gpus = root.entries("target")?.iter().filter(|field| field.key == "gpus").flat_map(|field| field.node.items());
+    let mut chosen = None;
+    for gpu in gpus {
+        let name = gpu.text()?.to_lowercase();
+        for (_, value) in [(":xnack+", "1"), (":xnack-", "0")].into_iter().filter(|(mode, _)| name.contains(mode)) {
+            if chosen.replace(value).is_some_and(|earlier| earlier != value) {
+                return Err(gpu
+                    .error("the target's GPUs have both `xnack+` and `xnack-`, and an image has one `HSA_XNACK`")
+                    .hint("keep one of them; code for the plain name runs in either mode"));
+            }
+        }
+    }
+    Ok(chosen)
+}
+
 fn runtime(node: &Node, name: &str) -> Result<Located<Runtime>> {
     let table = node.table(name, &["version", "from", "prefix", "modules"])?;
     let version = table.require("version", "\"6.2.4\"")?;

@@ -29,6 +29,7 @@ impl Manifest {
                 "prefix": image.prefix,
                 "exclude": Vec::from_iter(image.exclude.iter().map(|glob| glob.value.glob().glob())),
                 "replace": Vec::from_iter(image.replace.iter().map(|edit| &edit.value)),
+                "fixes": image.fixes,
             },
             "env": table(&self.env, |parts| json!(EnvPart::join(parts, "{prefix}"))),
             "allow": table(&self.allow.0, allowance),

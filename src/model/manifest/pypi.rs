@@ -101,6 +101,16 @@ pub fn is_commit(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+/// Whether the text could be a commit, whole or shortened as far as git shortens them.
+pub fn is_short_commit(text: &str) -> bool {
+    text.len() >= 7 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Either may be shortened.
+pub fn is_same_commit(one: &str, other: &str) -> bool {
+    one.bytes().zip(other.bytes()).all(|(one, other)| one.eq_ignore_ascii_case(&other))
+}
+
 pub(super) fn requests(root: &Table) -> Result<BTreeMap<String, Request>> {
     let mut requests = BTreeMap::new();
     for field in root.entries("pypi")? {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Name;
 use crate::base::Result;
 use crate::model::keywords;
+use crate::model::target::{GpuArch, Target};
 use crate::model::tree::{Located, Node, Table, Value};
 
 const DEFAULT_TIMEOUT: u32 = 600;
@@ -25,9 +26,18 @@ pub struct SmokeTest {
     pub name: Name,
     pub run: Vec<String>,
     pub gpu: bool,
+    /// Also run it with no GPU, up to its first kernel launch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rehearse: bool,
     pub ranks: u32,
     /// In seconds.
     pub timeout: u32,
+}
+
+impl SmokeTest {
+    pub fn rehearsal_name(&self, gpu: &GpuArch) -> String {
+        format!("rehearse:{}:{gpu}", self.name)
+    }
 }
 
 keywords!(LauncherKind { Local = "local", Slurm = "slurm", Flux = "flux" });
@@ -75,7 +85,7 @@ impl Launcher {
 
 type Files = Vec<(Name, Located<PathBuf>)>;
 
-pub fn smoke(root: &Table) -> Result<(Smoke, Files)> {
+pub fn smoke(root: &Table, target: &Target) -> Result<(Smoke, Files)> {
     let table = root.section("smoke", "`[smoke]`", &["imports", "test"])?;
     let imports = table.list("imports", |node| {
         let module = node.text()?;
@@ -90,7 +100,7 @@ pub fn smoke(root: &Table) -> Result<(Smoke, Files)> {
     let mut tests: Vec<SmokeTest> = Vec::new();
     let mut files = Files::new();
     for node in table.list("test", Ok)? {
-        let table = node.table("a smoke test", &["name", "files", "run", "gpu", "ranks", "timeout"])?;
+        let table = node.table("a smoke test", &["name", "files", "run", "gpu", "rehearse", "ranks", "timeout"])?;
         let name_node = table.require("name", "\"slab\"")?;
         let name: Name = name_node.parsed()?;
         if BUILT_IN.contains(&name.as_str()) || tests.iter().any(|test| test.name == name) {
@@ -109,11 +119,21 @@ pub fn smoke(root: &Table) -> Result<(Smoke, Files)> {
             name,
             run: command(table.require("run", "[\"python\", \"test.py\"]")?)?,
             gpu: table.optional("gpu", Node::bool)?.unwrap_or(false),
+            rehearse: table.optional("rehearse", |node| rehearse(node, target))?.unwrap_or(false),
             ranks: table.optional("ranks", Node::positive)?.unwrap_or(1),
             timeout: table.optional("timeout", Node::positive)?.unwrap_or(DEFAULT_TIMEOUT),
         });
     }
     Ok((Smoke { imports, tests }, files))
+}
+
+fn rehearse(node: &Node, target: &Target) -> Result<bool> {
+    if node.bool()? && target.amd_gpus().next().is_none() {
+        return Err(node
+            .error("a rehearsal compiles for the target's AMD GPUs, and the target has none")
+            .hint("add one to `gpus` in `[target]`, or remove `rehearse`"));
+    }
+    node.bool()
 }
 
 /// A list of words, or one string that is split as a shell would split it.

@@ -5,6 +5,7 @@ It goes through hip-python if the image has it, since that imports even with no 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import importlib.util
@@ -22,9 +23,18 @@ extern "C" __global__ void attenuate(float *flux, const float *depth, float sigm
 """
 
 
-def through_bindings(source: bytes, option: bytes) -> bytes:
-    hiprtc = importlib.import_module("hip.hiprtc")
+def bindings() -> Any:
+    """hiprtc as the image's bindings have it, if there are any. ROCm 10's have moved, and `hip` only wraps them."""
+    for name in ("rocm.bindings.hiprtc", "hip.hiprtc"):
+        with contextlib.suppress(ModuleNotFoundError):
+            if importlib.util.find_spec(name):
+                break
+    else:
+        return None
+    return importlib.import_module(name)
 
+
+def through_bindings(hiprtc: Any, source: bytes, option: bytes) -> bytes:
     def call(name: str, *arguments: object) -> Any:
         status, *results = getattr(hiprtc, name)(*arguments)
         if int(status) != 0:
@@ -44,11 +54,12 @@ def through_bindings(source: bytes, option: bytes) -> bytes:
 
 def through_ctypes(source: bytes, option: bytes) -> bytes:
     hiprtc = ctypes.CDLL("libhiprtc.so")
+    hiprtc.hiprtcGetErrorString.restype = ctypes.c_char_p
     program = ctypes.c_void_p()
 
     def call(name: str, *arguments: object) -> None:
         if status := getattr(hiprtc, name)(*arguments):
-            sys.exit(f"{name} failed with {status}")
+            sys.exit(f"{name} failed with {hiprtc.hiprtcGetErrorString(status).decode()}")
 
     def fetch(what: str) -> bytes:
         size = ctypes.c_size_t()
@@ -59,16 +70,16 @@ def through_ctypes(source: bytes, option: bytes) -> bytes:
 
     call("hiprtcCreateProgram", ctypes.byref(program), source, b"smoke.hip", 0, None, None)
     if status := hiprtc.hiprtcCompileProgram(program, 1, (ctypes.c_char_p * 1)(option)):
-        sys.exit(f"{fetch('ProgramLog').decode(errors='replace')}\nhiprtcCompileProgram failed with {status}")
+        log = fetch("ProgramLog").decode(errors="replace")
+        sys.exit(f"{log}\nhiprtcCompileProgram failed with {hiprtc.hiprtcGetErrorString(status).decode()}")
     return fetch("Code")
 
 
 def main() -> None:
     architecture, output = sys.argv[1:]
-    has_bindings = importlib.util.find_spec("hip") is not None
-    print("compiling through", "hip-python" if has_bindings else "ctypes", flush=True)
-    compile_kernel = through_bindings if has_bindings else through_ctypes
-    Path(output).write_bytes(compile_kernel(SOURCE, f"--offload-arch={architecture}".encode()))
+    hiprtc, option = bindings(), f"--offload-arch={architecture}".encode()
+    print("compiling through", "hip-python" if hiprtc else "ctypes", flush=True)
+    Path(output).write_bytes(through_bindings(hiprtc, SOURCE, option) if hiprtc else through_ctypes(SOURCE, option))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def main() -> None:
     }
     faults = []
     for index, gpu in found.items():
-        print(f"GPU {index}: {gpu['name']}, {gpu['architecture']}, driver {gpu['driver']}", flush=True)
+        print(f"GPU {index}: {gpu['name']}, {gpu['architecture']}", flush=True)
         runtime.select(index)
         module, source = runtime.load(code), runtime.upload(data)
         for name, expected in answers.items():
@@ -46,7 +46,7 @@ def main() -> None:
             if wrong:
                 faults.append(f"GPU {index} got {wrong} of {len(values)} values of `{name}` wrong")
     if faults:
-        report(devices=list(found.values()), failure="; ".join(faults))
+        report(failure="; ".join(faults))
         sys.exit(1)
 
 

@@ -17,6 +17,9 @@ import gpus
 
 SIZE = 8_000_000
 
+# Where each launcher puts a rank's number on its node.
+LOCAL_RANKS = ["MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"]
+
 
 class Bindings:
     def __init__(self) -> None:
@@ -29,6 +32,9 @@ class Bindings:
 
     def finish(self) -> None:
         self.mpi.Finalize()
+
+    def abort(self) -> None:
+        self.mpi.COMM_WORLD.Abort(1)
 
 
 class Library:
@@ -64,18 +70,35 @@ class Library:
     def finish(self) -> None:
         self.mpi.MPI_Finalize()
 
+    def abort(self) -> None:
+        self.mpi.MPI_Abort(self.world, 1)
+
 
 def message(rank: int) -> bytes:
     return bytes((rank * 7 + offset) % 251 for offset in range(1000)) * (SIZE // 1000)
 
 
+def join() -> Bindings | Library:
+    return Bindings() if importlib.util.find_spec("mpi4py") else Library()
+
+
+def own_gpu(targets: list[str]) -> gpus.Runtime:
+    """Selects one, which a GPU-aware MPI wants done before it starts. The ranks of a node may all see all its GPUs."""
+    try:
+        runtime, found = gpus.find(targets)
+        local_rank = next((int(os.environ[name]) for name in LOCAL_RANKS if name in os.environ), 0)
+        runtime.select(list(found)[local_rank % len(found)])
+    except SystemExit:
+        # The reason is in the report. The other ranks are waiting in MPI_Init, and only MPI can tell them.
+        join().abort()
+        raise
+    return runtime
+
+
 def main() -> None:
     ranks, targets = int(sys.argv[2]), sys.argv[3:]
-    runtime = None
-    if targets:
-        runtime, found = gpus.find(targets)
-        runtime.select(next(iter(found)))
-    world = Bindings() if importlib.util.find_spec("mpi4py") else Library()
+    runtime = own_gpu(targets) if targets else None
+    world = join()
     if world.size != ranks:
         alone = "is alone in a world of 1" if world.size == 1 else f"is in a world of {world.size}"
         sys.exit(f"rank {world.rank} {alone}, although {ranks} were started")

@@ -7,12 +7,18 @@ import re
 import sys
 from ctypes import byref, c_int, c_size_t, c_void_p
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
-from outcome import not_run
+from outcome import not_run, report
 
 # hipErrorNoDevice and CUDA_ERROR_NO_DEVICE; CUDA_ERROR_STUB_LIBRARY.
 NO_DEVICE = (100, 34)
+
+
+def driver(module: str) -> dict[str, str]:
+    """The kernel module's version. The amdgpu that comes with Linux has none, and HIP only knows its own."""
+    path = Path("/sys/module", module, "version")
+    return {"driver": path.read_text().strip()} if path.exists() else {}
 
 
 class Runtime:
@@ -24,13 +30,21 @@ class Runtime:
     def call(self, function: str, *arguments: object) -> None:
         name = self.names.get(function, function)
         if status := getattr(self.library, name)(*arguments):
-            sys.exit(f"{name} failed with error {status}")
+            self.fail(name, status)
+
+    def fail(self, function: str, status: int) -> NoReturn:
+        message = f"{function} failed with {self.error_name(status)} ({status})"
+        report(failure=message)
+        sys.exit(message)
+
+    def error_name(self, status: int) -> str:
+        raise NotImplementedError
 
     def count(self) -> int:
         raise NotImplementedError
 
     def describe(self, index: int) -> dict[str, str]:
-        """The GPU's `name`, `architecture` and `driver`."""
+        """The GPU's `name`, `architecture` and, if it states a version, `driver`."""
         raise NotImplementedError
 
     def select(self, index: int) -> None:
@@ -63,14 +77,6 @@ class Runtime:
         self.call("launch", function, blocks, 1, 1, threads, 1, 1, 0, None, addresses, None)
         self.call("wait")
 
-    def driver(self, module_file: str) -> str:
-        """The kernel module's version, or else the version of the interface that the driver offers."""
-        if Path(module_file).exists():
-            return Path(module_file).read_text().strip()
-        version = c_int()
-        self.call("driver", byref(version))
-        return f"interface {version.value}"
-
 
 class Hip(Runtime):
     names: ClassVar[dict[str, str]] = {
@@ -81,11 +87,14 @@ class Hip(Runtime):
         "function": "hipModuleGetFunction",
         "launch": "hipModuleLaunchKernel",
         "wait": "hipDeviceSynchronize",
-        "driver": "hipDriverGetVersion",
     }
 
     def __init__(self) -> None:
         self.library = ctypes.CDLL("libamdhip64.so")
+
+    def error_name(self, status: int) -> str:
+        self.library.hipGetErrorName.restype = ctypes.c_char_p
+        return str(self.library.hipGetErrorName(status).decode())
 
     def count(self) -> int:
         count = c_int()
@@ -93,7 +102,7 @@ class Hip(Runtime):
         if status in NO_DEVICE:
             not_run("HIP sees no GPU here (hipErrorNoDevice)")
         if status:
-            sys.exit(f"hipGetDeviceCount failed with error {status}")
+            self.fail("hipGetDeviceCount", status)
         return count.value
 
     def describe(self, index: int) -> dict[str, str]:
@@ -105,7 +114,7 @@ class Hip(Runtime):
         return {
             "name": properties.value.decode(errors="replace"),
             "architecture": found.group().decode() if found else "unknown",
-            "driver": self.driver("/sys/module/amdgpu/version"),
+            **driver("amdgpu"),
         }
 
     def select(self, index: int) -> None:
@@ -121,7 +130,6 @@ class Cuda(Runtime):
         "function": "cuModuleGetFunction",
         "launch": "cuLaunchKernel",
         "wait": "cuCtxSynchronize",
-        "driver": "cuDriverGetVersion",
     }
     CAPABILITY = (75, 76)
 
@@ -131,12 +139,17 @@ class Cuda(Runtime):
         except OSError:
             not_run("this machine has no NVIDIA driver")
 
+    def error_name(self, status: int) -> str:
+        name = ctypes.c_char_p()
+        self.library.cuGetErrorName(status, byref(name))
+        return (name.value or b"an unknown error").decode()
+
     def count(self) -> int:
         status = self.library.cuInit(0)
         if status in NO_DEVICE:
             not_run("CUDA sees no GPU here (CUDA_ERROR_NO_DEVICE)")
         if status:
-            sys.exit(f"cuInit failed with error {status}")
+            self.fail("cuInit", status)
         count = c_int()
         self.call("cuDeviceGetCount", byref(count))
         return count.value
@@ -154,7 +167,7 @@ class Cuda(Runtime):
         return {
             "name": name.value.decode(errors="replace"),
             "architecture": f"sm_{numbers[0].value}{numbers[1].value}",
-            "driver": self.driver("/sys/module/nvidia/version"),
+            **driver("nvidia"),
         }
 
     def select(self, index: int) -> None:

@@ -1,4 +1,4 @@
-"""Links relocatable device code into `kernel.so` as harmonize does, for the architecture in the argument."""
+"""Links relocatable device code as harmonize does, for the architecture in the first argument, into the second."""
 
 from __future__ import annotations
 
@@ -37,8 +37,9 @@ def main() -> None:
     Path("kernel.hip").write_text(SOURCE)
     # With no GPU in sight and no architecture given, hipcc would compile for gfx906 without a word.
     hipcc = ["hipcc", f"--offload-arch={sys.argv[1]}", "-fPIC", "-fgpu-rdc"]
-    compile_step = ["-c", "-emit-llvm", "-x", "hip", "kernel.hip", "-o", "kernel.bc"]
-    for step in (compile_step, ["-shared", "--hip-link", "kernel.bc", "-o", "kernel.so"]):
+    # An object, since linking the host's code as bitcode loses `__hip_gpubin_handle` from ROCm 6.2 on.
+    compile_step = ["-c", "-x", "hip", "kernel.hip", "-o", "kernel.o"]
+    for step in (compile_step, ["-shared", "--hip-link", "kernel.o", "-o", sys.argv[2]]):
         print(*hipcc, *step, flush=True)
         if status := subprocess.run(hipcc + step, check=False).returncode:
             sys.exit(f"hipcc failed with status {status}")

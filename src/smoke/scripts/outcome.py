@@ -7,9 +7,12 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+_fields: dict[str, object] = {}
+
 
 def report(**fields: object) -> None:
-    Path("report.json").write_text(json.dumps(fields))
+    _fields.update(fields)
+    Path("report.json").write_text(json.dumps(_fields))
 
 
 def not_run(reason: str) -> NoReturn:

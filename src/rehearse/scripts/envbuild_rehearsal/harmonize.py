@@ -1,0 +1,32 @@
+"""harmonize compiles a whole program into one library through `hipcc`, and launches kernels only once that is loaded."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+from . import FOLDER, gpu, keep, stop
+
+
+def attach(harmonize: Any) -> None:
+    # harmonize names no architecture, and with no GPU in sight hipcc would take gfx906.
+    os.environ["HCC_AMDGPU_TARGET"] = gpu()
+    specs = harmonize.RuntimeSpec
+    # An empty cache, so that everything is compiled, and no job in this folder gets or loses code.
+    specs.cache_path = f"{FOLDER}/harmonize/"
+    construct, load = specs.__init__, specs.load_specs
+
+    def construct_for_amd(*arguments: object, **named: object) -> None:
+        # harmonize hides a failure of this import, and turns to CUDA.
+        importlib.import_module("numba.hip")
+        construct(*arguments, **named)
+
+    def load_and_stop() -> None:
+        load()
+        keep("harmonize.so", Path(specs.cache_path, "harmonize.so").read_bytes())
+        stop()
+
+    specs.__init__ = construct_for_amd
+    specs.load_specs = staticmethod(load_and_stop)

@@ -1,0 +1,16 @@
+"""Starts the rehearsal in each Python of the command, which finds this file through `PYTHONPATH`."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+import envbuild_rehearsal
+
+envbuild_rehearsal.start()
+
+# This file hides any `sitecustomize` that the real job would run.
+_elsewhere = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+_hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", _elsewhere)
+if _hidden and _hidden.loader:
+    _hidden.loader.exec_module(importlib.util.module_from_spec(_hidden))

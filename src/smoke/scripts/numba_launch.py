@@ -1,0 +1,28 @@
+"""Launches a Numba kernel on the GPU in the argument. It is made to be rehearsed, and so checks no result."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import sys
+from typing import Any
+
+SIZE = 256
+
+# Numba looks up a kernel's names among the module's globals.
+hip: Any = importlib.import_module("numba.hip")
+numpy: Any = importlib.import_module("numpy")
+
+
+def attenuate(flux: Any, depths: Any) -> None:
+    """Has a local array, a call into the device library and an atomic, since each has failed to compile."""
+    index = hip.grid(1)
+    steps = hip.local.array(4, numpy.float64)
+    for step in range(4):
+        steps[step] = math.exp(-depths[index] * step)
+    hip.atomic.add(flux, 0, steps[index % 4])
+
+
+if __name__ == "__main__":
+    print(f"compiling a kernel for {sys.argv[1]} through numba-hip", flush=True)
+    hip.jit(attenuate)[SIZE, 1](hip.to_device(numpy.zeros(1)), hip.to_device(numpy.ones(SIZE)))
