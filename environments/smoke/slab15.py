@@ -27,7 +27,6 @@ def solve() -> None:
     simulation.set_tallies([mcdc.Tally(name="depth", mesh=mcdc.MeshStructured(x=EDGES), scores=["flux"])])
     simulation.settings.N_particle = PARTICLES
     simulation.settings.output_name = "slab"
-    simulation.settings.use_progress_bar = False
     simulation.run()
 
 

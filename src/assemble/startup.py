@@ -50,6 +50,11 @@ def apply_settings() -> None:
 
 
 hide_user_site()
+# AMD's emulator loses its GPU when the child of a `vfork` closes the descriptors that it has inherited.
+if "librocjitsu" in os.environ.get("LD_PRELOAD", ""):
+    import subprocess
+
+    vars(subprocess)["_USE_VFORK"] = False
 # A venv's script sets this for its own Python, and no other should get it.
 if os.environ.pop("ENVBUILD_VENV", None):
     os.environ.pop("PYTHONHOME", None)

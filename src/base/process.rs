@@ -2,9 +2,10 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -12,14 +13,24 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::secrets::redact;
 use super::text::tail;
-use super::{Error, Kind, Result};
+use super::{Error, IoContext, Kind, Result};
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Where this program is. The first answer stays, since Linux may lose the path once a mount namespace is left.
+pub fn own_path() -> Result<PathBuf> {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(path) = PATH.get() {
+        return Ok(path.clone());
+    }
+    let path = std::env::current_exe().on("find", "envbuild")?;
+    Ok(PATH.get_or_init(|| path).clone())
+}
+
 /// The path in this variable. An empty one counts as unset.
-pub fn path_variable(name: &str) -> Option<std::path::PathBuf> {
+pub fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
 }
 

@@ -137,6 +137,9 @@ fn changes<'r>(stack: &Stack<'r>, name: &str, targets: &[&Releases]) -> Vec<Edit
     } else if name.starts_with("driver.") || name.starts_with("system.") {
         // That is the site's to change.
         Vec::new()
+    } else if stack.parts.get(name).is_some_and(|part| part.commit.is_some()) {
+        // A commit has just the one version.
+        Vec::new()
     } else if facts::title(name).is_some() {
         targets.iter().map(|target| pin(target.to_string(), target.range())).collect()
     } else {

@@ -34,7 +34,8 @@ pub struct Flags {
     /// Leave out the tests that need a GPU, and exit 0 if the rest pass
     #[arg(long)]
     no_device: bool,
-    /// Run the tests that need a GPU on AMD's emulator, which never counts as hardware [default CONFIG: its own]
+    /// Run the tests that need a GPU on AMD's emulator, `rocjitsu` in ROCm or on PATH, which never counts as hardware
+    /// [default CONFIG: the emulator's own for that GPU]
     #[arg(long, value_name = "CONFIG", conflicts_with = "no_device")]
     emulate: Option<Option<PathBuf>>,
     /// Where the tests run [default: as in the manifest]

@@ -32,6 +32,8 @@ struct Signature {
     source: Option<String>,
     #[serde(default)]
     outranks: Vec<String>,
+    #[serde(default)]
+    refutes: Vec<String>,
 }
 
 static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(|| {
@@ -136,7 +138,9 @@ fn findings(watches: &BTreeMap<&String, Watch>) -> Vec<Finding> {
         };
         let is_same =
             |theirs: &[&Sighting]| names(own).is_empty() || names(theirs).iter().any(|name| names(own).contains(name));
-        matched.iter().any(|(other, theirs)| other.outranks.contains(&signature.id) && is_same(theirs))
+        matched.iter().any(|(other, theirs)| {
+            other.refutes.contains(&signature.id) || (other.outranks.contains(&signature.id) && is_same(theirs))
+        })
     };
     let mut kept: Vec<_> = matched.iter().filter(|one| !is_outranked(one)).collect();
     kept.sort_by_key(|(signature, sightings)| (signature.confidence, sightings[0].line));
@@ -196,7 +200,13 @@ mod tests {
                 "{}",
                 signature.id
             );
-            assert!(signature.outranks.iter().all(|id| SIGNATURES.iter().any(|other| other.id == *id)));
+            assert!(
+                signature
+                    .outranks
+                    .iter()
+                    .chain(&signature.refutes)
+                    .all(|id| SIGNATURES.iter().any(|other| other.id == *id))
+            );
         }
     }
 }

@@ -200,3 +200,48 @@ pub fn names<'a>(tests: impl IntoIterator<Item = &'a TestResult>) -> Vec<String>
     let mut seen = BTreeSet::new();
     tests.into_iter().map(|test| test.name.clone()).filter(|name| seen.insert(name.clone())).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The receipt after one run for each result. A result is a status, with `~` before it if it is emulated.
+    fn after(runs: &str) -> Receipt {
+        let empty = Receipt::new(&Sha256::of(""), Vec::new(), Vec::new());
+        runs.split(' ').fold(empty, |receipt, run| {
+            let (status, emulated) = (run.trim_start_matches('~'), run.starts_with('~'));
+            let result =
+                serde_json::json!({ "name": "device", "level": "device", "status": status, "emulated": emulated });
+            Receipt::new(&Sha256::of(""), receipt.tests, vec![serde_json::from_value(result).unwrap()])
+        })
+    }
+
+    #[test]
+    fn an_emulated_result_is_no_pass_and_replaces_no_real_one() {
+        for (runs, has_passed, failures) in [
+            ("~passed", false, 0),
+            ("failed ~passed", false, 1),
+            ("passed ~failed", true, 0),
+            ("~failed not-run", false, 1),
+            ("~failed ~passed", false, 0),
+            ("~failed passed", true, 0),
+        ] {
+            let receipt = after(runs);
+            assert_eq!((receipt.has_passed("device"), receipt.failures().count()), (has_passed, failures), "{runs}");
+        }
+        assert_eq!(after("~passed not-run").with_status(Status::NotRun).count(), 1);
+    }
+
+    #[test]
+    fn only_a_receipt_that_needs_format_2_has_it() {
+        assert_eq!([after("failed passed").version, after("passed ~passed").version], [1, 2]);
+    }
+
+    #[test]
+    fn format_2_opens_whole() {
+        let json = include_str!("../../tests/formats/2/emulated.sqfs.smoke.json");
+        let receipt = Receipt::parse("fixture".as_ref(), json).unwrap();
+        assert_eq!(serde_json::json!(receipt), json.parse::<serde_json::Value>().unwrap());
+        assert!(receipt.has_passed("link:gfx942") && !receipt.has_passed("device:gfx942"));
+    }
+}

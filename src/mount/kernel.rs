@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::mount::MountPropagationFlags;
 use rustix::thread::UnshareFlags;
 
-use crate::base::process::check;
+use crate::base::process::{check, own_path};
 use crate::base::{Error, IoContext, Result, fs};
 
 /// uenv's helper.
@@ -23,6 +23,8 @@ pub fn mount(image: &Path, root: &Path) -> Result<()> {
 /// Mounts in a mount namespace of this thread's own, so that even a killed process leaves no mount behind. The kernel
 /// shares the loop device and its cache among all who mount one file.
 pub fn mount_privately(image: &Path, root: &Path) -> Result<()> {
+    // Asked for now, while the answer is still right.
+    own_path()?;
     // SAFETY: only unsharing the table of file descriptors could affect other threads, and that is not asked for.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.on("mount", image)?;
     rustix::mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)

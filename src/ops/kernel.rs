@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use super::Subject;
+use crate::base::process::own_path;
 use crate::base::process::path_variable;
-use crate::base::{Error, IoContext, Result, fs};
+use crate::base::{Error, Result, fs};
 use crate::model::manifest::Name;
 
 /// Registers a Jupyter kernel for this user, and returns its file.
@@ -21,7 +22,7 @@ pub fn kernel(subject: &Subject, name: Option<&Name>) -> Result<PathBuf> {
     // A published version's own copy lasts as long as the image does.
     let image = subject.image.absolute_path()?;
     let own = Some(image.with_file_name("libexec/envbuild")).filter(|program| program.is_file());
-    let program = own.map_or_else(std::env::current_exe, Ok).on("find", "envbuild")?;
+    let program = own.map_or_else(own_path, Ok)?;
     let [program, image] = [&program, &image].map(|path| path.to_string_lossy());
     let specification = serde_json::json!({
         "argv": [program, "-q", "run", image, "--", "python", "-m", "ipykernel_launcher", "-f", "{connection_file}"],

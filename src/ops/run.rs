@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::Subject;
-use crate::base::process::{cannot_start, end_like, supervise};
+use crate::base::process::{cannot_start, end_like, own_path, supervise};
 use crate::base::{Result, fs};
 use crate::context::Context;
 use crate::model::image::ACTIVATE;
@@ -59,9 +59,7 @@ pub(super) fn enter(
     let mounted = mount::for_command(context, image, method)?;
     let mut command = site::activated(&mounted.root.join(ACTIVATE), &mounted.root, line);
     // A venv that is made inside finds its way back with these.
-    command
-        .env("ENVBUILD_IMAGE", image.absolute_path()?)
-        .envs(std::env::current_exe().map(|program| ("ENVBUILD_PROGRAM", program)));
+    command.env("ENVBUILD_IMAGE", image.absolute_path()?).envs(own_path().map(|program| ("ENVBUILD_PROGRAM", program)));
     let command = mounted.wrap(command);
     Ok((mounted, command))
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::node::{self, Task};
-use crate::base::process::{host_name, interrupted};
+use crate::base::process::{host_name, interrupted, own_path};
 use crate::base::text::count;
 use crate::base::{Error, IoContext, Kind, Result, fs};
 use crate::context::Context;
@@ -35,7 +35,7 @@ fn job_folder(task: &Task) -> PathBuf {
 
 /// What each process of the job runs.
 pub fn line(task: &Task) -> Result<Vec<OsString>> {
-    Ok(vec![std::env::current_exe().on("find", "envbuild")?.into(), COMMAND.into(), job_folder(task).into()])
+    Ok(vec![own_path()?.into(), COMMAND.into(), job_folder(task).into()])
 }
 
 /// The job's side.

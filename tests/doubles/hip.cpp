@@ -1,7 +1,8 @@
 // A test double of libamdhip64, compiled against HIP's real headers. It is no GPU and proves nothing about one.
 //
 // It checks that the code object it is given is a real one, and then runs the kernels' source on the host. The file
-// named by GPUS has a word for each GPU, such as `gfx942`; one that ends in `!` miscomputes `pressure`.
+// named by GPUS has a word for each GPU, such as `gfx942`; one that ends in `!` miscomputes `pressure`, and one
+// that ends in `?` has no memory. The word `hidden` hides them all from rank 1. `EMULATED_GPUS` names another such file.
 #include <dlfcn.h>
 #include <elf.h>
 #include <hip/hip_runtime_api.h>
@@ -15,18 +16,24 @@
 #include <vector>
 
 static std::vector<std::string> gpus() {
-    std::ifstream file(GPUS);
-    return {std::istream_iterator<std::string>(file), {}};
+    std::ifstream file(getenv("EMULATED_GPUS") ?: GPUS);
+    std::vector<std::string> words{std::istream_iterator<std::string>(file), {}};
+    if (!words.empty() && words.back() == "hidden") {
+        words.resize(strcmp(getenv("PMI_RANK") ?: "", "1") ? words.size() - 1 : 0);
+    }
+    return words;
 }
 
 static int current = -1;
 static void *kernels;
 
 hipError_t hipGetDeviceCount(int *count) { return (*count = gpus().size()) ? hipSuccess : hipErrorNoDevice; }
-hipError_t hipDriverGetVersion(int *version) { return *version = HIP_VERSION, hipSuccess; }
+const char *hipGetErrorName(hipError_t error) { return error == hipErrorOutOfMemory ? "hipErrorOutOfMemory" : "other"; }
 hipError_t hipSetDevice(int index) { return current = index, hipSuccess; }
 hipError_t hipDeviceSynchronize() { return hipSuccess; }
-hipError_t hipMalloc(void **address, size_t size) { return (*address = malloc(size)) ? hipSuccess : hipErrorOutOfMemory; }
+hipError_t hipMalloc(void **address, size_t size) {
+    return gpus().at(current).back() != '?' && (*address = malloc(size)) ? hipSuccess : hipErrorOutOfMemory;
+}
 hipError_t hipMemcpyHtoD(hipDeviceptr_t to, void *from, size_t size) { return memcpy(to, from, size), hipSuccess; }
 hipError_t hipMemcpyDtoH(void *to, hipDeviceptr_t from, size_t size) { return memcpy(to, from, size), hipSuccess; }
 
@@ -34,7 +41,7 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int index) {
     std::string word = gpus().at(index);
     *properties = {};
     strcpy(properties->name, "Test double");
-    strcpy(properties->gcnArchName, (word.substr(0, word.find('!')) + ":sramecc+:xnack-").c_str());
+    strcpy(properties->gcnArchName, (word.substr(0, word.find_first_of("!?")) + ":sramecc+:xnack-").c_str());
     return hipSuccess;
 }
 

@@ -57,6 +57,7 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
         .says("got 8000000 bytes in device memory");
     let devices = test_named(&ran, "device:gfx942")["devices"].clone();
     assert_eq!((devices.as_array().unwrap().len(), &devices[1]["name"]), (2, &"Test double".into()));
+    assert_eq!(devices[0].get("driver").is_some(), std::path::Path::new("/sys/module/amdgpu/version").exists());
     assert_eq!(test_named(&ran, "own")["status"], "passed");
     project.run("publish --to out").exits(1).says("`device:gfx90a` did not run");
 
@@ -67,6 +68,48 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
     project.write("gpus", "").run("smoke").exits(1).says("failed in an earlier run");
     project.write("gpus", "gfx942").run("smoke").exits(0);
     assert_eq!(project.run("publish --to out --json").exits(0).json()["waiver"], Value::Null);
+
+    project
+        .write("gpus", "gfx942?")
+        .run("smoke --fresh")
+        .exits(1)
+        .says("(hipMalloc failed with hipErrorOutOfMemory (2))");
+    // Left waiting, rank 0 would run into the timeout, and fail.
+    let ran = project.write("gpus", "gfx942 hidden").run("smoke --fresh --json").exits(3);
+    assert_eq!(ran.tests().last().unwrap(), "mpi:device not-run");
+    on_an_emulator(&project);
+}
+
+/// The emulator is a script that checks what it is given, and shows the double other GPUs.
+fn on_an_emulator(project: &Project) {
+    project.write("gpus", "").run("smoke --emulate --fresh").exits(3).says("`rocjitsu`, is neither in ROCm nor on");
+    let emulator = format!(
+        "#!/bin/sh -e\n[ \"$1 $3\" = '--config --' ]; grep -q '\"unique_id\": [1-9]' $2; mkdir $ROCJITSU_RUNTIME_DIR/mine\n\
+         export EMULATED_GPUS={}; shift 3; exec \"$@\"\n",
+        project.path("emulated").display()
+    );
+    let config =
+        |number| format!(r#"{{"vm": {{"gpu": {{"device": {{"gfx_target_version": {number}, "unique_id": 0}}}}}}}}"#);
+    project.write("rocm/bin/rocjitsu", emulator).write("rocm/share/rocjitsu/configs/any_kmd.json", config(90402));
+    project
+        .write("mi250.json", config(90010))
+        .write("bad.json", config(0))
+        .shell("chmod +x rocm/bin/rocjitsu")
+        .exits(0);
+    project.run("smoke --emulate bad.json").exits(2).says("names no GPU");
+
+    let ran = project.write("emulated", "gfx942").run("smoke --emulate site --json").exits(3);
+    let is_marked = |name| test_named(&ran, name)["emulated"] == true;
+    assert_eq!(["device:gfx942", "own", "compile:gfx942"].map(is_marked), [true, true, false]);
+    ran.says("the emulator has no configuration for gfx90a").says("shows nothing of GPU-aware MPI");
+    project.write("emulated", "gfx90a").run("smoke site --emulate mi250.json").says("passed device:gfx90a [emulated]");
+    assert!(project.read("images/site.sqfs.smoke.json").contains("\"version\": 2"));
+    project.run("publish --to other").exits(1).says("`device:gfx942`").says("a run on the emulator does not count");
+
+    project.write("emulated", "gfx942!").run("smoke --emulate").exits(1).says("`device:gfx942` (emulated) failed");
+    project.run("publish --to other --without-device reason").exits(1).says("failed `device:gfx942`");
+    project.write("gpus", "gfx942 gfx90a").run("smoke").exits(0);
+    assert_eq!(project.run("publish --to other --json").exits(0).json()["waiver"], Value::Null);
 }
 
 #[test]
@@ -141,21 +184,28 @@ fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
     let tests = [
         test("shadow", load("host/libsqlite3.so.0")),
         test("other", load("host/libother.so")),
+        test(
+            "compiled",
+            "import os, ctypes; os.system('cc -shared -x c /dev/null -o own.so'); ctypes.CDLL(os.getcwd() + '/own.so')"
+                .to_owned(),
+        ),
         test("tools", "import os; os.system(\"ls\")".to_owned()),
         test("crash", "import os; print(\"<GTL library is not linked>\"); os.abort()".to_owned()),
     ];
     project.write("env.toml", format!("{PYTHON}{}", tests.concat()));
     let ran = project.run("up --json --junit report.xml").exits(1).says("instead of the image's `lib/libsqlite3.so");
-    assert_eq!(ran.tests()[2..], ["shadow failed", "other passed", "tools passed", "crash failed"]);
+    assert_eq!(ran.tests()[2..], ["shadow failed", "other passed", "compiled passed", "tools passed", "crash failed"]);
     assert_eq!(test_named(&ran, "other")["findings"][0]["code"], "host-leak");
-    assert_eq!(test_named(&ran, "tools")["findings"], Value::Null);
+    for sound in ["compiled", "tools"] {
+        assert_eq!(test_named(&ran, sound)["findings"], Value::Null);
+    }
     let crash = test_named(&ran, "crash");
     assert_eq!((&crash["signal"], &crash["findings"][0]["code"]), (&"SIGABRT".into(), &"mpi-gtl-missing".into()));
     assert!(std::fs::read_to_string(crash["log"].as_str().unwrap()).unwrap().contains("Fatal Python error: Aborted"));
 
     let summary = "import xml.etree.ElementTree as x; s = x.parse('report.xml').find('testsuite')\n\
                    print(s.get('tests'), [c.get('name') for c in s if c.find('failure') is not None])";
-    assert_eq!(project.python("env", summary), "6 ['shadow', 'crash']");
+    assert_eq!(project.python("env", summary), "7 ['shadow', 'crash']");
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn a_newer_format_asks_for_an_upgrade() {
     let project = format_1();
     project.edit("lockfiles/tiny.lock", "\nversion = 1\n", "\nversion = 2\n");
     project.run("check tiny").exits(2).says("upgrade envbuild");
-    project.edit("published/tiny/1/store.sqfs.smoke.json", "\"version\": 1", "\"version\": 2");
+    project.edit("published/tiny/1/store.sqfs.smoke.json", "\"version\": 1", "\"version\": 3");
     project.run("inspect published/tiny/1").exits(2).says("upgrade envbuild");
 }
 

@@ -127,7 +127,9 @@ fn open_bindings_follow_rocm() {
     let project = Project::new();
     let lock = |rocm: &str| {
         let pypi = "[pypi]\nhip-python-interop = '*'\nrocm-llvm-python = '*'\n";
-        project.write("env.toml", format!("{PYTHON}[rocm]\nversion = '{rocm}'\n{pypi}")).run("lock")
+        project
+            .write("env.toml", format!("{PYTHON}[target]\nglibc = '2.34'\n[rocm]\nversion = '{rocm}'\n{pypi}"))
+            .run("lock")
     };
     for (rocm, bindings) in [("6.4.1", "6.4.1."), ("6.4.2", "6.4.2."), ("6.2.4", "6.2.0."), ("6.3.4", "6.3.3.")] {
         assert_eq!(lock(rocm).exits(0).stderr.contains("warning[rocm-patch-mismatch]"), !bindings.starts_with(rocm));
@@ -136,6 +138,23 @@ fn open_bindings_follow_rocm() {
         }
     }
     lock("6.1.2").exits(1).says("error[rocm-binding-mismatch]").says("releases for ROCm 6.2, 6.3");
+}
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn a_clash_with_the_hold_on_the_bindings_names_rocm_and_takes_no_placeholder() {
+    let project = with_mirror();
+    wheel("numba-hip", "0.0.2").upload(&project, "index");
+    wheel("numba-hip", "0.2.1").requires("rocm-bindings-hip>=10").upload(&project, "index");
+    for version in ["7.2.4.0.1", "10.0.0.0.1"] {
+        wheel("rocm-bindings-hip", version).upload(&project, "index");
+    }
+    let lock = |rocm: &str| {
+        project.write("env.toml", format!("{PYTHON}[rocm]\nversion = '{rocm}'\n[pypi]\nnumba-hip = '*'")).run("lock")
+    };
+    lock("7.2.4").exits(1).says("`[rocm]` holds `rocm-bindings-hip` to ROCm 7.2").says("env.toml:4");
+    lock("10.0.0").exits(0);
+    assert_eq!(project.version("env", "numba-hip"), "0.2.1");
 }
 
 #[test]
@@ -163,7 +182,7 @@ fn tuolumne_locks_from_nothing_without_a_clone_and_again_offline() {
     let project = Project::shipped();
     std::fs::remove_dir_all(project.path("lockfiles")).unwrap();
     project.run("lock tuolumne.toml").exits(0).never_says("Cloning");
-    assert!(project.version("tuolumne", "hip-python-interop").starts_with("6.2.0."));
+    assert!(project.version("tuolumne", "hip-python-interop").starts_with("6.4.1."));
     let first = project.read("lockfiles/tuolumne.lock");
     std::fs::remove_dir_all(project.path("lockfiles")).unwrap();
     project.run("lock tuolumne.toml --offline").exits(0);

@@ -4,6 +4,7 @@
 
 mod audits;
 mod containment;
+mod cray;
 mod device;
 mod faults;
 mod formats;
@@ -17,6 +18,7 @@ mod project;
 mod questions;
 mod reference;
 mod registry;
+mod rehearsal;
 mod scenarios;
 mod schedulers;
 mod sources;

@@ -4,12 +4,17 @@ use serde_json::json;
 
 use crate::support::{PYTHON, Project, run};
 
+const LOCKED: [&str; 6] = ["tuolumne", "tuolumne-rocm72", "mcdc-debian-rocm72", "mcdc-cpu", "mcdc15-cpu", "mcdc-rocm"];
+
 #[test]
 fn the_shipped_environments_pass_and_their_locks_are_fresh() {
     let project = Project::shipped();
-    for locked in ["tuolumne.toml", "mcdc-cpu", "environments/mcdc-rocm.toml"] {
+    for locked in LOCKED.into_iter().chain(["tuolumne.toml", "environments/mcdc-rocm.toml"]) {
         project.run(&format!("lock {locked} --check --offline")).exits(0);
-        assert_eq!(project.run(&format!("check {locked} --json")).exits(0).json()["checked"], "lock");
+        assert_eq!(
+            project.run(&format!("check {locked} --json")).exits(0).never_says("warning").json()["checked"],
+            "lock"
+        );
     }
     for unlocked in ["tuolumne-rocm60", "tuolumne-rocm60-py310"] {
         assert_eq!(project.run(&format!("check {unlocked} --json")).exits(0).json()["checked"], "manifest");
@@ -20,7 +25,7 @@ fn the_shipped_environments_pass_and_their_locks_are_fresh() {
 #[test]
 fn a_lock_holds_no_address_but_those_of_git_sources() {
     let project = Project::shipped();
-    for stem in ["tuolumne", "mcdc-cpu", "mcdc-rocm"] {
+    for stem in LOCKED {
         let lock = project.read(&format!("lockfiles/{stem}.lock")).replace("https://github.com/", "");
         assert!(!lock.contains("://") && !lock.contains("\"/"), "{stem}");
     }
@@ -35,7 +40,7 @@ fn only_what_affects_resolution_makes_a_lock_stale() {
     project.edit(manifest, "\"colorama\", \"black\"", "\"black\", \"colorama\"");
     project.edit(manifest, "\"numba.hip\", ", "");
     project.edit(site, "pdebug", "pbatch");
-    project.edit(site, "/opt/rocm-6.2.4", "/elsewhere");
+    project.edit(site, "/opt/rocm-6.4.1", "/elsewhere");
     project.edit(site, "8.1.31", "8.1.32");
     project.run("lock tuolumne --check --offline").exits(0);
     project.run("lock tuolumne --offline").exits(0);
@@ -59,7 +64,7 @@ fn only_what_affects_resolution_makes_a_lock_stale() {
 fn a_refused_lock_writes_nothing_and_reports_in_json() {
     let project = Project::shipped();
     let before = project.read("lockfiles/tuolumne.lock");
-    project.edit("environments/sites/tuolumne.toml", "version = \"6.2.4\"", "version = \"6.4.1\"");
+    project.edit("environments/sites/tuolumne.toml", "version = \"6.4.1\"", "version = \"7.1.0\"");
     let document = project.run("lock tuolumne.toml --offline --json").exits(1).json();
     let finding = document["findings"].as_array().unwrap().last().unwrap();
     assert_eq!((&document["ok"], &document["error"]["kind"]), (&json!(false), &json!("refused")));
@@ -103,7 +108,7 @@ fn without_a_name_a_command_takes_the_last_locked_or_the_only_one() {
     project.write("one.toml", PYTHON).run("check").exits(0).says("`one.toml`, the only environment");
 
     let project = Project::shipped();
-    project.run("check").exits(2).says("`mcdc-cpu`, `mcdc-rocm`");
+    project.run("check").exits(2).says("`cuda-smoke`, `mcdc-cpu`");
     project.run("check mcdc-rcom").exits(2).says("did you mean `mcdc-rocm`?");
     project.run("lock mcdc-rocm --offline").exits(0);
     project.run("check").exits(0).says("`environments/mcdc-rocm.toml`, which was locked last");
@@ -155,4 +160,29 @@ fn only_images_are_opened_or_replaced() {
     project.run("smoke cut.sqfs").exits(1).says("has no seal");
     project.run("build mcdc-cpu --offline -o notes.sqfs").exits(2).says("will not be replaced");
     assert_eq!(project.read("notes.sqfs"), "my notes");
+}
+
+#[test]
+fn the_lock_shows_that_harmonize_lacks_cffi() {
+    let project = Project::shipped();
+    project.edit("environments/tuolumne.toml", "cffi = \"*\"", "");
+    project.run("check tuolumne").exits(0);
+    project.edit("lockfiles/tuolumne.lock", "\"pypi.cffi\" = \"*\"\n", "");
+    project.edit("lockfiles/tuolumne.lock", "name = \"cffi\"", "name = \"other\"");
+    project.run("check tuolumne").exits(1).says("`harmonize` at ca61cf0e imports `cffi`");
+}
+
+#[test]
+fn numba_hip_needs_the_libclang_of_the_site_here_or_as_probed() {
+    let project = Project::shipped();
+    let manifest =
+        format!("extends = ['environments/tuolumne.toml', 'site.toml']\nrocm.prefix = {:?}\n", project.path("rocm"));
+    project.write("env.toml", manifest).write("site.toml", "").write("rocm/.info/version", "6.4.1-83");
+    project.write("rocm/llvm/lib/clang/19/include/stddef.h", "");
+    let lacking = "rocm/llvm/lib/libclang.so`\n";
+    project.run("check env").exits(1).says("error[jit-incomplete]").says(lacking);
+    project.run("probe --prefix rocm -o probed.toml").exits(0);
+    project.write("rocm/llvm/lib/libclang.so", "").run("check env").exits(0);
+    std::fs::remove_dir_all(project.path("rocm")).unwrap();
+    project.write("site.toml", "extends = 'probed.toml'").run("check env").exits(1).says(lacking);
 }

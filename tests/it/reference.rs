@@ -83,7 +83,7 @@ fn the_manifest_s_page_has_each_key_and_no_other() {
 #[test]
 fn the_manifest_s_examples_pass_the_checks() {
     let project = Project::shipped();
-    project.write("environments/base.toml", format!("{PYTHON}[rocm]\nversion = '6.2.0'\nprefix = '/absent'\n"));
+    project.write("environments/base.toml", format!("{PYTHON}[rocm]\nversion = '6.4.1'\nprefix = '/absent'\n"));
     let page = page("manifest.md") + &page("first-image.md");
     let examples: Vec<_> = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(examples.len() > 5);

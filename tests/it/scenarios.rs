@@ -66,6 +66,25 @@ fn a_site_and_a_project_each_add_rules_from_a_file() {
 }
 
 #[test]
+fn a_rule_of_one_s_own_can_look_at_a_commit() {
+    let project = Project::new();
+    let rule = "[history]\ntool = 'aaaaaaa1 bbbbbbb2 ccccccc3'\n[[rule]]\ncode = 'known-issue'\nsource = 'our wiki'\n\
+                packages = 'tool'\nmessage = '{package} hangs'\n";
+    let check = |key: &str, rev: &str| {
+        let manifest =
+            format!("rules = 'rules.toml'\nenvironment.python = '3.11'\npypi.tool = {{ git = 'x:y', rev = '{rev}' }}");
+        project.write("rules.toml", format!("{rule}{key}")).write("env.toml", manifest).run("check env")
+    };
+    check("before = 'bbbbbbb'", "aaaaaaa1f").exits(1).says("`tool` at aaaaaaa1 hangs");
+    check("before = 'bbbbbbb'", "bbbbbbb").exits(0).never_says("not-checked");
+    check("since = 'bbbbbbb'", "bbbbbbb").exits(1);
+    check("since = 'bbbbbbb'", "ddddddd").exits(0).says("do not know `tool` at ddddddd");
+    check("commits = ['ddddddd4']", "ddddddd").exits(1);
+    check("before = 'eeeeeee'", "ddddddd").exits(2).says("does not list `eeeeeee`");
+    check("commits = ['v1']", "ddddddd").exits(2).says("`v1` is no commit");
+}
+
+#[test]
 fn each_shipped_site_passes_the_checks() {
     let project = Project::shipped();
     for site in ["tuolumne", "frontier", "lumi", "beverin"] {

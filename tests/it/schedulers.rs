@@ -61,6 +61,22 @@ fn slurm_runs_the_tests_on_each_node_and_two_ranks_across_them() {
 
 #[test]
 #[ignore = "needs conda-forge, root and Slurm"]
+fn a_rank_that_cannot_run_ends_the_others() {
+    let project = Project::new();
+    let waits = "[[smoke.test]]\nname = 'waits'\nranks = 2\nrun = 'sleep 600'\ntimeout = 100\n";
+    let mpi = format!("[mpi]\nprefix = {:?}\n", project.path("node1/mpi"));
+    let project = built(project, &format!("{waits}{mpi}"));
+    let slurm = Slurm::start(project.write("node1/mpi/lib/only-on-the-first-node", ""));
+    let start = std::time::Instant::now();
+    let ran = run(&mut slurm.envbuild("smoke --nodes 2 --json")).exits(3).says("is not on this machine");
+    assert!(
+        ran.tests().ends_with(&["waits not-run", "mpi:host not-run"].map(String::from))
+            && start.elapsed().as_secs() < 100
+    );
+}
+
+#[test]
+#[ignore = "needs conda-forge, root and Slurm"]
 fn a_job_that_is_refused_cancelled_or_out_of_time_leaves_no_receipt() {
     let project = built(Project::new().small(), "[[smoke.test]]\nname = 'quick'\nrun = 'true'\ntimeout = 5\n");
     let slurm = Slurm::start(&project);
@@ -132,4 +148,14 @@ fn a_dry_run_prints_each_scheduler_s_command() {
     assert!(lines("--launcher slurm --queue gpu", "UNUSED")[0].starts_with(slurm));
     project.run("smoke --launcher flux").exits(2).says("--launcher local");
     assert!(!project.path(RECEIPT).exists());
+
+    // The two ranks of a GPU-aware MPI must share one cgroup, and no more GPUs than a node is said to have.
+    project.edit("env.toml", "[launcher]", "gpu-aware = true\n[launcher]");
+    project.run("build").exits(0);
+    for (flags, request) in
+        [("", "--gpus-per-node=2"), ("--gpus 1", "--gpus-per-node=1"), ("--nodes 2", "--gpus-per-node=1")]
+    {
+        let ranks = lines(&format!("--launcher slurm {flags}"), "UNUSED").pop().unwrap();
+        assert!(ranks.contains(&format!("--ntasks=2 {request} ")), "{ranks}");
+    }
 }

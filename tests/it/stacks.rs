@@ -73,29 +73,44 @@ fn conda_s_rocm_6_0_2_compiles_a_kernel_in_an_image_and_as_a_site_s() {
     project.run("up site --no-device").exits(1).says("failed compile:gfx999").says("passed compile:gfx942");
 }
 
-/// The real repositories of numba-hip and harmonize are replaced by stand-ins with their layout and requirements,
-/// and the site by a folder that has a version and a `hipcc`.
 #[test]
-#[ignore = "needs conda-forge, PyPI and git"]
-fn tuolumne_builds_with_stand_ins_for_its_two_repositories() {
+#[ignore = "needs conda-forge and PyPI"]
+fn mcdc_0_15_finds_the_exact_answer_and_its_test_can_fail() {
+    let project = Project::shipped();
+    project.edit("environments/mcdc15-cpu.toml", "[image]", "[target]\ncompressors = 'zstd'\n[image]");
+    let ran = project.run("up mcdc15-cpu --json").says("exact [0.7869 0.4773 0.2895 0.1756]");
+    assert_eq!(warnings(ran), [""; 0]);
+    project.edit("environments/smoke/slab15.py", "np.array([CAPTURE])", "np.array([CAPTURE * 1.2])");
+    project.run("run mcdc15-cpu -- python environments/smoke/slab15.py").exits(1).says("the flux is wrong");
+}
+
+/// The real repositories of numba-hip and harmonize are replaced by stand-ins with their layout and requirements.
+#[test]
+#[ignore = "needs conda-forge, PyPI, git, and the glibc 2.28 that `.ci/run` installs"]
+fn tuolumne_builds_with_no_warning_and_its_bindings_load_under_glibc_2_28() {
     let project = Project::shipped();
     let mut rewrites = String::new();
-    let mut manifest = format!("extends = 'tuolumne.toml'\nrocm.prefix = {:?}\n", project.path("rocm"));
+    // That glibc comes with no libstdc++, which RHEL 8 has.
+    let mut manifest = "extends = 'tuolumne.toml'\ntarget.compressors = 'zstd'\nconda.libstdcxx = '*'\n".to_owned();
     for (name, owner) in [("numba-hip", "ROCm"), ("harmonize", "CEMeNT-PSAAP")] {
         project.copy_in(&Path::new(REPOSITORY).join("tests/standins").join(name), name);
         manifest += &format!("pypi.{name}.rev = '{}'\n", project.commit(name));
         rewrites += &format!("[url {:?}]\ninsteadOf = https://github.com/{owner}/{name}\n", project.path(name));
     }
-    project.write("home/.gitconfig", rewrites).write("environments/standin.toml", manifest);
-    project.write("rocm/.info/version", "6.2.4-139\n").write("rocm/bin/hipcc", "");
-    run(project.program("chmod").args(["+x", "rocm/bin/hipcc"])).exits(0);
-    crate::support::binaries::Binary::default().build(&project, "rocm/lib/libamdhip64.so");
+    project.write("home/.gitconfig", rewrites).write("environments/standin.toml", &manifest);
     project.write("lockfiles/standin.lock", project.read("lockfiles/tuolumne.lock")).run("lock standin").exits(0);
-    assert_eq!(warnings(project.run("build --json").never_says("6.2.4 is taken on trust")), ["symbol-version-missing"]);
+    assert_eq!(warnings(project.run("build --json").says("the bindings' LLVM 19.0.0git was not compared")), [""; 0]);
 
-    let code = "import numba.hip, harmonize.python\nprint(numba.__version__, numba.hip.ROCM, harmonize.python.ROCM)";
-    assert_eq!(project.python("standin", code), format!("0.60.0 {0}/ {0}", project.path("rocm").display()));
-    project.run("run standin -- printenv NUMBA_HIP_USE_DEVICE_LIB_CACHE").exits(0).says("0");
+    let glibc = format!("{REPOSITORY}/target/ci/glibc/x86_64-conda-linux-gnu/sysroot/lib64");
+    let old =
+        format!("exec {glibc}/ld-linux-x86-64.so.2 --inhibit-cache --library-path {glibc} $(which python) -c \"$0\"");
+    let code = "import os, numba.hip as hip; hip.core.LLVMContextCreate()\n\
+                print(os.confstr('CS_GNU_LIBC_VERSION'), hip.hipconfig.rocm_path, os.environ['NUMBA_HIP_USE_DEVICE_LIB_CACHE'])";
+    run(project.command("run standin -- sh -c").args([&old, code])).exits(0).says("glibc 2.28 /opt/rocm-6.4.1 0");
+
+    // The rules do not know this commit, so the build finds the faults in its files.
+    project.write("environments/standin.toml", manifest + "image.fixes = []\n");
+    project.run("build").exits(1).says("`numba-hip` 0.1 lacks 3 edits").says("fixes = [\"numba-hip\"]");
 }
 
 /// The codes of the warnings. There must be no error.

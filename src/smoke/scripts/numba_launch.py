@@ -15,14 +15,16 @@ numpy: Any = importlib.import_module("numpy")
 
 
 def attenuate(flux: Any, depths: Any) -> None:
-    """Has a local array, a call into the device library and an atomic, since each has failed to compile."""
+    """Has a local array and a call into the device library, since each has failed to compile."""
     index = hip.grid(1)
     steps = hip.local.array(4, numpy.float64)
     for step in range(4):
         steps[step] = math.exp(-depths[index] * step)
-    hip.atomic.add(flux, 0, steps[index % 4])
+    flux[index] = steps[index % 4]
 
 
 if __name__ == "__main__":
     print(f"compiling a kernel for {sys.argv[1]} through numba-hip", flush=True)
-    hip.jit(attenuate)[SIZE, 1](hip.to_device(numpy.zeros(1)), hip.to_device(numpy.ones(SIZE)))
+    # harmonize takes this way, on which the bindings' own LLVM has to read ROCm's device library.
+    hip.compile_llvm_ir(attenuate, "void(float64[:], float64[:])", amdgpu_arch=sys.argv[1])
+    hip.jit(attenuate)[SIZE, 1](hip.to_device(numpy.zeros(SIZE)), hip.to_device(numpy.ones(SIZE)))

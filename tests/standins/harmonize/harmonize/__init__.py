@@ -1,0 +1,3 @@
+from .python.runtime import RuntimeSpec
+
+__all__ = ["RuntimeSpec"]
