@@ -1,6 +1,6 @@
 """Solves a transport problem with MC/DC 0.15, and compares it with the exact answer.
 
-A beam enters a slab that only absorbs. Its flux at depth x is exp(-capture * x), and each bin holds the integral of that.
+A beam enters a slab that only absorbs. Its flux at depth x is exp(-capture * x), and each bin holds its integral.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""harmonize compiles a whole program into one library through `hipcc`, and launches kernels only once that is loaded."""
+"""harmonize compiles a whole program into one library through `hipcc`, and launches nothing before it has loaded."""
 
 from __future__ import annotations
 

@@ -17,11 +17,24 @@ BLOCK_SIZE = 256
 # Linux's flag for memory that counts only once it is written. Python names it from 3.13 on.
 MAP_NORESERVE = 0x4000
 
-WITHOUT_EFFECT = """
-    cuInit cudaSetDevice cuCtxSynchronize hipDeviceSynchronize cuDevicePrimaryCtxRelease cuDevicePrimaryCtxReset
-    cuMemHostRegister cuMemHostUnregister cuModuleUnload cuFuncSetCacheConfig
-    cuStreamSynchronize cuStreamWaitEvent cuStreamDestroy cuEventRecord cuEventSynchronize cuEventDestroy
-""".split()
+WITHOUT_EFFECT = [
+    "cuInit",
+    "cudaSetDevice",
+    "cuCtxSynchronize",
+    "hipDeviceSynchronize",
+    "cuDevicePrimaryCtxRelease",
+    "cuDevicePrimaryCtxReset",
+    "cuMemHostRegister",
+    "cuMemHostUnregister",
+    "cuModuleUnload",
+    "cuFuncSetCacheConfig",
+    "cuStreamSynchronize",
+    "cuStreamWaitEvent",
+    "cuStreamDestroy",
+    "cuEventRecord",
+    "cuEventSynchronize",
+    "cuEventDestroy",
+]
 MAKING_A_HANDLE = ["cuDevicePrimaryCtxRetain", "cuModuleGetFunction", "cuStreamCreate", "cuEventCreate"]
 
 LINK_STEPS: list[tuple[str, list[str]]] = [
