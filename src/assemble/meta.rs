@@ -65,7 +65,7 @@ impl Assembler<'_> {
     ) -> Result<Pack> {
         let (manifest, platform) = (&self.environment.manifest, self.tools.platform);
         let info = ImageInfo {
-            format: image::FORMAT,
+            format: ImageInfo::format_for(&manifest.smoke),
             name: manifest.name.clone(),
             version: manifest.version.clone(),
             id: identity_of(manifest, self.lock, &files),

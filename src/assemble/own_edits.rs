@@ -46,7 +46,7 @@ impl Assembler<'_> {
         let (mut edits, mut findings) = (Vec::new(), Vec::new());
         for fixes in FIXES.iter().filter(|fixes| version_of(&fixes.name).is_some_and(|own| own == fixes.version)) {
             let mut unmade = Vec::new();
-            for edit in fixes.outstanding(manifest, &bindings) {
+            for edit in fixes.suiting(&bindings) {
                 let path = format!("{}/{}", self.tools.platform.site_packages(), edit.file);
                 // A fork may have the fix in its source.
                 let Some(file) = files_holding(packs, |own| own.as_str() == path, &edit.old)?.pop() else { continue };

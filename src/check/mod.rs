@@ -60,7 +60,7 @@ fn missing_fixes(manifest: &Manifest, stack: &Stack) -> Vec<Finding> {
     let lacking = FIXES.iter().filter(|fixes| {
         !fixes.are_asked_for(manifest) && commit(&fixes.name).is_some_and(|commit| fixes.have_commit(commit))
     });
-    lacking.filter_map(|fixes| fixes.finding(manifest, &bindings, &fixes.outstanding(manifest, &bindings))).collect()
+    lacking.filter_map(|fixes| fixes.finding(manifest, &bindings, &fixes.suiting(&bindings))).collect()
 }
 
 fn unknown_commits(rules: &Rules, stack: &Stack) -> Vec<Finding> {

@@ -71,15 +71,17 @@ impl Fixes {
         self.commits.iter().any(|known| is_same_commit(known, commit))
     }
 
-    /// The edits that suit these versions of rocm-llvm-python, and that the manifest does not make itself.
-    pub fn outstanding(&self, manifest: &Manifest, bindings: &Range) -> Vec<&Edit> {
-        let is_outstanding = |edit: &&Edit| covers(edit.suits.as_ref(), bindings) && !edit.is_made_by_hand(manifest);
-        self.edits.iter().filter(is_outstanding).collect()
+    /// The edits that suit these versions of rocm-llvm-python.
+    pub fn suiting(&self, bindings: &Range) -> Vec<&Edit> {
+        self.edits.iter().filter(|edit| covers(edit.suits.as_ref(), bindings)).collect()
     }
 
-    /// What comes of leaving out the `unmade` edits, if anything.
+    /// What comes of leaving out the `unmade` edits, if anything. The manifest's own `replace` may stand in for them.
     pub fn finding(&self, manifest: &Manifest, bindings: &Range, unmade: &[&Edit]) -> Option<Finding> {
-        let needed: Vec<_> = unmade.iter().filter(|edit| edit.is_needed(manifest, bindings)).collect();
+        let needed: Vec<_> = unmade
+            .iter()
+            .filter(|edit| edit.is_needed(manifest, bindings) && !edit.is_made_by_hand(manifest))
+            .collect();
         let severity = needed.iter().map(|edit| edit.severity.unwrap_or(Severity::Error)).min()?;
         let Self { name, version, .. } = self;
         let lines: String = needed.iter().map(|edit| format!("\n`{}`: {}", edit.file, edit.without)).collect();

@@ -13,7 +13,8 @@ use super::version::Release;
 use crate::base::fs::with_suffix;
 use crate::base::{Result, Sha256};
 
-pub const FORMAT: u32 = 1;
+/// The newest format. An image is written in the oldest one that can hold it.
+const FORMAT: u32 = 2;
 
 pub const ACTIVATE: &str = "activate";
 pub const INFO: &str = "meta/image.json";
@@ -70,6 +71,11 @@ impl BuildRecord {
 }
 
 impl ImageInfo {
+    /// A reader of format 1 would pass over a test's `rehearse`, and publish without that rehearsal.
+    pub fn format_for(smoke: &Smoke) -> u32 {
+        if smoke.tests.iter().any(|test| test.rehearse) { 2 } else { 1 }
+    }
+
     pub fn parse(json: &[u8]) -> Result<Self> {
         super::parse_versioned_json("the image", json, "format", FORMAT)
     }

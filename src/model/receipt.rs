@@ -144,6 +144,10 @@ impl std::fmt::Display for Waiver {
     }
 }
 
+fn format_for(tests: &[TestResult]) -> u32 {
+    if tests.iter().any(|test| test.outcome.needs_format_2()) { 2 } else { 1 }
+}
+
 impl Receipt {
     /// Adds a run's `results` to the `earlier` ones for the same image.
     ///
@@ -163,13 +167,25 @@ impl Receipt {
         results.retain(|new| has_run(new) || !earlier.iter().any(|old| old.is_same_test_as(new)));
         let tests = [earlier, results].concat();
         Self {
-            version: if tests.iter().any(|test| test.outcome.needs_format_2()) { 2 } else { 1 },
+            version: format_for(&tests),
             image: image.tagged(),
             envbuild: env!("CARGO_PKG_VERSION").to_owned(),
             tests,
             published: None,
             waiver: None,
         }
+    }
+
+    /// As it is published, so that every release can read its waiver. What ran only on the emulator is `not-run`.
+    pub fn without_emulated(self) -> Self {
+        let (emulated, mut tests): (Vec<_>, Vec<_>) = self.tests.into_iter().partition(|test| test.outcome.emulated);
+        for test in emulated {
+            if !tests.iter().any(|real| real.name == test.name) {
+                let reason = format!("it {} on the emulator, and has not run on hardware", test.outcome.status);
+                tests.push(TestResult { outcome: Outcome::because(Status::NotRun, reason), ..test });
+            }
+        }
+        Self { version: format_for(&tests), tests, ..self }
     }
 
     pub fn path_for(image: &Path) -> PathBuf {
@@ -235,6 +251,10 @@ mod tests {
     #[test]
     fn only_a_receipt_that_needs_format_2_has_it() {
         assert_eq!([after("failed passed").version, after("passed ~passed").version], [1, 2]);
+        for (runs, status) in [("~passed", Status::NotRun), ("~failed passed", Status::Passed)] {
+            let published = after(runs).without_emulated();
+            assert_eq!((published.version, published.tests.len(), published.tests[0].outcome.status), (1, 1, status));
+        }
     }
 
     #[test]

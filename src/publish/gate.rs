@@ -6,7 +6,7 @@ use crate::image::Image;
 use crate::model::image::ImageInfo;
 use crate::model::receipt::{Level, Receipt, Status, Waiver, names};
 
-/// The receipt of the image, with the waiver that it needs, if it may be published.
+/// The receipt of the image, with the waiver that it needs and no emulated result, if it may be published.
 pub fn admit(image: &Image, sha256: &Sha256, info: &ImageInfo, without_device: Option<&str>) -> Result<Receipt> {
     let path = &image.path;
     let run_smoke = format!("run `envbuild smoke {}`", path.display());
@@ -28,12 +28,10 @@ pub fn admit(image: &Image, sha256: &Sha256, info: &ImageInfo, without_device: O
     if !receipt.with_status(Status::Passed).any(|test| test.level == Level::Integrity) {
         return refuse(format!("the receipt `{shown}` has no passed `integrity` test"));
     }
-    let mut asked_for = info.smoke.tests.iter().flat_map(|own| {
-        let rehearsals = info.target.amd_gpus().filter(|_| own.rehearse).map(|gpu| own.rehearsal_name(gpu));
-        rehearsals.chain([own.name.to_string()])
-    });
-    if let Some(name) = asked_for.find(|name| !receipt.tests.iter().any(|test| test.name == *name)) {
-        return refuse(format!("the receipt `{shown}` says nothing of the test `{name}`"));
+    if let Some(own) =
+        info.smoke.tests.iter().find(|own| !receipt.tests.iter().any(|test| test.name == own.name.as_str()))
+    {
+        return refuse(format!("the receipt `{shown}` says nothing of the test `{}`", own.name));
     }
     let mut untried = names(&receipt.tests);
     for name in info.target.gpus.iter().map(|gpu| format!("device:{gpu}")) {
@@ -53,5 +51,5 @@ pub fn admit(image: &Image, sha256: &Sha256, info: &ImageInfo, without_device: O
                 .hint("to publish it all the same, pass `--without-device REASON`; its users will see the reason"));
         }
     };
-    Ok(receipt)
+    Ok(receipt.without_emulated())
 }

@@ -83,7 +83,10 @@ pub fn plan(info: &ImageInfo, nodes: u32) -> Vec<Test<'_>> {
             .extend(amd().map(|gpu| for_gpu(gpu, format!("jit:{}:{gpu}", jit.name), Level::Compile, Action::Jit(jit))));
     }
     for own in info.smoke.tests.iter().filter(|own| own.rehearse) {
-        tests.extend(amd().map(|gpu| for_gpu(gpu, own.rehearsal_name(gpu), Level::Compile, Action::Rehearse(own))));
+        tests
+            .extend(amd().map(|gpu| {
+                for_gpu(gpu, format!("rehearse:{}:{gpu}", own.name), Level::Compile, Action::Rehearse(own))
+            }));
     }
     tests.extend(gpus.iter().map(|gpu| for_gpu(gpu, format!("device:{gpu}"), Level::Device, Action::Device(gpu))));
     tests.extend(gpus.iter().map(|gpu| for_gpu(gpu, format!("numba:{gpu}"), Level::Device, Action::NumbaKernel(gpu))));

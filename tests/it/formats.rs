@@ -1,4 +1,4 @@
-//! What earlier releases wrote must always open. `tests/formats/N/` holds a project and a published folder in format N.
+//! What earlier releases wrote must always open. `tests/formats/N/` holds files in format N.
 
 use std::path::Path;
 
@@ -43,4 +43,12 @@ fn verify_finds_a_flipped_bit_or_a_cut_with_no_receipt() {
         project.write("copy.sqfs", flipped).run("verify copy.sqfs").exits(1);
         project.write("copy.sqfs", &whole[..at]).run("verify copy.sqfs").exits(1);
     }
+}
+
+#[test]
+fn an_image_with_a_rehearsal_opens_whole() {
+    let project = Project::new();
+    project.copy_in(&Path::new(REPOSITORY).join("tests/formats/2"), "");
+    project.run("verify rehearsed.sqfs").exits(0);
+    project.run("diff rehearsed.sqfs rehearsed").exits(0).says("no difference");
 }

@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use serde_json::Value;
-
 use crate::support::binaries::Binary;
 use crate::support::{PYTHON, Project, REPOSITORY, run};
 
@@ -56,6 +54,8 @@ fn programs_are_compiled_linked_and_loaded_with_no_gpu_and_never_from_another_im
     let rehearsed = ["jit:numba-hip:gfx942", "jit:numba-hip:gfx90a", "rehearse:own:gfx942", "rehearse:own:gfx90a"];
     assert_eq!(ran.tests()[7..11], rehearsed.map(|name| format!("{name} passed")));
 
+    project.run("run env -- sh -c 'cat $ENVBUILD_PREFIX/meta/image.json'").says("\"format\": 2");
+
     from_the_command_line(&project);
     before_the_queue(&project);
 
@@ -98,10 +98,4 @@ fn before_the_queue(project: &Project) {
     project.shell("cd rocm/made; mv kept gfx90a.so").exits(0);
     smoke().exits(4).says("passed rehearse:own:gfx90a");
     assert!(project.path("submitted").exists());
-
-    // An older envbuild passes over `rehearse`.
-    let mut receipt: Value = serde_json::from_str(&project.read("images/env.sqfs.smoke.json")).unwrap();
-    receipt["tests"].as_array_mut().unwrap().retain(|test| test["name"] != "rehearse:own:gfx90a");
-    project.write("images/env.sqfs.smoke.json", receipt.to_string());
-    project.run("publish env --to out --without-device reason").exits(1).says("says nothing of the test `rehearse:");
 }

@@ -92,12 +92,15 @@ fn tuolumne_builds_with_no_warning_and_its_bindings_load_under_glibc_2_28() {
     let mut rewrites = String::new();
     // That glibc comes with no libstdc++, which RHEL 8 has.
     let mut manifest = "extends = 'tuolumne.toml'\ntarget.compressors = 'zstd'\nconda.libstdcxx = '*'\n".to_owned();
+    // An edit of the manifest's own, near one of the fixes, does not take its place.
+    let near =
+        "image.replace = { file = '{site-packages}/numba/hip/hipconfig.py', old = 'ROCM_PATH', new = 'ROCM_HOME' }\n";
     for (name, owner) in [("numba-hip", "ROCm"), ("harmonize", "CEMeNT-PSAAP")] {
         project.copy_in(&Path::new(REPOSITORY).join("tests/standins").join(name), name);
         manifest += &format!("pypi.{name}.rev = '{}'\n", project.commit(name));
         rewrites += &format!("[url {:?}]\ninsteadOf = https://github.com/{owner}/{name}\n", project.path(name));
     }
-    project.write("home/.gitconfig", rewrites).write("environments/standin.toml", &manifest);
+    project.write("home/.gitconfig", rewrites).write("environments/standin.toml", format!("{manifest}{near}"));
     project.write("lockfiles/standin.lock", project.read("lockfiles/tuolumne.lock")).run("lock standin").exits(0);
     assert_eq!(warnings(project.run("build --json").says("the bindings' LLVM 19.0.0git was not compared")), [""; 0]);
 

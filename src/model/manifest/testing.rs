@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Name;
 use crate::base::Result;
 use crate::model::keywords;
-use crate::model::target::{GpuArch, Target};
+use crate::model::target::Target;
 use crate::model::tree::{Located, Node, Table, Value};
 
 const DEFAULT_TIMEOUT: u32 = 600;
@@ -32,12 +32,6 @@ pub struct SmokeTest {
     pub ranks: u32,
     /// In seconds.
     pub timeout: u32,
-}
-
-impl SmokeTest {
-    pub fn rehearsal_name(&self, gpu: &GpuArch) -> String {
-        format!("rehearse:{}:{gpu}", self.name)
-    }
 }
 
 keywords!(LauncherKind { Local = "local", Slurm = "slurm", Flux = "flux" });

@@ -32,8 +32,9 @@ def main() -> None:
         with gpu.gpus[index]:
             squares = gpu.to_device(numpy.zeros_like(values))
             gpu.jit(square)[SIZE // 64, 64](gpu.to_device(values), squares)
-            if not (squares.copy_to_host() == values * values + 1).all():
-                sys.exit(f"GPU {index} got the wrong answer")
+            if wrong := (squares.copy_to_host() != values * values + 1).sum():
+                report(failure=f"GPU {index} got {wrong} of {SIZE} values wrong")
+                sys.exit(1)
 
 
 if __name__ == "__main__":

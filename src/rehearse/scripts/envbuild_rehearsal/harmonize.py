@@ -14,7 +14,7 @@ def attach(harmonize: Any) -> None:
     # harmonize names no architecture, and with no GPU in sight hipcc would take gfx906.
     os.environ["HCC_AMDGPU_TARGET"] = gpu()
     specs = harmonize.RuntimeSpec
-    # An empty cache, so that everything is compiled, and no job in this folder gets or loses code.
+    # An empty cache, so that all is compiled, and no later job in this folder gets code for another GPU.
     specs.cache_path = f"{FOLDER}/harmonize/"
     construct, load = specs.__init__, specs.load_specs
 

@@ -32,6 +32,7 @@ WITHOUT_EFFECT = [
     "cuStreamWaitEvent",
     "cuStreamDestroy",
     "cuEventRecord",
+    "cuEventQuery",
     "cuEventSynchronize",
     "cuEventDestroy",
 ]
@@ -83,6 +84,19 @@ def describe(device: Any, number: int) -> None:
     device.id, device.amdgpu_arch = number, gpu()
     device.name, device.uuid = f"rehearsed {gpu()}", "GPU-rehearsed"
     device.attributes, device.primary_context = {}, None
+    device.WARP_SIZE, device.MAX_THREADS_PER_BLOCK = 64 if gpu().startswith("gfx9") else 32, 1024
+
+
+def name_unanswered_calls(driver: Any) -> None:
+    """Otherwise they fail with `hipErrorNoDevice`, which reads as a fault of the job."""
+    check = driver._check_cuda_python_error
+
+    def checked(call: str, returned: Any) -> Any:
+        if returned[0].name == "hipErrorNoDevice":
+            raise RuntimeError(f"a rehearsal cannot answer {call}, which needs a GPU; try `envbuild smoke --emulate`")
+        return check(call, returned)
+
+    driver._check_cuda_python_error = checked
 
 
 def link(comgr: Any, bitcodes: list[bytes]) -> bytes:
@@ -133,6 +147,7 @@ def attach(hip: Any) -> None:
         "cuCtxPopCurrent": contexts.pop,
         "cuCtxGetCurrent": lambda: contexts[-1] if contexts else 0,
         "cuOccupancyMaxPotentialBlockSize": lambda *_: (1, BLOCK_SIZE),
+        "cuEventElapsedTime": lambda *_: 0.0,
         "cuFuncGetAttribute": lambda *_: BLOCK_SIZE,
         "cuModuleLoadData": load,
         "hipModuleLaunchKernel": lambda *_: stop(),
@@ -143,4 +158,5 @@ def attach(hip: Any) -> None:
     }
     vars(hip.hipdrv.driver.driver).update(calls)
     hip.hipdrv.driver.Device.__init__ = describe
+    name_unanswered_calls(hip.hipdrv.driver.driver)
     link_without_gpu(hip)

@@ -7,6 +7,9 @@ class Driver:
     def cuLinkAddData(self, handle, kind, bitcode, size):
         assert len(bitcode) == size
 
+    def _check_cuda_python_error(self, call, returned):
+        return returned[1:]
+
     def __getattr__(self, name):
         raise RuntimeError(f"{name} results in hipErrorNoDevice")
 
