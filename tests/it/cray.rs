@@ -5,7 +5,7 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use crate::support::{PYTHON, Project, REPOSITORY, Ran, envbuild, run};
 
-const LIBRARIES: &str = "mount --make-rprivate /; mount -t tmpfs none /opt
+const LIBRARIES: &str = "mount --make-rprivate /; mkdir -p /opt/cray; mount -t tmpfs none /opt/cray
     fabric=/opt/cray/libfabric/1.22.0/lib64; mkdir -p $fabric
     cc -shared -x c /dev/null -Wl,-soname,libfabric.so.1 -o $fabric/libfabric.so.1
     for version in 8.1.31 9.0.1; do
