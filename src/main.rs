@@ -1,9 +1,13 @@
 fn main() -> std::process::ExitCode {
     // Left alone, glibc keeps each thread's freed buffers, which adds a third to a build's peak memory.
-    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(16) as i32;
-    for (option, value) in
-        [(libc::M_MMAP_THRESHOLD, 256 << 10), (libc::M_TRIM_THRESHOLD, 8 << 20), (libc::M_ARENA_MAX, cores)]
-    {
+    let cores = std::thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(16) as i32;
+    for (option, value) in [
+        (libc::M_MMAP_THRESHOLD, 256 << 10),
+        (libc::M_TRIM_THRESHOLD, 8 << 20),
+        (libc::M_ARENA_MAX, cores),
+    ] {
         // SAFETY: no other thread runs yet.
         unsafe { libc::mallopt(option, value) };
     }
@@ -27,5 +31,14 @@ unsafe extern "C" fn statx(
     status: *mut libc::statx,
 ) -> i32 {
     // SAFETY: the arguments are passed on as they came.
-    unsafe { libc::syscall(libc::SYS_statx, folder, path, flags, mask & !libc::STATX_BTIME, status) as i32 }
+    unsafe {
+        libc::syscall(
+            libc::SYS_statx,
+            folder,
+            path,
+            flags,
+            mask & !libc::STATX_BTIME,
+            status,
+        ) as i32
+    }
 }

@@ -33,7 +33,13 @@ struct Setting {
 }
 
 fn setting(op: Operation, name: &str, value: impl Into<String>) -> Setting {
-    Setting { name: name.to_owned(), op, value: value.into(), when: None, python: false }
+    Setting {
+        name: name.to_owned(),
+        op,
+        value: value.into(),
+        when: None,
+        python: false,
+    }
 }
 
 pub struct Activation<'a> {
@@ -53,29 +59,50 @@ impl<'a> Activation<'a> {
         struct Data {
             setting: Vec<Setting>,
         }
-        let mut activation = Self { manifest, id, modules: Vec::new(), settings: Vec::new(), env: Vec::new() };
+        let mut activation = Self {
+            manifest,
+            id,
+            modules: Vec::new(),
+            settings: Vec::new(),
+            env: Vec::new(),
+        };
         if let Some(mpi) = &manifest.mpi {
             activation.mpi(&mpi.value);
         }
         if let Some(cuda) = &manifest.cuda {
-            activation.load_modules(&cuda.value.supply, "cuda", Some(&cuda.value.version.to_string()));
+            activation.load_modules(
+                &cuda.value.supply,
+                "cuda",
+                Some(&cuda.value.version.to_string()),
+            );
             activation.runtime(&cuda.value.supply, &["CUDA_HOME", "CUDA_PATH"], &["lib64"]);
         }
         if let Some(rocm) = &manifest.rocm {
             activation.rocm(&rocm.value);
         }
 
-        let data: Data = toml::from_str(include_str!("activation.toml")).expect("the built-in settings are valid");
+        let data: Data = toml::from_str(include_str!("activation.toml"))
+            .expect("the built-in settings are valid");
         let site_packages = site_packages(manifest.python.value);
         for mut setting in data.setting {
-            if setting.when.as_ref().is_none_or(|path| has(&path.replace("{site-packages}", &site_packages))) {
-                setting.value = setting.value.replace("{prefix}", PREFIX).replace("{cache}", CACHE);
+            if setting
+                .when
+                .as_ref()
+                .is_none_or(|path| has(&path.replace("{site-packages}", &site_packages)))
+            {
+                setting.value = setting
+                    .value
+                    .replace("{prefix}", PREFIX)
+                    .replace("{cache}", CACHE);
                 activation.settings.push(setting);
             }
         }
         for (name, parts) in &manifest.env {
             let value = EnvPart::join(parts, PREFIX);
-            activation.env.push(Setting { python: true, ..setting(Operation::Set, name, value) });
+            activation.env.push(Setting {
+                python: true,
+                ..setting(Operation::Set, name, value)
+            });
         }
         activation
     }
@@ -84,16 +111,28 @@ impl<'a> Activation<'a> {
     fn load_modules(&mut self, supply: &Supply, runtime: &str, version: Option<&str>) {
         for module in &supply.modules {
             let is_bare = module.trim_end_matches("-abi") == runtime;
-            let words = [module.as_str()].into_iter().chain(version.filter(|_| is_bare));
-            self.modules.push(format!("_envbuild_module {}", words.map(shell_quote).collect::<Vec<_>>().join(" ")));
+            let words = [module.as_str()]
+                .into_iter()
+                .chain(version.filter(|_| is_bare));
+            self.modules.push(format!(
+                "_envbuild_module {}",
+                words.map(shell_quote).collect::<Vec<_>>().join(" ")
+            ));
         }
     }
 
     /// Makes a runtime's programs and libraries the first that are found, and points `homes` at it.
     fn runtime(&mut self, supply: &Supply, homes: &[&str], libraries: &[&str]) {
-        let home = if supply.from == Provider::Conda { Some(PREFIX) } else { supply.prefix.as_deref() };
+        let home = if supply.from == Provider::Conda {
+            Some(PREFIX)
+        } else {
+            supply.prefix.as_deref()
+        };
         for (name, home) in homes.iter().filter_map(|name| Some((name, home?))) {
-            self.settings.push(Setting { python: true, ..setting(Operation::Set, name, home) });
+            self.settings.push(Setting {
+                python: true,
+                ..setting(Operation::Set, name, home)
+            });
         }
         if let Some(prefix) = &supply.prefix {
             self.search_first(prefix, libraries);
@@ -101,15 +140,24 @@ impl<'a> Activation<'a> {
     }
 
     fn search_first(&mut self, prefix: &str, libraries: &[&str]) {
-        self.settings.push(setting(Operation::Prepend, "PATH", format!("{prefix}/bin")));
+        self.settings
+            .push(setting(Operation::Prepend, "PATH", format!("{prefix}/bin")));
         for folder in libraries.iter().rev() {
-            self.settings.push(setting(Operation::Prepend, "LD_LIBRARY_PATH", format!("{prefix}/{folder}")));
+            self.settings.push(setting(
+                Operation::Prepend,
+                "LD_LIBRARY_PATH",
+                format!("{prefix}/{folder}"),
+            ));
         }
     }
 
     fn rocm(&mut self, Runtime { version, supply }: &Runtime) {
         self.load_modules(supply, "rocm", Some(&version.to_string()));
-        self.runtime(supply, &["ROCM_PATH", "ROCM_HOME"], rocm_library_folders(*version));
+        self.runtime(
+            supply,
+            &["ROCM_PATH", "ROCM_HOME"],
+            rocm_library_folders(*version),
+        );
         if supply.from == Provider::Site && supply.prefix.is_none() {
             self.search_first(MODULE_ROCM, rocm_library_folders(*version));
         }
@@ -120,7 +168,8 @@ impl<'a> Activation<'a> {
         if mpi.name == MpiKind::CrayMpich {
             let version = shell_quote(mpi.version.as_deref().unwrap_or_default());
             let steps = include_str!("activate_cray.sh").replace("@LIBFABRIC@", CRAY_LIBFABRIC);
-            self.modules.push(format!("_envbuild_version={version}\n{steps}"));
+            self.modules
+                .push(format!("_envbuild_version={version}\n{steps}"));
         }
         self.runtime(&mpi.supply, &[], &["lib"]);
         if !mpi.gpu_aware {
@@ -129,11 +178,20 @@ impl<'a> Activation<'a> {
         match mpi.name {
             MpiKind::CrayMpich => {
                 let library = mpi.gtl_library(&self.manifest.target).unwrap_or_default();
-                self.settings.push(setting(Operation::Set, "MPICH_GPU_SUPPORT_ENABLED", "1"));
-                self.settings.push(setting(Operation::Prepend, "LD_PRELOAD", library));
+                self.settings
+                    .push(setting(Operation::Set, "MPICH_GPU_SUPPORT_ENABLED", "1"));
+                self.settings
+                    .push(setting(Operation::Prepend, "LD_PRELOAD", library));
             }
-            MpiKind::Mpich => self.settings.push(setting(Operation::Set, "MPIR_CVAR_ENABLE_GPU", "1")),
-            MpiKind::OpenMpi => self.settings.push(setting(Operation::Set, "OMPI_MCA_opal_cuda_support", "true")),
+            MpiKind::Mpich => {
+                self.settings
+                    .push(setting(Operation::Set, "MPIR_CVAR_ENABLE_GPU", "1"))
+            }
+            MpiKind::OpenMpi => self.settings.push(setting(
+                Operation::Set,
+                "OMPI_MCA_opal_cuda_support",
+                "true",
+            )),
         }
     }
 
@@ -144,23 +202,48 @@ impl<'a> Activation<'a> {
     /// The file `activate`.
     pub fn script(&self) -> String {
         let line = |setting: &Setting| {
-            let variables = [(PREFIX, "_envbuild_root"), (CACHE, "_envbuild_cache"), (MODULE_ROCM, "ROCM_PATH")];
+            let variables = [
+                (PREFIX, "_envbuild_root"),
+                (CACHE, "_envbuild_cache"),
+                (MODULE_ROCM, "ROCM_PATH"),
+            ];
             let mut value = shell_quote(&setting.value);
             for (mark, variable) in variables {
                 value = value.replace(mark, &format!("'\"${{{variable}}}\"'"));
             }
-            let (name, value) =
-                (&setting.name, value.strip_prefix("''\"").map_or(value.clone(), |rest| format!("\"{rest}")));
+            let (name, value) = (
+                &setting.name,
+                value
+                    .strip_prefix("''\"")
+                    .map_or(value.clone(), |rest| format!("\"{rest}")),
+            );
             let line = match setting.op {
                 Operation::Set => format!("export {name}={value}"),
                 Operation::Unset => format!("unset {name}"),
                 op => format!("_envbuild_{op} {name} {value}"),
             };
-            if setting.value.contains(MODULE_ROCM) { format!("[ -z \"${{ROCM_PATH:-}}\" ] || {line}") } else { line }
+            if setting.value.contains(MODULE_ROCM) {
+                format!("[ -z \"${{ROCM_PATH:-}}\" ] || {line}")
+            } else {
+                line
+            }
         };
-        let settings: Vec<_> = self.modules.iter().cloned().chain(self.settings.iter().map(line)).collect();
-        let settings =
-            [settings, Vec::from_iter(self.manifest.rocm.as_ref().map(|_| SPACE_WARNING.to_owned()))].concat();
+        let settings: Vec<_> = self
+            .modules
+            .iter()
+            .cloned()
+            .chain(self.settings.iter().map(line))
+            .collect();
+        let settings = [
+            settings,
+            Vec::from_iter(
+                self.manifest
+                    .rocm
+                    .as_ref()
+                    .map(|_| SPACE_WARNING.to_owned()),
+            ),
+        ]
+        .concat();
         let env: Vec<_> = self.env.iter().map(line).collect();
         let fill = |line: &str| match line {
             "@SETTINGS@" => settings.join("\n") + "\n",
@@ -172,14 +255,14 @@ impl<'a> Activation<'a> {
 
     /// The module that the image's Python imports when it starts. JSON's strings and lists are also Python's.
     pub fn python_module(&self) -> String {
-        let rows =
-            self.all().filter(|setting| setting.python).map(|setting| json!([setting.name, setting.op, setting.value]));
+        let rows = self
+            .all()
+            .filter(|setting| setting.python)
+            .map(|setting| json!([setting.name, setting.op, setting.value]));
         let rows: String = rows.map(|row| format!("    {row},\n")).collect();
-        include_str!("startup.py").replacen("IMAGE_ID = \"\"", &format!("IMAGE_ID = \"{}\"", self.id), 1).replacen(
-            "]\" = []",
-            &format!("]\" = [\n{rows}]"),
-            1,
-        )
+        include_str!("startup.py")
+            .replacen("IMAGE_ID = \"\"", &format!("IMAGE_ID = \"{}\"", self.id), 1)
+            .replacen("]\" = []", &format!("]\" = [\n{rows}]"), 1)
     }
 
     /// `meta/env.json`. uenv knows only absolute paths and no modules; Python's start-up sets the caches.
@@ -199,7 +282,10 @@ impl<'a> Activation<'a> {
                 Operation::Set | Operation::Default => scalars[&setting.name] = value.into(),
             }
         }
-        let description = format!("{} {}, built by envbuild", self.manifest.name, self.manifest.version);
+        let description = format!(
+            "{} {}, built by envbuild",
+            self.manifest.name, self.manifest.version
+        );
         let env = json!({ "version": 1, "values": { "list": lists, "scalar": scalars } });
         json!({
             "name": self.manifest.name,

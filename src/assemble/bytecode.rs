@@ -27,9 +27,16 @@ type Module = (ImagePath, Vec<u8>);
 pub fn cache_path(platform: &Platform, source: &ImagePath) -> Option<ImagePath> {
     let (folder, name) = source.split();
     let stem = name.strip_suffix(".py")?;
-    source.as_str().strip_prefix(&platform.stdlib())?.strip_prefix('/')?;
+    source
+        .as_str()
+        .strip_prefix(&platform.stdlib())?
+        .strip_prefix('/')?;
     let python = platform.python;
-    ImagePath::new(&format!("{folder}/__pycache__/{stem}.cpython-{}{}.pyc", python.major, python.minor)).ok()
+    ImagePath::new(&format!(
+        "{folder}/__pycache__/{stem}.cpython-{}{}.pyc",
+        python.major, python.minor
+    ))
+    .ok()
 }
 
 fn is_cached_bytecode(path: &ImagePath) -> bool {
@@ -47,7 +54,12 @@ pub struct Compiling<S> {
 
 impl<S: Sink> Compiling<S> {
     pub fn new(inner: S, platform: Platform) -> Self {
-        Self { inner, platform, modules: Vec::new(), held: 0 }
+        Self {
+            inner,
+            platform,
+            modules: Vec::new(),
+            held: 0,
+        }
     }
 
     fn hold(&mut self, path: &ImagePath, source: Vec<u8>) -> Result<()> {
@@ -67,14 +79,28 @@ impl<S: Sink> Compiling<S> {
         let python = python()?;
         let mut size = 0;
         let chunks = self.modules.split_inclusive(|(_, source)| {
-            size = if size >= CHUNK_SIZE { source.len() } else { size + source.len() };
+            size = if size >= CHUNK_SIZE {
+                source.len()
+            } else {
+                size + source.len()
+            };
             size >= CHUNK_SIZE
         });
         for wave in chunks.collect::<Vec<_>>().chunks(WAVE) {
-            let results = wave.par_iter().map(|chunk| compile(python, chunk)).collect::<Result<Vec<_>>>()?;
-            for ((source, _), bytecode) in wave.iter().copied().flatten().zip(results.into_iter().flatten()) {
+            let results = wave
+                .par_iter()
+                .map(|chunk| compile(python, chunk))
+                .collect::<Result<Vec<_>>>()?;
+            for ((source, _), bytecode) in wave
+                .iter()
+                .copied()
+                .flatten()
+                .zip(results.into_iter().flatten())
+            {
                 // Packages ship templates and test data that do not compile.
-                if let Some(path) = cache_path(&self.platform, source).filter(|_| !bytecode.is_empty()) {
+                if let Some(path) =
+                    cache_path(&self.platform, source).filter(|_| !bytecode.is_empty())
+                {
                     self.inner.file(&path, false, &mut bytecode.as_slice())?;
                 }
             }
@@ -84,7 +110,12 @@ impl<S: Sink> Compiling<S> {
 }
 
 impl<S: Sink> Sink for Compiling<S> {
-    fn file(&mut self, path: &ImagePath, executable: bool, bytes: &mut dyn Read) -> Result<Content> {
+    fn file(
+        &mut self,
+        path: &ImagePath,
+        executable: bool,
+        bytes: &mut dyn Read,
+    ) -> Result<Content> {
         if is_cached_bytecode(path) {
             let (sha256, size) = Sha256::of_reader(bytes).on("unpack", path.as_str())?;
             return Ok(Content { sha256, size });
@@ -109,8 +140,14 @@ impl<S: Sink> Sink for Compiling<S> {
         if is_cached_bytecode(path) || is_cached_bytecode(original) {
             return Ok(());
         }
-        let source = self.modules.iter().find(|(module, _)| module == original).map(|(_, source)| source.clone());
-        source.into_iter().try_for_each(|source| self.hold(path, source))?;
+        let source = self
+            .modules
+            .iter()
+            .find(|(module, _)| module == original)
+            .map(|(_, source)| source.clone());
+        source
+            .into_iter()
+            .try_for_each(|source| self.hold(path, source))?;
         self.inner.duplicate(path, original)
     }
 }
@@ -118,16 +155,35 @@ impl<S: Sink> Sink for Compiling<S> {
 /// The bytecode of each module, which is empty for one that does not compile.
 fn compile(python: &Path, modules: &[Module]) -> Result<Vec<Vec<u8>>> {
     let mut input = Vec::new();
-    for record in modules.iter().flat_map(|(path, source)| [path.as_str().as_bytes(), source]) {
+    for record in modules
+        .iter()
+        .flat_map(|(path, source)| [path.as_str().as_bytes(), source])
+    {
         input.extend((record.len() as u32).to_le_bytes());
         input.extend(record);
     }
     let mut command = Command::new(python);
     // Each process must start alike: no site, no bytecode read or written, and a fixed hash seed.
-    command.args(["-S", "-s", "-B", "-Xutf8", "-Xpycache_prefix=/dev/null", "-c", include_str!("compile.py")]);
-    command.env_clear().env("PYTHONHASHSEED", "0").current_dir("/");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(|cause| cannot_start(&command, &cause))?;
+    command.args([
+        "-S",
+        "-s",
+        "-B",
+        "-Xutf8",
+        "-Xpycache_prefix=/dev/null",
+        "-c",
+        include_str!("compile.py"),
+    ]);
+    command
+        .env_clear()
+        .env("PYTHONHASHSEED", "0")
+        .current_dir("/");
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command
+        .spawn()
+        .map_err(|cause| cannot_start(&command, &cause))?;
     // It reads all before it writes. If it stops reading, its exit status says why.
     child.stdin.take().map(|mut stdin| stdin.write_all(&input));
     let mut output = child.wait_with_output().on("run", python)?;

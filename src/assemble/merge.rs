@@ -25,7 +25,10 @@ pub fn by_precedence(packages: &[Package]) -> Vec<&Package> {
         order: &mut Vec<&'a Package>,
     ) {
         if seen.insert(&package.name) {
-            for needed in peers.iter().filter(|peer| package.dependencies.contains(&peer.name)) {
+            for needed in peers
+                .iter()
+                .filter(|peer| package.dependencies.contains(&peer.name))
+            {
                 visit(needed, peers, seen, order);
             }
             order.push(package);
@@ -35,7 +38,9 @@ pub fn by_precedence(packages: &[Package]) -> Vec<&Package> {
     let (conda, pypi): (Vec<_>, Vec<_>) = packages.iter().partition(|package| package.is_conda());
     for peers in [conda, pypi] {
         let mut seen = BTreeSet::new();
-        peers.iter().for_each(|package| visit(package, &peers, &mut seen, &mut order));
+        peers
+            .iter()
+            .for_each(|package| visit(package, &peers, &mut seen, &mut order));
     }
     order
 }
@@ -53,20 +58,34 @@ impl Table {
         let mut conflicts = BTreeMap::<_, Vec<_>>::new();
         for (segment, pack) in packs.iter().enumerate() {
             for (path, entry) in &pack.files {
-                if let Err((owner, path)) =
-                    self.add(path, entry.map(|extent| Placed { segment, extent: *extent }), segment)
-                {
+                if let Err((owner, path)) = self.add(
+                    path,
+                    entry.map(|extent| Placed {
+                        segment,
+                        extent: *extent,
+                    }),
+                    segment,
+                ) {
                     conflicts.entry((owner, segment)).or_default().push(path);
                 }
             }
         }
         let finding = |((owner, loser), mut paths): ((usize, usize), Vec<ImagePath>)| {
             // Bytecode follows its source, and `__init__.pxd` only marks a folder as a package for Cython.
-            paths.retain(|path| !path.as_str().ends_with(".pyc") && path.split().1 != "__init__.pxd");
+            paths.retain(|path| {
+                !path.as_str().ends_with(".pyc") && path.split().1 != "__init__.pxd"
+            });
             paths.dedup();
             let (owner, loser) = (&packages[owner].name, &packages[loser].name);
-            let severity = if paths.iter().any(is_code) { Severity::Error } else { Severity::Warning };
-            let message = format!("`{owner}` and `{loser}` each bring their own {}", some_of(&paths));
+            let severity = if paths.iter().any(is_code) {
+                Severity::Error
+            } else {
+                Severity::Warning
+            };
+            let message = format!(
+                "`{owner}` and `{loser}` each bring their own {}",
+                some_of(&paths)
+            );
             (!paths.is_empty()).then(|| {
                 Finding::new(Code::FileConflict, severity, paths, message).hint(format!(
                     "drop one of the packages (`envbuild why` shows what brings it), or `exclude` the files; with `[allow]`, those of `{owner}` stay"
@@ -79,31 +98,64 @@ impl Table {
     /// Adds envbuild's own files, which no package may have.
     pub fn add_own(&mut self, pack: &Pack, segment: usize) -> Result<()> {
         for (path, entry) in &pack.files {
-            self.add(path, entry.map(|extent| Placed { segment, extent: *extent }), segment).map_err(|(_, path)| {
-                Error::refused(format!("a package brings `{path}`, which envbuild needs for itself"))
-                    .hint("add it to `exclude` in `[image]`")
+            self.add(
+                path,
+                entry.map(|extent| Placed {
+                    segment,
+                    extent: *extent,
+                }),
+                segment,
+            )
+            .map_err(|(_, path)| {
+                Error::refused(format!(
+                    "a package brings `{path}`, which envbuild needs for itself"
+                ))
+                .hint("add it to `exclude` in `[image]`")
             })?;
         }
         Ok(())
     }
 
     pub fn refuse_excess(&self) -> Result<()> {
-        let size = |entry: &Entry<Placed>| if let Entry::File { content, .. } = entry { content.size } else { 0 };
-        Tally::new("the image").add(self.owners.len() as u64, self.files.values().map(size).sum())
+        let size = |entry: &Entry<Placed>| {
+            if let Entry::File { content, .. } = entry {
+                content.size
+            } else {
+                0
+            }
+        };
+        Tally::new("the image").add(
+            self.owners.len() as u64,
+            self.files.values().map(size).sum(),
+        )
     }
 
     /// Those of each pack's `listed` files that are in the image as that pack has them, sorted.
-    pub fn kept(&self, packs: &[Pack], listed: impl Fn(&Pack) -> &Vec<ImagePath>) -> Vec<ImagePath> {
+    pub fn kept(
+        &self,
+        packs: &[Pack],
+        listed: impl Fn(&Pack) -> &Vec<ImagePath>,
+    ) -> Vec<ImagePath> {
         let mut kept = Vec::new();
         for (segment, pack) in packs.iter().enumerate() {
-            kept.extend(listed(pack).iter().filter(|path| self.owners.get(path.as_str()) == Some(&segment)).cloned());
+            kept.extend(
+                listed(pack)
+                    .iter()
+                    .filter(|path| self.owners.get(path.as_str()) == Some(&segment))
+                    .cloned(),
+            );
         }
         kept.sort();
         kept
     }
 
     /// On a conflict, returns the pack that is in the way and the path at which it is.
-    fn add(&mut self, path: &ImagePath, entry: Entry<Placed>, pack: usize) -> Result<(), (usize, ImagePath)> {
+    fn add(
+        &mut self,
+        path: &ImagePath,
+        entry: Entry<Placed>,
+        pack: usize,
+    ) -> Result<(), (usize, ImagePath)> {
         let path = self.through_links(path)?;
         if let Some(&owner) = self.owners.get(path.as_str()) {
             let agree = match (self.files.get(&path).unwrap_or(&Entry::Dir), &entry) {
@@ -128,16 +180,21 @@ impl Table {
         let mut path = path.clone();
         let mut followed = 0;
         loop {
-            let blocker = path
-                .ancestors()
-                .find_map(|folder| self.files.get_key_value(folder).filter(|(_, entry)| !matches!(entry, Entry::Dir)));
-            let Some((folder, entry)) = blocker else { return Ok(path) };
+            let blocker = path.ancestors().find_map(|folder| {
+                self.files
+                    .get_key_value(folder)
+                    .filter(|(_, entry)| !matches!(entry, Entry::Dir))
+            });
+            let Some((folder, entry)) = blocker else {
+                return Ok(path);
+            };
             let target = match entry {
                 Entry::Symlink(target) if followed < LINK_LIMIT => folder.follow(target),
                 _ => None,
             };
             let rest = &path.as_str()[folder.as_str().len()..];
-            let landed = target.and_then(|target| ImagePath::new(&format!("./{target}{rest}")).ok());
+            let landed =
+                target.and_then(|target| ImagePath::new(&format!("./{target}{rest}")).ok());
             path = landed.ok_or_else(|| (self.owners[folder.as_str()], folder.clone()))?;
             followed += 1;
         }
@@ -147,7 +204,12 @@ impl Table {
 /// Whether a package is sure to miss this file. Packages that share a folder each ship an `__init__.py` for it.
 fn is_code(path: &ImagePath) -> bool {
     let name = path.split().1;
-    let top = path.as_str().split_once("site-packages/").and_then(|(_, inside)| inside.split_once('/'));
+    let top = path
+        .as_str()
+        .split_once("site-packages/")
+        .and_then(|(_, inside)| inside.split_once('/'));
     let is_stray = top.is_some_and(|(folder, _)| STRAYS.contains(&folder));
-    !is_stray && name != "__init__.py" && (name.ends_with(".py") || name.ends_with(".so") || name.contains(".so."))
+    !is_stray
+        && name != "__init__.py"
+        && (name.ends_with(".py") || name.ends_with(".so") || name.contains(".so."))
 }

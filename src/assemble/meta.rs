@@ -26,22 +26,31 @@ pub struct OwnFile {
 }
 
 fn fingerprint(files: &[OwnFile]) -> Vec<(&str, bool, Sha256)> {
-    files.iter().map(|file| (file.path.as_str(), file.executable, Sha256::of(&file.bytes))).collect()
+    files
+        .iter()
+        .map(|file| (file.path.as_str(), file.executable, Sha256::of(&file.bytes)))
+        .collect()
 }
 
 pub fn smoke_files(manifest: &Manifest) -> Result<Vec<OwnFile>> {
     let mut files = Vec::new();
     for (test, located) in &manifest.smoke_files {
         let path = &located.value;
-        let (status, bytes) =
-            path.metadata().and_then(|status| Ok((status, std::fs::read(path)?))).map_err(|cause| {
+        let (status, bytes) = path
+            .metadata()
+            .and_then(|status| Ok((status, std::fs::read(path)?)))
+            .map_err(|cause| {
                 Error::usage(format!("cannot read `{}`: {cause}", path.display()))
                     .at(&located.span)
                     .hint("give the path of a file, relative to the manifest")
             })?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let executable = status.permissions().mode() & 0o100 != 0;
-        files.push(OwnFile { path: format!("{}/{test}/{name}", image::SMOKE), executable, bytes });
+        files.push(OwnFile {
+            path: format!("{}/{test}/{name}", image::SMOKE),
+            executable,
+            bytes,
+        });
     }
     Ok(files)
 }
@@ -89,9 +98,16 @@ impl Assembler<'_> {
             (image::UENV.to_owned(), json(&activation.uenv())),
             (NO_USER_SITE.0.to_owned(), NO_USER_SITE.1.to_owned()),
             (format!("{startup}.py"), activation.python_module()),
-            (format!("{startup}.pth"), format!("import {STARTUP_MODULE}\n")),
+            (
+                format!("{startup}.pth"),
+                format!("import {STARTUP_MODULE}\n"),
+            ),
         ];
-        files.extend(texts.map(|(path, text)| OwnFile { path, executable: false, bytes: text.into_bytes() }));
+        files.extend(texts.map(|(path, text)| OwnFile {
+            path,
+            executable: false,
+            bytes: text.into_bytes(),
+        }));
 
         let store = &self.tools.context.store;
         let key = self.key(fingerprint(&files));
@@ -100,8 +116,13 @@ impl Assembler<'_> {
         }
         let mut sink = Compiling::new(store.new_pack(key, manifest.image.compression)?, platform);
         for file in &files {
-            sink.file(&ImagePath::new(&file.path)?, file.executable, &mut file.bytes.as_slice())?;
+            sink.file(
+                &ImagePath::new(&file.path)?,
+                file.executable,
+                &mut file.bytes.as_slice(),
+            )?;
         }
-        sink.finish(&|| self.tools.python())?.finish(Remarks::default())
+        sink.finish(&|| self.tools.python())?
+            .finish(Remarks::default())
     }
 }

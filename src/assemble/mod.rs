@@ -53,20 +53,31 @@ pub struct Draft<'a> {
     local_findings: Vec<Finding>,
 }
 
-pub fn assemble<'a>(context: &'a Context, environment: &'a Environment, lock: &'a Lock) -> Result<Draft<'a>> {
+pub fn assemble<'a>(
+    context: &'a Context,
+    environment: &'a Environment,
+    lock: &'a Lock,
+) -> Result<Draft<'a>> {
     let manifest = &environment.manifest;
-    let assembler = Assembler { environment, lock, tools: Tools::new(context, manifest, &lock.packages)? };
+    let assembler = Assembler {
+        environment,
+        lock,
+        tools: Tools::new(context, manifest, &lock.packages)?,
+    };
     let (here, target) = (assembler.tools.platform.arch, manifest.target.arch);
     if here != target {
-        return Err(Error::usage(format!("the image is for {target}, and this machine is {here}"))
-            .hint("a build runs the image's own Python; build on a machine of that kind"));
+        return Err(Error::usage(format!(
+            "the image is for {target}, and this machine is {here}"
+        ))
+        .hint("a build runs the image's own Python; build on a machine of that kind"));
     }
     let smoke_files = meta::smoke_files(manifest)?;
 
     let packages = merge::by_precedence(&lock.packages);
     let (packs, doubts) = assembler.prepare(&packages)?;
     let local_findings = context.judge(&manifest.allow, doubts)?;
-    let (own_edits, unfixed) = assembler.own_edits(&packs, &meta::identity_of(manifest, lock, &smoke_files))?;
+    let (own_edits, unfixed) =
+        assembler.own_edits(&packs, &meta::identity_of(manifest, lock, &smoke_files))?;
     let (packs, mut found) = assembler.edit(packs, &own_edits)?;
     found.extend(unfixed);
     let mut table = merge::Table::default();
@@ -74,7 +85,14 @@ pub fn assemble<'a>(context: &'a Context, environment: &'a Environment, lock: &'
     refuse_long_links(&table.files)?;
     found.extend(link_scripts(&packages, &packs));
     let findings = context.judge(&manifest.allow, found)?;
-    Ok(Draft { assembler, packs, table, smoke_files, findings, local_findings })
+    Ok(Draft {
+        assembler,
+        packs,
+        table,
+        smoke_files,
+        findings,
+        local_findings,
+    })
 }
 
 impl Draft<'_> {
@@ -84,42 +102,72 @@ impl Draft<'_> {
 
     /// The variables that activation sets, as `meta/env.json` holds them.
     pub fn uenv(&self) -> serde_json::Value {
-        activation::Activation::new(&self.assembler.environment.manifest, "", |path| self.files().contains_key(path))
-            .uenv()
+        activation::Activation::new(&self.assembler.environment.manifest, "", |path| {
+            self.files().contains_key(path)
+        })
+        .uenv()
     }
 
     /// `checked` holds the findings of the checks, which travel with the image.
     pub fn finish(self, checked: Vec<Finding>) -> Result<Assembly> {
-        let Self { assembler, mut packs, mut table, smoke_files, findings, local_findings } = self;
+        let Self {
+            assembler,
+            mut packs,
+            mut table,
+            smoke_files,
+            findings,
+            local_findings,
+        } = self;
         let manifest = &assembler.environment.manifest;
         let fixed: Vec<ImagePath> = table.kept(&packs, |pack| &pack.remarks.fixed_prefix);
-        let noted = assembler
-            .tools
-            .context
-            .judge(&manifest.allow, Vec::from_iter(fixed_prefix(&fixed, &manifest.image.prefix)))?;
-        let own = assembler.own_files(&table.files, smoke_files, fixed, &[&checked[..], &findings].concat())?;
+        let noted = assembler.tools.context.judge(
+            &manifest.allow,
+            Vec::from_iter(fixed_prefix(&fixed, &manifest.image.prefix)),
+        )?;
+        let own = assembler.own_files(
+            &table.files,
+            smoke_files,
+            fixed,
+            &[&checked[..], &findings].concat(),
+        )?;
         table.add_own(&own, packs.len())?;
         table.refuse_excess()?;
         packs.push(own);
-        Ok(Assembly { packs, files: table.files, local_findings, findings: [findings, noted].concat() })
+        Ok(Assembly {
+            packs,
+            files: table.files,
+            local_findings,
+            findings: [findings, noted].concat(),
+        })
     }
 }
 
 fn refuse_long_links(files: &FileTable<Placed>) -> Result<()> {
-    match files.iter().find(|(_, entry)| matches!(entry, Entry::Symlink(target) if target.len() > LINK_TARGET_LIMIT)) {
+    match files.iter().find(
+        |(_, entry)| matches!(entry, Entry::Symlink(target) if target.len() > LINK_TARGET_LIMIT),
+    ) {
         None => Ok(()),
-        Some((path, _)) => {
-            Err(Error::refused(format!("the link `{path}` has a target of over {LINK_TARGET_LIMIT} bytes"))
-                .hint("envbuild could not read such an image back; add the link to `exclude` in `[image]`"))
-        }
+        Some((path, _)) => Err(Error::refused(format!(
+            "the link `{path}` has a target of over {LINK_TARGET_LIMIT} bytes"
+        ))
+        .hint(
+            "envbuild could not read such an image back; add the link to `exclude` in `[image]`",
+        )),
     }
 }
 
 fn link_scripts(packages: &[&Package], packs: &[Pack]) -> Option<Finding> {
-    let scripted = packages.iter().zip(packs).filter(|(_, pack)| pack.remarks.link_script);
+    let scripted = packages
+        .iter()
+        .zip(packs)
+        .filter(|(_, pack)| pack.remarks.link_script);
     let names: Vec<_> = scripted.map(|(package, _)| &package.name).collect();
-    let message = format!("conda would run an install script for {}; envbuild runs none", some_of(&names));
-    (!names.is_empty()).then(|| Finding::new(Code::LinkScriptSkipped, Severity::Note, names, message))
+    let message = format!(
+        "conda would run an install script for {}; envbuild runs none",
+        some_of(&names)
+    );
+    (!names.is_empty())
+        .then(|| Finding::new(Code::LinkScriptSkipped, Severity::Note, names, message))
 }
 
 fn fixed_prefix(files: &[ImagePath], prefix: &str) -> Option<Finding> {
@@ -128,5 +176,6 @@ fn fixed_prefix(files: &[ImagePath], prefix: &str) -> Option<Finding> {
         count(files.len(), "file"),
         crate::model::image::INFO
     );
-    (!files.is_empty()).then(|| Finding::new(Code::PathNotRelocatable, Severity::Note, files, message))
+    (!files.is_empty())
+        .then(|| Finding::new(Code::PathNotRelocatable, Severity::Note, files, message))
 }

@@ -28,12 +28,19 @@ impl Assembler<'_> {
         // Another release of envbuild may have other fixes for the same manifest, and they change the GPU code.
         let name = Sha256::key(&(id, &edits)).short();
         let caches: BTreeMap<String, Vec<WorkingCache>> =
-            toml::from_str(include_str!("working_caches.toml")).expect("the built-in caches are valid");
+            toml::from_str(include_str!("working_caches.toml"))
+                .expect("the built-in caches are valid");
         for WorkingCache { package, folder } in caches.into_values().flatten() {
             let start = format!("{}/{package}/", self.tools.platform.site_packages());
-            let is_source = |path: &ImagePath| path.as_str().starts_with(&start) && path.as_str().ends_with(".py");
+            let is_source = |path: &ImagePath| {
+                path.as_str().starts_with(&start) && path.as_str().ends_with(".py")
+            };
             for file in files_holding(packs, is_source, &folder)? {
-                edits.push(Replacement { file, old: folder.clone(), new: format!("{folder}/{name}") });
+                edits.push(Replacement {
+                    file,
+                    old: folder.clone(),
+                    new: format!("{folder}/{name}"),
+                });
             }
         }
         Ok((edits, findings))
@@ -41,23 +48,42 @@ impl Assembler<'_> {
 
     fn fixes(&self, packs: &[Pack]) -> Result<(Vec<Replacement>, Vec<Finding>)> {
         let manifest = &self.environment.manifest;
-        let version_of = |name: &str| self.lock.pypi(name)?.version.parse::<pep440_rs::Version>().ok();
+        let version_of = |name: &str| {
+            self.lock
+                .pypi(name)?
+                .version
+                .parse::<pep440_rs::Version>()
+                .ok()
+        };
         let bindings = version_of(LLVM_BINDINGS).map_or(Range::full(), Range::singleton);
         let (mut edits, mut findings) = (Vec::new(), Vec::new());
-        for fixes in FIXES.iter().filter(|fixes| version_of(&fixes.name).is_some_and(|own| own == fixes.version)) {
+        for fixes in FIXES
+            .iter()
+            .filter(|fixes| version_of(&fixes.name).is_some_and(|own| own == fixes.version))
+        {
             let mut unmade = Vec::new();
             for edit in fixes.suiting(&bindings) {
                 let path = format!("{}/{}", self.tools.platform.site_packages(), edit.file);
                 // A fork may have the fix in its source.
-                let Some(file) = files_holding(packs, |own| own.as_str() == path, &edit.old)?.pop() else { continue };
+                let Some(file) = files_holding(packs, |own| own.as_str() == path, &edit.old)?.pop()
+                else {
+                    continue;
+                };
                 if fixes.are_asked_for(manifest) {
-                    edits.push(Replacement { file, old: edit.old.clone(), new: edit.new.clone() });
+                    edits.push(Replacement {
+                        file,
+                        old: edit.old.clone(),
+                        new: edit.new.clone(),
+                    });
                 } else {
                     unmade.push(edit);
                 }
             }
             // The version checks have spoken of a known commit.
-            let commit = self.lock.pypi(&fixes.name).and_then(|package| package.commit());
+            let commit = self
+                .lock
+                .pypi(&fixes.name)
+                .and_then(|package| package.commit());
             if !commit.is_some_and(|commit| fixes.have_commit(commit)) {
                 findings.extend(fixes.finding(manifest, &bindings, &unmade));
             }
@@ -66,7 +92,11 @@ impl Assembler<'_> {
     }
 }
 
-fn files_holding(packs: &[Pack], wanted: impl Fn(&ImagePath) -> bool, text: &str) -> Result<Vec<ImagePath>> {
+fn files_holding(
+    packs: &[Pack],
+    wanted: impl Fn(&ImagePath) -> bool,
+    text: &str,
+) -> Result<Vec<ImagePath>> {
     let mut found = Vec::new();
     for pack in packs.iter().filter(|pack| pack.files.keys().any(&wanted)) {
         pack.read_files(&wanted, |path, _, bytes| {

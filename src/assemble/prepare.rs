@@ -31,8 +31,17 @@ impl Assembler<'_> {
     /// The key of a pack with this `content`. It covers all else that shapes the pack's bytes.
     pub fn key(&self, content: impl serde::Serialize) -> Sha256 {
         let image = &self.environment.manifest.image;
-        let python = self.lock.packages.iter().find(|package| package.is_conda() && package.name == "python");
-        let recipe = (env!("CARGO_PKG_VERSION"), UNPACKING, image.compression, &image.prefix);
+        let python = self
+            .lock
+            .packages
+            .iter()
+            .find(|package| package.is_conda() && package.name == "python");
+        let recipe = (
+            env!("CARGO_PKG_VERSION"),
+            UNPACKING,
+            image.compression,
+            &image.prefix,
+        );
         Sha256::key(&(recipe, python.and_then(Package::archive), content))
     }
 
@@ -45,23 +54,35 @@ impl Assembler<'_> {
             let (archive, built) = match package.archive().filter(|_| !package.needs_build()) {
                 Some(archive) => (archive.clone(), None),
                 None => {
-                    let (path, built) = self
-                        .build(package)
-                        .map_err(|error| error.within(format!("cannot build `{}`", package.name)))?;
+                    let (path, built) = self.build(package).map_err(|error| {
+                        error.within(format!("cannot build `{}`", package.name))
+                    })?;
                     doubts.extend(built.doubt(&package.name));
                     (built.archive, Some((path, built.recorded_prefix)))
                 }
             };
             let key = self.key((archive.sha256, built.as_ref().map(|(_, prefix)| prefix)));
-            jobs.push(Job { package, archive, built, key });
+            jobs.push(Job {
+                package,
+                archive,
+                built,
+                key,
+            });
         }
 
-        let mut packs: Vec<_> = jobs.par_iter().map(|job| context.store.pack(&job.key)).collect();
-        let mut todo: Vec<_> = (0..jobs.len()).filter(|number| packs[*number].is_none()).collect();
+        let mut packs: Vec<_> = jobs
+            .par_iter()
+            .map(|job| context.store.pack(&job.key))
+            .collect();
+        let mut todo: Vec<_> = (0..jobs.len())
+            .filter(|number| packs[*number].is_none())
+            .collect();
         // The largest first, so that none is left to run alone at the end.
         todo.sort_by_key(|number| std::cmp::Reverse(jobs[*number].archive.size));
         if !todo.is_empty() {
-            for (number, pack) in self.run_all(&Vec::from_iter(todo.iter().map(|number| &jobs[*number])))? {
+            for (number, pack) in
+                self.run_all(&Vec::from_iter(todo.iter().map(|number| &jobs[*number])))?
+            {
                 packs[todo[number]] = Some(pack);
             }
         }
@@ -75,36 +96,71 @@ impl Assembler<'_> {
         // Or two threads would download them.
         let is_job = |package: &&Package| jobs.iter().any(|job| job.package == *package);
         tools.fetch(&Vec::from_iter(
-            tools.python_packages.iter().filter(|package| tools.lacks(package)).filter(is_job),
+            tools
+                .python_packages
+                .iter()
+                .filter(|package| tools.lacks(package))
+                .filter(is_job),
         ))?;
-        context.report.status("Preparing", &count(jobs.len(), "package"));
-        let bar = context.report.bar("packages", Unit::Items, jobs.len() as u64);
+        context
+            .report
+            .status("Preparing", &count(jobs.len(), "package"));
+        let bar = context
+            .report
+            .bar("packages", Unit::Items, jobs.len() as u64);
 
         let (arrived, arrivals) = std::sync::mpsc::channel();
-        let (built, remote): (Vec<_>, Vec<_>) = (0..jobs.len()).partition(|number| jobs[*number].built.is_some());
+        let (built, remote): (Vec<_>, Vec<_>) =
+            (0..jobs.len()).partition(|number| jobs[*number].built.is_some());
         let python = OnceLock::<Result<&Path>>::new();
         let wait_for_python = || python.wait().as_ref().copied().map_err(Error::clone);
-        let relocation = Relocation { platform: tools.platform, prefix: &image.prefix, disposable: false };
+        let relocation = Relocation {
+            platform: tools.platform,
+            prefix: &image.prefix,
+            disposable: false,
+        };
         std::thread::scope(|scope| {
             scope.spawn(|| python.get_or_init(|| tools.python()));
             let fetching = scope.spawn(move || {
                 // The receiver goes away only after an error, which is the one that is told.
-                let send =
-                    |number, path| arrived.send((number, path)).map_err(|_| Error::outside("the build has stopped"));
+                let send = |number, path| {
+                    arrived
+                        .send((number, path))
+                        .map_err(|_| Error::outside("the build has stopped"))
+                };
                 built.into_iter().try_for_each(|number| {
-                    jobs[number].built.iter().try_for_each(|(path, _)| send(number, path.clone()))
+                    jobs[number]
+                        .built
+                        .iter()
+                        .try_for_each(|(path, _)| send(number, path.clone()))
                 })?;
                 let packages: Vec<_> = remote.iter().map(|number| jobs[*number].package).collect();
                 tools.fetch_each(&packages, |place, path| send(remote[place], path))
             });
-            let packs = arrivals.into_iter().par_bridge().map(|(number, path): (usize, PathBuf)| {
-                let job = jobs[number];
-                let pack = job.run(&context.store, &path, &wait_for_python, relocation, image.compression);
-                bar.advance(1);
-                Ok((number, pack.map_err(|error| error.within(format!("`{}`", job.package.name)))?))
-            });
+            let packs =
+                arrivals
+                    .into_iter()
+                    .par_bridge()
+                    .map(|(number, path): (usize, PathBuf)| {
+                        let job = jobs[number];
+                        let pack = job.run(
+                            &context.store,
+                            &path,
+                            &wait_for_python,
+                            relocation,
+                            image.compression,
+                        );
+                        bar.advance(1);
+                        Ok((
+                            number,
+                            pack.map_err(|error| error.within(format!("`{}`", job.package.name)))?,
+                        ))
+                    });
             let packs = packs.collect::<Result<_>>()?;
-            fetching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|_| packs)
+            fetching
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                .map(|_| packs)
         })
     }
 }
@@ -121,9 +177,16 @@ impl Job<'_> {
         let mut sink = Compiling::new(store.new_pack(self.key, compression)?, relocation.platform);
         let mut installer = Installer::new(relocation, &mut sink);
         if self.package.is_conda() {
-            CondaArchive { path, name: &self.archive.file }.install(&mut installer)?;
+            CondaArchive {
+                path,
+                name: &self.archive.file,
+            }
+            .install(&mut installer)?;
         } else {
-            let recorded_prefix = self.built.as_ref().and_then(|(_, prefix)| prefix.as_deref());
+            let recorded_prefix = self
+                .built
+                .as_ref()
+                .and_then(|(_, prefix)| prefix.as_deref());
             Wheel::open(path, &self.archive.file)?.install(&mut installer, recorded_prefix)?;
         }
         let remarks = installer.remarks;

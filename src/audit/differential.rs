@@ -31,7 +31,9 @@ __attribute__((constructor)) static void report(int count, char **words) {
 "#;
 
 const FOLDERS: [&str; 5] = ["a", "b", "a/c", "d", "alias"];
-const NAMES: [&str; 6] = ["libt0.so", "libt1.so", "libt2.so", "libt3.so", "libt4.so", "libt5.so"];
+const NAMES: [&str; 6] = [
+    "libt0.so", "libt1.so", "libt2.so", "libt3.so", "libt4.so", "libt5.so",
+];
 
 #[derive(Default)]
 struct Elf {
@@ -46,7 +48,8 @@ struct Elf {
 }
 
 fn hash(name: &str) -> u64 {
-    name.bytes().fold(0, |hash, byte| (hash << 4) + u64::from(byte))
+    name.bytes()
+        .fold(0, |hash, byte| (hash << 4) + u64::from(byte))
 }
 
 impl Elf {
@@ -60,20 +63,47 @@ impl Elf {
         };
         let mut file = vec![0; strings as usize];
         let mut put = |at: u64, fields: &[(usize, u64)]| {
-            let bytes: Vec<_> = fields.iter().flat_map(|(size, value)| value.to_le_bytes()[..*size].to_vec()).collect();
+            let bytes: Vec<_> = fields
+                .iter()
+                .flat_map(|(size, value)| value.to_le_bytes()[..*size].to_vec())
+                .collect();
             file[at as usize..][..bytes.len()].copy_from_slice(&bytes);
         };
-        let mut entries: Vec<_> = self.texts.iter().map(|(tag, text)| (*tag, name(text))).collect();
+        let mut entries: Vec<_> = self
+            .texts
+            .iter()
+            .map(|(tag, text)| (*tag, name(text)))
+            .collect();
         if let Some((library, version)) = &self.wants {
-            put(needs, &[(2, 1), (2, 1), (4, name(library)), (4, 16), (4, 0)]);
-            put(needs + 16, &[(4, hash(version)), (2, 0), (2, 3), (4, name(version))]);
+            put(
+                needs,
+                &[(2, 1), (2, 1), (4, name(library)), (4, 16), (4, 0)],
+            );
+            put(
+                needs + 16,
+                &[(4, hash(version)), (2, 0), (2, 3), (4, name(version))],
+            );
             entries.extend([(0x6fff_fffe, needs), (0x6fff_ffff, 1)]);
         }
         if let Some(version) = self.defines {
-            put(defs, &[(2, 1), (2, 0), (2, 2), (2, 1), (4, hash(version)), (4, 20), (4, 0), (4, name(version))]);
+            put(
+                defs,
+                &[
+                    (2, 1),
+                    (2, 0),
+                    (2, 2),
+                    (2, 1),
+                    (4, hash(version)),
+                    (4, 20),
+                    (4, 0),
+                    (4, name(version)),
+                ],
+            );
             entries.extend([(0x6fff_fffc, defs), (0x6fff_fffd, 1)]);
         }
-        entries.extend((self.wants.is_some() || self.defines.is_some()).then_some((0x6fff_fff0, zeros)));
+        entries.extend(
+            (self.wants.is_some() || self.defines.is_some()).then_some((0x6fff_fff0, zeros)),
+        );
         entries.extend([
             (4, zeros),
             (5, strings),
@@ -82,16 +112,35 @@ impl Elf {
             (11, 24),
             (0x6fff_fffb, self.flags),
         ]);
-        put(dynamic, &entries.iter().flat_map(|(tag, value)| [(8, *tag), (8, *value)]).collect::<Vec<_>>());
+        put(
+            dynamic,
+            &entries
+                .iter()
+                .flat_map(|(tag, value)| [(8, *tag), (8, *value)])
+                .collect::<Vec<_>>(),
+        );
 
-        let mut segments = vec![(1, 0, strings + names.len() as u64), (2, dynamic, 0x200), (0x6474_e551, 0, 0)];
+        let mut segments = vec![
+            (1, 0, strings + names.len() as u64),
+            (2, dynamic, 0x200),
+            (0x6474_e551, 0, 0),
+        ];
         if self.is_program {
             segments.splice(..0, [(6, 64, 5 * 56), (3, strings + 1, 28)]);
         }
         for (index, (kind, at, size)) in segments.iter().enumerate() {
             put(
                 64 + 56 * index as u64,
-                &[(4, *kind), (4, 6), (8, *at), (8, *at), (8, *at), (8, *size), (8, *size), (8, 0x1000)],
+                &[
+                    (4, *kind),
+                    (4, 6),
+                    (8, *at),
+                    (8, *at),
+                    (8, *at),
+                    (8, *size),
+                    (8, *size),
+                    (8, 0x1000),
+                ],
             );
         }
         put(
@@ -133,7 +182,13 @@ impl Elf {
                 _ => format!("{root}/{}", pick(rng, &FOLDERS)),
             };
             if rng.u8(..10) < chance {
-                elf.texts.push((tag, (0..rng.usize(1..5)).map(|_| entry(rng)).collect::<Vec<_>>().join(":")));
+                elf.texts.push((
+                    tag,
+                    (0..rng.usize(1..5))
+                        .map(|_| entry(rng))
+                        .collect::<Vec<_>>()
+                        .join(":"),
+                ));
             }
         }
         elf.flags = if rng.u8(..8) == 0 { 0x800 } else { 0 };
@@ -149,41 +204,83 @@ fn pick(rng: &mut Rng, choices: &[&'static str]) -> &'static str {
 /// Fills `root`, and returns the search path, the preloads, and what the reporter opens.
 fn make_graph(rng: &mut Rng, root: &Path, reporter: &str) -> [Vec<String>; 3] {
     let text = root.to_str().unwrap();
-    ["bin", "a/c", "b", "d"].iter().for_each(|folder| std::fs::create_dir_all(root.join(folder)).unwrap());
+    ["bin", "a/c", "b", "d"]
+        .iter()
+        .for_each(|folder| std::fs::create_dir_all(root.join(folder)).unwrap());
     symlink("a/c", root.join("alias")).unwrap();
-    for (folder, name) in FOLDERS[..4].iter().flat_map(|folder| NAMES.map(|name| (folder, name))) {
+    for (folder, name) in FOLDERS[..4]
+        .iter()
+        .flat_map(|folder| NAMES.map(|name| (folder, name)))
+    {
         let path = root.join(folder).join(name);
         match rng.u8(..100) {
             0..25 => {}
             25..33 => symlink(root.join(pick(rng, &FOLDERS[..2])).join(name), path).unwrap(),
-            33 => std::fs::write(path, "INPUT(a linker script, which is longer than an ELF header and no library)")
-                .unwrap(),
+            33 => std::fs::write(
+                path,
+                "INPUT(a linker script, which is longer than an ELF header and no library)",
+            )
+            .unwrap(),
             roll => {
-                let mut elf = Elf { is_foreign: roll < 38, ..Elf::random(rng, text, folder) };
-                let soname = if rng.u8(..8) == 0 { pick(rng, &NAMES) } else { name };
-                elf.texts.extend((rng.u8(..5) > 0).then(|| (14, soname.to_owned())));
+                let mut elf = Elf {
+                    is_foreign: roll < 38,
+                    ..Elf::random(rng, text, folder)
+                };
+                let soname = if rng.u8(..8) == 0 {
+                    pick(rng, &NAMES)
+                } else {
+                    name
+                };
+                elf.texts
+                    .extend((rng.u8(..5) > 0).then(|| (14, soname.to_owned())));
                 std::fs::write(path, elf.bytes()).unwrap();
             }
         }
     }
     // A link to itself ends the real search with ELOOP, which the model does not follow.
-    for path in FOLDERS[..4].iter().flat_map(|folder| NAMES.map(|name| root.join(folder).join(name))) {
+    for path in FOLDERS[..4]
+        .iter()
+        .flat_map(|folder| NAMES.map(|name| root.join(folder).join(name)))
+    {
         if path.is_symlink() && !path.exists() {
             std::fs::remove_file(path).unwrap();
         }
     }
-    let mut program = Elf { is_program: true, flags: 0, ..Elf::random(rng, text, "bin") };
-    program.texts.retain(|(_, text)| !text.starts_with("$ORIGIN/lib"));
+    let mut program = Elf {
+        is_program: true,
+        flags: 0,
+        ..Elf::random(rng, text, "bin")
+    };
+    program
+        .texts
+        .retain(|(_, text)| !text.starts_with("$ORIGIN/lib"));
     program.texts.push((1, reporter.to_owned()));
     std::fs::write(root.join("bin/program"), program.bytes()).unwrap();
-    std::fs::set_permissions(root.join("bin/program"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    std::fs::set_permissions(
+        root.join("bin/program"),
+        std::fs::Permissions::from_mode(0o755),
+    )
+    .unwrap();
 
-    let library_path = (0..rng.usize(..4)).map(|_| format!("{text}/{}", pick(rng, &FOLDERS))).collect();
+    let library_path = (0..rng.usize(..4))
+        .map(|_| format!("{text}/{}", pick(rng, &FOLDERS)))
+        .collect();
     let some_file = |rng: &mut Rng| format!("{text}/{}/{}", pick(rng, &FOLDERS), pick(rng, &NAMES));
-    let is_sound =
-        |path: &String| std::fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"\x7fELF") && bytes[18] == 62);
-    let preload = (rng.u8(..5) == 0).then(|| some_file(rng)).filter(is_sound).into_iter().collect();
-    let opened = (0..rng.usize(..3)).map(|_| if rng.bool() { some_file(rng) } else { pick(rng, &NAMES).to_owned() });
+    let is_sound = |path: &String| {
+        std::fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"\x7fELF") && bytes[18] == 62)
+    };
+    let preload = (rng.u8(..5) == 0)
+        .then(|| some_file(rng))
+        .filter(is_sound)
+        .into_iter()
+        .collect();
+    let opened = (0..rng.usize(..3)).map(|_| {
+        if rng.bool() {
+            some_file(rng)
+        } else {
+            pick(rng, &NAMES).to_owned()
+        }
+    });
     [library_path, preload, opened.collect()]
 }
 
@@ -200,24 +297,48 @@ fn predict(
     };
     let tree = Tree::of_folder(root, false).unwrap();
     let world = World::new(&tree, &setting);
-    let mut process = Process::start(&world, world.file(&world.absolute("bin/program")).unwrap(), preload);
+    let mut process = Process::start(
+        &world,
+        world.file(&world.absolute("bin/program")).unwrap(),
+        preload,
+    );
     let complaint = |process: &Process| {
-        let of_search = process.searches.iter().find_map(|search| match &search.outcome {
-            Outcome::Found(_) => None,
-            Outcome::Missing(_) => Some(format!("{}: cannot open shared object file", search.name)),
-            Outcome::Unusable(_) => Some(format!("{}: invalid ELF header", search.name)),
-        });
-        of_search.or(process.shortfalls.first().map(|lack| format!("version `{}' not found", lack.versions[0])))
+        let of_search = process
+            .searches
+            .iter()
+            .find_map(|search| match &search.outcome {
+                Outcome::Found(_) => None,
+                Outcome::Missing(_) => {
+                    Some(format!("{}: cannot open shared object file", search.name))
+                }
+                Outcome::Unusable(_) => Some(format!("{}: invalid ELF header", search.name)),
+            });
+        of_search.or(process
+            .shortfalls
+            .first()
+            .map(|lack| format!("version `{}' not found", lack.versions[0])))
     };
     for name in opened {
         if complaint(&process).is_none() {
-            let caller = process.objects.iter().position(|object| object.file.path == reporter).unwrap();
+            let caller = process
+                .objects
+                .iter()
+                .position(|object| object.file.path == reporter)
+                .unwrap();
             process.open(name, caller, &|_| None);
         }
     }
-    let loaded = process.objects[1..].iter().map(|object| object.opened_as.clone());
-    complaint(&process)
-        .map_or_else(|| Ok(loaded.filter(|path| path.contains("/libt") || path.contains("/libm.")).collect()), Err)
+    let loaded = process.objects[1..]
+        .iter()
+        .map(|object| object.opened_as.clone());
+    complaint(&process).map_or_else(
+        || {
+            Ok(loaded
+                .filter(|path| path.contains("/libt") || path.contains("/libm."))
+                .collect())
+        },
+        Err,
+    )
 }
 
 #[test]
@@ -245,12 +366,20 @@ fn the_model_agrees_with_the_real_loader() {
             .env("LD_LIBRARY_PATH", library_path.join(":"))
             .env("LD_PRELOAD", preload.join(":"));
         // Another test's child may hold the new file open for a moment, between its fork and its exec.
-        let real = std::iter::repeat_with(|| program.output()).take(1000).find_map(Result::ok).unwrap();
-        let (printed, complaint) = (String::from_utf8_lossy(&real.stdout), String::from_utf8_lossy(&real.stderr));
+        let real = std::iter::repeat_with(|| program.output())
+            .take(1000)
+            .find_map(Result::ok)
+            .unwrap();
+        let (printed, complaint) = (
+            String::from_utf8_lossy(&real.stdout),
+            String::from_utf8_lossy(&real.stderr),
+        );
         match predict(&root, &reporter, &case) {
             Ok(files) => {
-                let theirs: Vec<_> =
-                    printed.lines().filter(|path| path.contains("/libt") || path.contains("/libm.")).collect();
+                let theirs: Vec<_> = printed
+                    .lines()
+                    .filter(|path| path.contains("/libt") || path.contains("/libm."))
+                    .collect();
                 assert!(real.status.success(), "seed {seed}: {complaint}");
                 assert_eq!(files, theirs, "seed {seed}");
                 loaded += usize::from(files.len() > 1);
@@ -265,5 +394,8 @@ fn the_model_agrees_with_the_real_loader() {
         }
         std::fs::remove_dir_all(root).unwrap();
     }
-    assert!(loaded > 250 && refused > 250, "{loaded} graphs loaded several files, and {refused} failed");
+    assert!(
+        loaded > 250 && refused > 250,
+        "{loaded} graphs loaded several files, and {refused} failed"
+    );
 }

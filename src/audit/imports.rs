@@ -37,9 +37,16 @@ pub fn stem(path: &str) -> &str {
 
 /// As `_core.cpython-310-x86_64-linux-gnu.so` is, below `python3.11/`.
 pub fn is_for_another_python(path: &str) -> bool {
-    let digits = |text: &str| text.chars().take_while(char::is_ascii_digit).collect::<String>();
-    let tag = file_name(path).split_once(".cpython-3").map(|(_, rest)| digits(rest));
-    tag.zip(path.split_once("/python3.").map(|(_, rest)| digits(rest))).is_some_and(|(tag, own)| tag != own)
+    let digits = |text: &str| {
+        text.chars()
+            .take_while(char::is_ascii_digit)
+            .collect::<String>()
+    };
+    let tag = file_name(path)
+        .split_once(".cpython-3")
+        .map(|(_, rest)| digits(rest));
+    tag.zip(path.split_once("/python3.").map(|(_, rest)| digits(rest)))
+        .is_some_and(|(tag, own)| tag != own)
 }
 
 impl Walk {
@@ -49,8 +56,14 @@ impl Walk {
 
     /// Whether Python code on the way may load the library `name` for an extension of `package`.
     pub fn may_preload(&self, package: &str, name: &str) -> bool {
-        let word = name.trim_start_matches("lib").split('.').next().unwrap_or(name);
-        self.loaders.iter().any(|(own, source)| own == package || source.contains(word))
+        let word = name
+            .trim_start_matches("lib")
+            .split('.')
+            .next()
+            .unwrap_or(name);
+        self.loaders
+            .iter()
+            .any(|(own, source)| own == package || source.contains(word))
     }
 }
 
@@ -58,25 +71,48 @@ impl<'a> Imports<'a> {
     pub fn new(tree: &'a Tree<'a>) -> Self {
         let mut roots = BTreeSet::new();
         for path in tree.names.keys() {
-            let found = ["/lib-dynload/", "/site-packages/", "/dist-packages/"].iter().find_map(|name| {
-                path.find(name).filter(|at| fits("python3*", file_name(&path[..*at]))).map(|at| at + name.len() - 1)
-            });
-            roots.extend(found.into_iter().flat_map(|end| [folder(&path[..end]), &path[..end]]));
+            let found = ["/lib-dynload/", "/site-packages/", "/dist-packages/"]
+                .iter()
+                .find_map(|name| {
+                    path.find(name)
+                        .filter(|at| fits("python3*", file_name(&path[..*at])))
+                        .map(|at| at + name.len() - 1)
+                });
+            roots.extend(
+                found
+                    .into_iter()
+                    .flat_map(|end| [folder(&path[..end]), &path[..end]]),
+            );
         }
         // A folder of packages on its own, as `pip install --target` makes.
-        Self { tree, roots: if roots.is_empty() { vec![""] } else { roots.into_iter().collect() } }
+        Self {
+            tree,
+            roots: if roots.is_empty() {
+                vec![""]
+            } else {
+                roots.into_iter().collect()
+            },
+        }
     }
 
     /// The dotted name of the module in this file.
     pub fn module_at(&self, path: &str) -> Option<String> {
-        let inside =
-            |root: &&str| if root.is_empty() { Some(stem(path)) } else { super::world::below(stem(path), root) };
+        let inside = |root: &&str| {
+            if root.is_empty() {
+                Some(stem(path))
+            } else {
+                super::world::below(stem(path), root)
+            }
+        };
         Some(self.roots.iter().rev().find_map(inside)?.replace('/', "."))
     }
 
     /// Where the tree has this file, which is given from a folder of `sys.path`.
     pub fn find(&self, file: &str) -> Option<String> {
-        let mut paths = self.roots.iter().map(|root| format!("{root}/{file}").trim_start_matches('/').to_owned());
+        let mut paths = self
+            .roots
+            .iter()
+            .map(|root| format!("{root}/{file}").trim_start_matches('/').to_owned());
         paths.find(|path| self.tree.get(path).is_some())
     }
 
@@ -86,7 +122,10 @@ impl<'a> Imports<'a> {
             let base = format!("{root}/{}", module.replace('.', "/"));
             let base = base.trim_start_matches('/');
             self.tree.get(base).is_some()
-                || self.tree.starting_with(&format!("{base}.")).any(|path| !is_for_another_python(path))
+                || self
+                    .tree
+                    .starting_with(&format!("{base}."))
+                    .any(|path| !is_for_another_python(path))
         })
     }
 
@@ -96,8 +135,17 @@ impl<'a> Imports<'a> {
         while let Some(module) = todo.pop() {
             if walk.seen.insert(module.clone()) {
                 todo.extend(module.rsplit_once('.').map(|(parent, _)| parent.to_owned()));
-                let hidden = KNOWN.hidden_imports.get(&module).filter(|_| self.has(&module));
-                todo.extend(hidden.into_iter().flatten().filter(|hidden| self.has(hidden)).cloned());
+                let hidden = KNOWN
+                    .hidden_imports
+                    .get(&module)
+                    .filter(|_| self.has(&module));
+                todo.extend(
+                    hidden
+                        .into_iter()
+                        .flatten()
+                        .filter(|hidden| self.has(hidden))
+                        .cloned(),
+                );
                 self.visit(&module, &mut walk, &mut todo);
             }
         }
@@ -107,7 +155,9 @@ impl<'a> Imports<'a> {
     fn visit(&self, module: &str, walk: &mut Walk, todo: &mut Vec<String>) {
         let parent = module.rsplit_once('.').map_or("", |(parent, _)| parent);
         for root in &self.roots {
-            let base = format!("{root}/{}", module.replace('.', "/")).trim_start_matches('/').to_owned();
+            let base = format!("{root}/{}", module.replace('.', "/"))
+                .trim_start_matches('/')
+                .to_owned();
             let init = format!("{base}/__init__");
             for (stem, package) in [(init, module), (base, parent)] {
                 if self
@@ -118,12 +168,25 @@ impl<'a> Imports<'a> {
                     walk.extensions.insert(stem);
                     return;
                 }
-                let Some(source) = self.tree.text(&format!("{stem}.py")) else { continue };
-                todo.extend(import_statements(&source).iter().flat_map(|statement| imported(statement, package)));
+                let Some(source) = self.tree.text(&format!("{stem}.py")) else {
+                    continue;
+                };
+                todo.extend(
+                    import_statements(&source)
+                        .iter()
+                        .flat_map(|statement| imported(statement, package)),
+                );
                 let is_standard = fits(STDLIB, root) && !root.ends_with("-packages");
                 if !is_standard && loads_libraries(&source) {
-                    walk.opened.extend(opened_libraries(&source).into_iter().map(|one| (one, format!("{stem}.py"))));
-                    walk.loaders.push((module.split('.').next().unwrap_or(module).to_owned(), source));
+                    walk.opened.extend(
+                        opened_libraries(&source)
+                            .into_iter()
+                            .map(|one| (one, format!("{stem}.py"))),
+                    );
+                    walk.loaders.push((
+                        module.split('.').next().unwrap_or(module).to_owned(),
+                        source,
+                    ));
                 }
                 return;
             }
@@ -134,12 +197,18 @@ impl<'a> Imports<'a> {
 /// The modules that a statement in `package` may name. What follows `from X import` can be a module too.
 fn imported(statement: &str, package: &str) -> Vec<String> {
     let names = |list: &str| -> Vec<String> {
-        list.split(',').filter_map(|item| item.split_whitespace().next()).map(str::to_owned).collect()
+        list.split(',')
+            .filter_map(|item| item.split_whitespace().next())
+            .map(str::to_owned)
+            .collect()
     };
     if let Some(list) = statement.strip_prefix("import ") {
         return names(list);
     }
-    let Some((from, list)) = statement.strip_prefix("from ").and_then(|rest| rest.split_once(" import")) else {
+    let Some((from, list)) = statement
+        .strip_prefix("from ")
+        .and_then(|rest| rest.split_once(" import"))
+    else {
         return Vec::new();
     };
     let name = from.trim().trim_start_matches('.');
@@ -148,10 +217,18 @@ fn imported(statement: &str, package: &str) -> Vec<String> {
         dots => {
             let parents: Vec<_> = package.split('.').collect();
             let kept = &parents[..parents.len().saturating_sub(dots - 1)];
-            [kept, &[name]].concat().join(".").trim_end_matches('.').to_owned()
+            [kept, &[name]]
+                .concat()
+                .join(".")
+                .trim_end_matches('.')
+                .to_owned()
         }
     };
-    names(list).iter().map(|name| format!("{base}.{name}")).chain([base.clone()]).collect()
+    names(list)
+        .iter()
+        .map(|name| format!("{base}.{name}"))
+        .chain([base.clone()])
+        .collect()
 }
 
 #[cfg(test)]
@@ -162,7 +239,15 @@ mod tests {
     fn only_imports_that_always_run_count() {
         let source = "'''Use:\nimport docs\n'''\nimport a.b as c, d  # import e\nfrom . import (f,  # note\n    g as h)\n\
                       try:\n    import optional\nexcept ImportError: pass\nfrom ..i import \\\n  j\nx = 1  # '''\nimport k; import l\n";
-        let found: Vec<_> = import_statements(source).iter().flat_map(|statement| imported(statement, "p.q")).collect();
-        assert_eq!(found, ["a.b", "d", "p.q.f", "p.q.g", "p.q", "p.i.j", "p.i", "k", "l"]);
+        let found: Vec<_> = import_statements(source)
+            .iter()
+            .flat_map(|statement| imported(statement, "p.q"))
+            .collect();
+        assert_eq!(
+            found,
+            [
+                "a.b", "d", "p.q.f", "p.q.g", "p.q", "p.i.j", "p.i", "k", "l"
+            ]
+        );
     }
 }

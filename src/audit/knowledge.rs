@@ -99,11 +99,15 @@ impl Knowledge {
     }
 
     pub fn provider(&self, name: &str) -> Option<&Provider> {
-        self.provider.iter().find(|provider| fits_any(&provider.libraries, name))
+        self.provider
+            .iter()
+            .find(|provider| fits_any(&provider.libraries, name))
     }
 
     pub fn kernel_data(&self, name: &str) -> Option<&KernelData> {
-        self.kernel_data.iter().find(|data| fits(&data.library, name))
+        self.kernel_data
+            .iter()
+            .find(|data| fits(&data.library, name))
     }
 }
 
@@ -111,14 +115,22 @@ impl Knowledge {
 pub fn scan(source: &mut dyn elf::Source) -> Scan {
     static SYMBOLS: LazyLock<HashSet<&[u8]>> = LazyLock::new(|| {
         let exports = KNOWN.runtime.iter().flat_map(|runtime| &runtime.exports);
-        exports.map(String::as_str).chain([DLOPEN]).map(str::as_bytes).collect()
+        exports
+            .map(String::as_str)
+            .chain([DLOPEN])
+            .map(str::as_bytes)
+            .collect()
     });
     let mut scan = elf::scan(source, &|name| match name {
         _ if name.starts_with(b"PyInit_") => Some(MODULE_MARK.to_owned()),
-        _ => SYMBOLS.contains(name).then(|| String::from_utf8_lossy(name).into_owned()),
+        _ => SYMBOLS
+            .contains(name)
+            .then(|| String::from_utf8_lossy(name).into_owned()),
     });
     if let Scan::Loadable(_, linkage) = &mut scan
-        && MAY_HOLD_LLVM.iter().any(|symbol| linkage.exports.contains(*symbol))
+        && MAY_HOLD_LLVM
+            .iter()
+            .any(|symbol| linkage.exports.contains(*symbol))
     {
         match elf::llvm_version(source) {
             Ok(version) => linkage.llvm = version,

@@ -112,12 +112,24 @@ impl<'w> Process<'w> {
         found
     }
 
-    fn add(&mut self, opened_as: String, file: Rc<File>, parent: Option<usize>, heir_of: Option<usize>) -> usize {
+    fn add(
+        &mut self,
+        opened_as: String,
+        file: Rc<File>,
+        parent: Option<usize>,
+        heir_of: Option<usize>,
+    ) -> usize {
         let index = self.objects.len();
         if let Some(soname) = file.linkage().and_then(|linkage| linkage.soname.clone()) {
             self.names.entry(soname).or_insert(index);
         }
-        self.objects.push(Object { file, opened_as, heir_of, parent, needs: Vec::new() });
+        self.objects.push(Object {
+            file,
+            opened_as,
+            heir_of,
+            parent,
+            needs: Vec::new(),
+        });
         index
     }
 
@@ -132,11 +144,24 @@ impl<'w> Process<'w> {
             next += 1;
         }
         for (by, object) in self.objects.iter().enumerate().skip(first) {
-            for (name, wanted) in object.file.linkage().iter().flat_map(|linkage| &linkage.needs_versions) {
-                let Some(&provider) = self.names.get(name) else { continue };
-                let lacks = |version: &&String| !self.provides(&self.objects[provider].file, version);
+            for (name, wanted) in object
+                .file
+                .linkage()
+                .iter()
+                .flat_map(|linkage| &linkage.needs_versions)
+            {
+                let Some(&provider) = self.names.get(name) else {
+                    continue;
+                };
+                let lacks =
+                    |version: &&String| !self.provides(&self.objects[provider].file, version);
                 let versions: Vec<_> = wanted.iter().filter(lacks).cloned().collect();
-                self.shortfalls.extend((!versions.is_empty()).then_some(Shortfall { by, provider, versions }));
+                self.shortfalls
+                    .extend((!versions.is_empty()).then_some(Shortfall {
+                        by,
+                        provider,
+                        versions,
+                    }));
             }
         }
     }
@@ -144,29 +169,48 @@ impl<'w> Process<'w> {
     fn provides(&self, file: &File, version: &str) -> bool {
         if file.origin != Origin::Assumed {
             // Of a library with no versions at all, the loader only warns.
-            return file
-                .linkage()
-                .is_none_or(|own| own.versions.is_empty() || own.versions.iter().any(|own| own == version));
+            return file.linkage().is_none_or(|own| {
+                own.versions.is_empty() || own.versions.iter().any(|own| own == version)
+            });
         }
         let target = &self.world.setting.site.target;
         let (wanted, newest) = match version.split_once('_') {
             Some(("GLIBC", "ABI_DT_RELR")) => ("2.36", Some(target.glibc)),
-            Some(("GLIBC", number)) if fits_any(&KNOWN.glibc, file.name()) => (number, Some(target.glibc)),
+            Some(("GLIBC", number)) if fits_any(&KNOWN.glibc, file.name()) => {
+                (number, Some(target.glibc))
+            }
             Some(("GLIBCXX", number)) => (number, target.glibcxx),
             _ => return true,
         };
-        wanted.parse::<Release>().ok().zip(newest).is_none_or(|(wanted, newest)| wanted <= newest)
+        wanted
+            .parse::<Release>()
+            .ok()
+            .zip(newest)
+            .is_none_or(|(wanted, newest)| wanted <= newest)
     }
 
-    fn find(&mut self, name: &str, by: usize, heir_of: Option<usize>, preloaded: Preloaded) -> Option<usize> {
+    fn find(
+        &mut self,
+        name: &str,
+        by: usize,
+        heir_of: Option<usize>,
+        preloaded: Preloaded,
+    ) -> Option<usize> {
         let name = self.expand(name, by);
         if let Some(&loaded) = self.names.get(&name) {
             return Some(loaded);
         }
-        let mut search =
-            Search { by, name: name.clone(), outcome: Outcome::Missing(None), unseen: Vec::new(), fixed_folder: None };
+        let mut search = Search {
+            by,
+            name: name.clone(),
+            outcome: Outcome::Missing(None),
+            unseen: Vec::new(),
+            fixed_folder: None,
+        };
         let mut found = self.search(&mut search);
-        if found.as_ref().is_none_or(|(_, file)| file.origin == Origin::Host && !KNOWN.is_baseline(&name))
+        if found
+            .as_ref()
+            .is_none_or(|(_, file)| file.origin == Origin::Host && !KNOWN.is_baseline(&name))
             && let Some(file) = preloaded(&name)
         {
             search.unseen.clear();
@@ -176,8 +220,13 @@ impl<'w> Process<'w> {
         match found {
             Some((_, file)) if file.linkage().is_none() => search.outcome = Outcome::Unusable(file),
             Some((path, file)) => {
-                let loaded = self.objects.iter().skip(1).position(|object| object.file.path == file.path);
-                let object = loaded.map_or_else(|| self.add(path, file, Some(by), heir_of), |at| at + 1);
+                let loaded = self
+                    .objects
+                    .iter()
+                    .skip(1)
+                    .position(|object| object.file.path == file.path);
+                let object =
+                    loaded.map_or_else(|| self.add(path, file, Some(by), heir_of), |at| at + 1);
                 self.names.insert(name, object);
                 (search.outcome, index) = (Outcome::Found(object), Some(object));
             }
@@ -191,13 +240,20 @@ impl<'w> Process<'w> {
         let (world, name) = (self.world, search.name.clone());
         let places = match name.contains('/') {
             true => vec![(name.clone(), None)],
-            false => self.folders(search.by).into_iter().map(|(at, entry)| (format!("{at}/{name}"), entry)).collect(),
+            false => self
+                .folders(search.by)
+                .into_iter()
+                .map(|(at, entry)| (format!("{at}/{name}"), entry))
+                .collect(),
         };
         // This machine's C library says nothing of the target's.
         let is_the_target_s = world.setting.sight != Sight::ThisMachine && KNOWN.is_baseline(&name);
         for (path, entry) in places.iter().cloned() {
             let Some(file) = world.file(&path) else {
-                if path.starts_with('/') && !is_the_target_s && entry.is_some() && world.is_out_of_sight(folder(&path))
+                if path.starts_with('/')
+                    && !is_the_target_s
+                    && entry.is_some()
+                    && world.is_out_of_sight(folder(&path))
                 {
                     search.unseen.push(folder(&path).to_owned());
                 }
@@ -205,16 +261,25 @@ impl<'w> Process<'w> {
             };
             match &file.scan {
                 _ if is_the_target_s && file.origin == Origin::Host => {}
-                Scan::Loadable(arch, _) if *arch != world.arch() => search.outcome = Outcome::Missing(Some(file)),
+                Scan::Loadable(arch, _) if *arch != world.arch() => {
+                    search.outcome = Outcome::Missing(Some(file))
+                }
                 Scan::Foreign(_) => search.outcome = Outcome::Missing(Some(file)),
                 _ => {
                     let is_fixed = |entry: &String| entry.starts_with('/');
-                    let mut moving = places.iter().filter(|(_, entry)| !entry.as_ref().is_some_and(is_fixed));
+                    let mut moving = places
+                        .iter()
+                        .filter(|(_, entry)| !entry.as_ref().is_some_and(is_fixed));
                     let is_only_way = |_: &String| {
-                        !moving.any(|(other, _)| world.file(other).is_some_and(|other| other.path == file.path))
+                        !moving.any(|(other, _)| {
+                            world
+                                .file(other)
+                                .is_some_and(|other| other.path == file.path)
+                        })
                     };
-                    search.fixed_folder =
-                        entry.filter(|entry| file.origin == Origin::Image && is_fixed(entry)).filter(is_only_way);
+                    search.fixed_folder = entry
+                        .filter(|entry| file.origin == Origin::Image && is_fixed(entry))
+                        .filter(is_only_way);
                     return Some((path, file));
                 }
             }
@@ -225,19 +290,34 @@ impl<'w> Process<'w> {
     /// The folders that `by` searches before the system's, each with its entry if that is in an RPATH or RUNPATH.
     fn folders(&self, by: usize) -> Vec<(String, Option<String>)> {
         let entries = |object: usize, list: fn(&Linkage) -> &Option<String>| {
-            let list = self.objects[object].file.linkage().and_then(|linkage| list(linkage).as_deref());
+            let list = self.objects[object]
+                .file
+                .linkage()
+                .and_then(|linkage| list(linkage).as_deref());
             let entries = list.into_iter().flat_map(|list| list.split(':'));
             entries
                 .filter(|entry| !entry.is_empty())
                 .map(move |entry| (self.expand(entry, object), Some(entry.to_owned())))
         };
         let mut folders = Vec::new();
-        if self.objects[by].file.linkage().is_some_and(|linkage| linkage.runpath.is_none()) {
-            let mut line: Vec<_> = std::iter::successors(Some(by), |object| self.objects[*object].heir_of).collect();
+        if self.objects[by]
+            .file
+            .linkage()
+            .is_some_and(|linkage| linkage.runpath.is_none())
+        {
+            let mut line: Vec<_> =
+                std::iter::successors(Some(by), |object| self.objects[*object].heir_of).collect();
             line.extend((!line.contains(&0)).then_some(0));
-            folders.extend(line.into_iter().flat_map(|object| entries(object, |linkage| &linkage.rpath)));
+            folders.extend(
+                line.into_iter()
+                    .flat_map(|object| entries(object, |linkage| &linkage.rpath)),
+            );
         }
-        let from_variable = self.world.library_path.iter().filter(|entry| !entry.is_empty());
+        let from_variable = self
+            .world
+            .library_path
+            .iter()
+            .filter(|entry| !entry.is_empty());
         folders.extend(from_variable.map(|entry| (self.expand(entry, 0), None)));
         folders.extend(entries(by, |linkage| &linkage.runpath));
         folders
@@ -247,12 +327,16 @@ impl<'w> Process<'w> {
         if !text.contains('$') {
             return text.to_owned();
         }
-        let (origin, arch) = (folder(&self.objects[object].opened_as), self.world.arch().to_string());
+        let (origin, arch) = (
+            folder(&self.objects[object].opened_as),
+            self.world.arch().to_string(),
+        );
         let lib = self.world.default_folders().swap_remove(0);
         [("ORIGIN", origin), ("LIB", &lib[1..]), ("PLATFORM", &arch)]
             .iter()
             .fold(text.to_owned(), |text, (name, value)| {
-                text.replace(&format!("${{{name}}}"), value).replace(&format!("${name}"), value)
+                text.replace(&format!("${{{name}}}"), value)
+                    .replace(&format!("${name}"), value)
             })
     }
 }

@@ -55,16 +55,31 @@ pub fn audit(tree: &Tree, setting: &Setting, allow: &Allow) -> Audit {
     for (kind, file) in &unloadable {
         let mut fault = linking::unusable_fault(&world, file, "");
         // Packages ship helpers for every processor, and choose when they run.
-        if fault.finding.code == Code::WrongArchitecture && matches!(kind, Kind::Plugin | Kind::Helper) {
-            fault = Fault::new("unused", Finding { severity: Severity::Note, hint: None, ..fault.finding });
+        if fault.finding.code == Code::WrongArchitecture
+            && matches!(kind, Kind::Plugin | Kind::Helper)
+        {
+            fault = Fault::new(
+                "unused",
+                Finding {
+                    severity: Severity::Note,
+                    hint: None,
+                    ..fault.finding
+                },
+            );
         }
         tally.reached(*kind, file, &[file], fault);
     }
     runs.iter().for_each(|run| linking::check(run, &mut tally));
     for module in roots.unknown_imports() {
-        let message = format!("the tree has no module `{module}` for its Python, so that import was not followed");
+        let message = format!(
+            "the tree has no module `{module}` for its Python, so that import was not followed"
+        );
         tally.add(
-            Fault::new("imports", Finding::new(Code::NotChecked, Severity::Note, [module], message)).about(module),
+            Fault::new(
+                "imports",
+                Finding::new(Code::NotChecked, Severity::Note, [module], message),
+            )
+            .about(module),
         );
     }
     runtimes::check(&world, &runs, &mut tally);

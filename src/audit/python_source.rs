@@ -6,16 +6,25 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// Calls with which Python code loads a library by path.
-const LOADING_CALLS: [&str; 5] = ["CDLL(", "LoadLibrary(", "dlopen(", "load_library(", "load_nvidia_dynamic_lib("];
+const LOADING_CALLS: [&str; 5] = [
+    "CDLL(",
+    "LoadLibrary(",
+    "dlopen(",
+    "load_library(",
+    "load_nvidia_dynamic_lib(",
+];
 
 /// The first words of a block that may be skipped, or whose failure may be caught.
-const UNSURE_BLOCKS: [&str; 11] =
-    ["if", "elif", "else", "try", "except", "finally", "for", "while", "class", "match", "async"];
+const UNSURE_BLOCKS: [&str; 11] = [
+    "if", "elif", "else", "try", "except", "finally", "for", "while", "class", "match", "async",
+];
 
 /// A library's name at the end of a string, and before it the bracket of a call that takes it as it is.
 static LIBRARY: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?:(?<call>(?:CDLL|LoadLibrary)\(\s*["'])|["'/])(?<name>[\w.+-]+\.so(?:\.\d+)*)["']"#)
-        .expect("the pattern is valid")
+    Regex::new(
+        r#"(?:(?<call>(?:CDLL|LoadLibrary)\(\s*["'])|["'/])(?<name>[\w.+-]+\.so(?:\.\d+)*)["']"#,
+    )
+    .expect("the pattern is valid")
 });
 
 /// A library that a module opens.
@@ -33,20 +42,34 @@ pub fn loads_libraries(source: &str) -> bool {
 /// The lines that do not start inside a string of several lines, without their comments.
 fn code_lines(source: &str) -> impl Iterator<Item = &str> {
     let mut open_string = None;
-    source.trim_start_matches('\u{feff}').lines().filter_map(move |line| {
-        let is_code = open_string.is_none();
-        let mut rest = line;
-        loop {
-            let quotes = ["\"\"\"", "'''"].into_iter().filter(|quote| open_string.is_none_or(|open| open == *quote));
-            let Some((at, quote)) = quotes.filter_map(|quote| Some((rest.find(quote)?, quote))).min() else { break };
-            if open_string.is_none() && rest[..at].contains('#') {
-                break;
+    source
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .filter_map(move |line| {
+            let is_code = open_string.is_none();
+            let mut rest = line;
+            loop {
+                let quotes = ["\"\"\"", "'''"]
+                    .into_iter()
+                    .filter(|quote| open_string.is_none_or(|open| open == *quote));
+                let Some((at, quote)) = quotes
+                    .filter_map(|quote| Some((rest.find(quote)?, quote)))
+                    .min()
+                else {
+                    break;
+                };
+                if open_string.is_none() && rest[..at].contains('#') {
+                    break;
+                }
+                open_string = if open_string.is_some() {
+                    None
+                } else {
+                    Some(quote)
+                };
+                rest = &rest[at + quote.len()..];
             }
-            open_string = if open_string.is_some() { None } else { Some(quote) };
-            rest = &rest[at + quote.len()..];
-        }
-        is_code.then(|| line.split('#').next().unwrap_or_default().trim_end())
-    })
+            is_code.then(|| line.split('#').next().unwrap_or_default().trim_end())
+        })
 }
 
 /// The top-level statements that start with `import` or `from`, each on one line and without brackets.
@@ -63,7 +86,12 @@ pub fn import_statements(source: &str) -> Vec<String> {
         {
             statement = format!("{} {more}", statement.trim_end_matches('\\'));
         }
-        found.extend(statement.replace(['(', ')'], " ").split(';').map(|part| part.trim().to_owned()));
+        found.extend(
+            statement
+                .replace(['(', ')'], " ")
+                .split(';')
+                .map(|part| part.trim().to_owned()),
+        );
     }
     found
 }
@@ -81,11 +109,18 @@ fn unconditional_lines(source: &str) -> BTreeMap<&str, Vec<&str>> {
         let words = || code.split(|c: char| !c.is_alphanumeric() && c != '_');
         let first = words().next().unwrap_or_default();
         if indent == 0 && !code.starts_with(')') {
-            function = if first == "def" { words().nth(1).unwrap_or_default() } else { "" };
+            function = if first == "def" {
+                words().nth(1).unwrap_or_default()
+            } else {
+                ""
+            };
             may_have_returned = false;
         }
         unsure_beyond = unsure_beyond.filter(|depth| indent > *depth || code.starts_with(')'));
-        if UNSURE_BLOCKS.contains(&first) || (first == "def" && indent > 0) || code.contains("suppress(") {
+        if UNSURE_BLOCKS.contains(&first)
+            || (first == "def" && indent > 0)
+            || code.contains("suppress(")
+        {
             unsure_beyond.get_or_insert(indent);
         }
         let has_choice = words().any(|word| matches!(word, "if" | "lambda" | "and" | "def"));
@@ -104,18 +139,35 @@ pub fn opened_libraries(source: &str) -> BTreeSet<Opened> {
     let mut next = 0;
     while let Some(&line) = lines.get(next) {
         let callees = line.split_inclusive(|c: char| !c.is_alphanumeric() && !"_.".contains(c));
-        lines.extend(callees.filter_map(|callee| bodies.remove(callee.strip_suffix('(')?)).flatten());
+        lines.extend(
+            callees
+                .filter_map(|callee| bodies.remove(callee.strip_suffix('(')?))
+                .flatten(),
+        );
         next += 1;
     }
     let named_in = |line: &&str| -> Vec<Opened> {
         let found = LIBRARY.captures_iter(line);
-        found.map(|one| Opened { name: one["name"].to_owned(), is_sought: one.name("call").is_some() }).collect()
+        found
+            .map(|one| Opened {
+                name: one["name"].to_owned(),
+                is_sought: one.name("call").is_some(),
+            })
+            .collect()
     };
-    let calls: Vec<_> = lines.iter().copied().filter(|line| loads_libraries(line)).collect();
+    let calls: Vec<_> = lines
+        .iter()
+        .copied()
+        .filter(|line| loads_libraries(line))
+        .collect();
     let in_calls: BTreeSet<_> = calls.iter().flat_map(named_in).collect();
     // The path may be put together first. Of several names, any one may be the one that is chosen.
     let anywhere: BTreeSet<_> = lines.iter().flat_map(named_in).collect();
-    if !calls.is_empty() && anywhere.len() == 1 { anywhere } else { in_calls }
+    if !calls.is_empty() && anywhere.len() == 1 {
+        anywhere
+    } else {
+        in_calls
+    }
 }
 
 #[cfg(test)]
@@ -123,17 +175,35 @@ mod tests {
     use super::*;
 
     fn opened(source: &str) -> Vec<String> {
-        let shown = |one: Opened| if one.is_sought { format!("?{}", one.name) } else { one.name };
+        let shown = |one: Opened| {
+            if one.is_sought {
+                format!("?{}", one.name)
+            } else {
+                one.name
+            }
+        };
         opened_libraries(source).into_iter().map(shown).collect()
     }
 
     #[test]
     fn a_library_counts_if_every_import_opens_it() {
         assert_eq!(opened("lib = ctypes.CDLL('libz.so.1')"), ["?libz.so.1"]);
-        assert_eq!(opened("lib = CDLL(os.path.join(here, \"lib/liba.so\"))"), ["liba.so"]);
-        assert_eq!(opened("PATH = here / 'liba.so'\nlib = CDLL(\n    PATH,\n)"), ["liba.so"]);
-        assert_eq!(opened("def load(\n):\n    return CDLL(here + '/liba.so')\nlib = load()"), ["liba.so"]);
-        assert_eq!(opened("try:\n    pass\nexcept OSError:\n    pass\nCDLL('liba.so')"), ["?liba.so"]);
+        assert_eq!(
+            opened("lib = CDLL(os.path.join(here, \"lib/liba.so\"))"),
+            ["liba.so"]
+        );
+        assert_eq!(
+            opened("PATH = here / 'liba.so'\nlib = CDLL(\n    PATH,\n)"),
+            ["liba.so"]
+        );
+        assert_eq!(
+            opened("def load(\n):\n    return CDLL(here + '/liba.so')\nlib = load()"),
+            ["liba.so"]
+        );
+        assert_eq!(
+            opened("try:\n    pass\nexcept OSError:\n    pass\nCDLL('liba.so')"),
+            ["?liba.so"]
+        );
     }
 
     #[test]

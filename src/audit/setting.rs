@@ -65,35 +65,67 @@ impl Setting {
         if self.sight == Sight::ThisMachine {
             let list = |name, separators: &[char]| -> Vec<String> {
                 let value = std::env::var(name).unwrap_or_default();
-                value.split(separators).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+                value
+                    .split(separators)
+                    .filter(|item| !item.is_empty())
+                    .map(str::to_owned)
+                    .collect()
             };
-            (self.library_path, self.preload) = (list("LD_LIBRARY_PATH", &[':', ';']), list("LD_PRELOAD", &[':', ' ']));
+            (self.library_path, self.preload) = (
+                list("LD_LIBRARY_PATH", &[':', ';']),
+                list("LD_PRELOAD", &[':', ' ']),
+            );
         }
-        for Provided { section, prefix, .. } in self.provided() {
+        for Provided {
+            section, prefix, ..
+        } in self.provided()
+        {
             let folders = match (section, &self.site.rocm) {
                 ("rocm", Some(rocm)) => rocm_library_folders(rocm.version),
                 ("cuda", _) => &["lib64"],
                 _ => &["lib"],
             };
-            self.library_path
-                .extend(folders.iter().filter_map(|folder| Some(format!("{}/{folder}", prefix.as_ref()?))));
+            self.library_path.extend(
+                folders
+                    .iter()
+                    .filter_map(|folder| Some(format!("{}/{folder}", prefix.as_ref()?))),
+            );
         }
-        self.preload.extend(self.site.mpi.as_ref().and_then(|mpi| mpi.gtl_library(&self.site.target)));
+        self.preload.extend(
+            self.site
+                .mpi
+                .as_ref()
+                .and_then(|mpi| mpi.gtl_library(&self.site.target)),
+        );
     }
 
     /// Takes the variables from the default view of a uenv `env.json`.
     pub fn activate(&mut self, uenv: &Value) {
         let views = uenv["views"].as_object();
         let view = views.and_then(|views| views.get(uenv["default-view"].as_str()?));
-        let Some(values) = view.map(|view| &view["env"]["values"]) else { return };
+        let Some(values) = view.map(|view| &view["env"]["values"]) else {
+            return;
+        };
         let old_mount = uenv["mount"].as_str().unwrap_or(&self.mount).to_owned();
-        for (name, list) in [("LD_LIBRARY_PATH", &mut self.library_path), ("LD_PRELOAD", &mut self.preload)] {
+        for (name, list) in [
+            ("LD_LIBRARY_PATH", &mut self.library_path),
+            ("LD_PRELOAD", &mut self.preload),
+        ] {
             let items = |value: &Value| -> Vec<String> {
-                let texts = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-                let items = texts.iter().filter_map(Value::as_str).flat_map(|text| text.split(':'));
-                let moved =
-                    |item: &str| super::world::below(item, &old_mount).map(|rest| format!("{}/{rest}", self.mount));
-                items.map(|item| moved(item).unwrap_or_else(|| item.to_owned())).collect()
+                let texts = value
+                    .as_array()
+                    .map_or(std::slice::from_ref(value), Vec::as_slice);
+                let items = texts
+                    .iter()
+                    .filter_map(Value::as_str)
+                    .flat_map(|text| text.split(':'));
+                let moved = |item: &str| {
+                    super::world::below(item, &old_mount)
+                        .map(|rest| format!("{}/{rest}", self.mount))
+                };
+                items
+                    .map(|item| moved(item).unwrap_or_else(|| item.to_owned()))
+                    .collect()
             };
             for step in values["list"][name].as_array().into_iter().flatten() {
                 match step["op"].as_str() {
@@ -110,7 +142,8 @@ impl Setting {
 
     /// Unlike an MPI, which is spread over the system, ROCm and CUDA each have all their libraries in one place.
     pub fn declares_gpu_runtime(&self, section: &str) -> bool {
-        (section == "rocm" && self.site.rocm.is_some()) || (section == "cuda" && self.site.cuda.is_some())
+        (section == "rocm" && self.site.rocm.is_some())
+            || (section == "cuda" && self.site.cuda.is_some())
     }
 
     pub fn provided(&self) -> Vec<Provided> {
@@ -119,11 +152,23 @@ impl Setting {
         for (section, runtime) in [("rocm", &site.rocm), ("cuda", &site.cuda)] {
             all.extend(runtime.as_ref().and_then(|runtime| {
                 let version = Some(runtime.version.to_string());
-                self.provided_by(section, section, version, runtime.supply.prefix.clone(), &runtime.supply)
+                self.provided_by(
+                    section,
+                    section,
+                    version,
+                    runtime.supply.prefix.clone(),
+                    &runtime.supply,
+                )
             }));
         }
         all.extend(site.mpi.as_ref().and_then(|mpi| {
-            self.provided_by("mpi", &mpi.name.to_string(), mpi.version.clone(), mpi.site_prefix(), &mpi.supply)
+            self.provided_by(
+                "mpi",
+                &mpi.name.to_string(),
+                mpi.version.clone(),
+                mpi.site_prefix(),
+                &mpi.supply,
+            )
         }));
         all
     }
@@ -146,15 +191,25 @@ impl Setting {
             }
             (None, wanted, _) => found.name == name && wanted.is_none(),
         };
-        let probe = self.site.probe.as_ref().filter(|_| self.sight == Sight::Site);
+        let probe = self
+            .site
+            .probe
+            .as_ref()
+            .filter(|_| self.sight == Sight::Site);
         let probed = probe.and_then(|probe| probe.runtimes.iter().find(is_it));
-        let is_here = self.sight != Sight::Nothing && prefix.as_ref().is_some_and(|prefix| Path::new(prefix).is_dir());
+        let is_here = self.sight != Sight::Nothing
+            && prefix
+                .as_ref()
+                .is_some_and(|prefix| Path::new(prefix).is_dir());
         let prefix = prefix.clone().or(probed.map(|found| found.prefix.clone()));
         let by_modules = !supply.modules.is_empty() || supply.prefix.is_none();
         Some(Provided {
             section,
             is_here,
-            module_folders: probed.filter(|_| by_modules).map(|found| found.folders.clone()).unwrap_or_default(),
+            module_folders: probed
+                .filter(|_| by_modules)
+                .map(|found| found.folders.clone())
+                .unwrap_or_default(),
             is_unseen: probed.is_none() && (by_modules || !is_here),
             prefix,
         })

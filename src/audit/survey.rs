@@ -17,7 +17,10 @@ pub fn survey(setting: &Setting, probe: &mut Probe) {
     let tree = Tree::empty();
     let mut libraries = BTreeMap::new();
     let mut record = |library_path: &[String], paths: &dyn Fn(&World) -> Vec<String>| {
-        let setting = Setting { library_path: library_path.to_vec(), ..setting.clone() };
+        let setting = Setting {
+            library_path: library_path.to_vec(),
+            ..setting.clone()
+        };
         let world = World::new(&tree, &setting);
         let start = Process::start(&world, bare_program(&world), &[]);
         for path in paths(&world) {
@@ -25,9 +28,17 @@ pub fn survey(setting: &Setting, probe: &mut Probe) {
             process.open(&path, 0, &|_| None);
             for file in process.objects[1..].iter().map(|object| &object.file) {
                 // An audit takes the C library's version from `[target]`.
-                let Some(linkage) = file.linkage().filter(|_| !fits_any(&KNOWN.glibc, file.name())) else { continue };
-                let library =
-                    || Library { sha256: None, kernel_data: world.kernel_data(file), linkage: linkage.clone() };
+                let Some(linkage) = file
+                    .linkage()
+                    .filter(|_| !fits_any(&KNOWN.glibc, file.name()))
+                else {
+                    continue;
+                };
+                let library = || Library {
+                    sha256: None,
+                    kernel_data: world.kernel_data(file),
+                    linkage: linkage.clone(),
+                };
                 libraries.entry(file.path.clone()).or_insert_with(library);
             }
         }
@@ -36,18 +47,30 @@ pub fn survey(setting: &Setting, probe: &mut Probe) {
 
     // Without the runtimes' folders on the search path too, since that is how one ROCm leaks into another's job.
     for runtime in &probe.runtimes {
-        let entries = runtime.folders.iter().flat_map(std::fs::read_dir).flatten().flatten();
+        let entries = runtime
+            .folders
+            .iter()
+            .flat_map(std::fs::read_dir)
+            .flatten()
+            .flatten();
         let paths: Vec<_> = entries
             .map(|entry| entry.path().to_string_lossy().into_owned())
             .filter(|path| is_named_as_library(path))
             .collect();
         for library_path in [&runtime.folders[..], &[]] {
-            probe.links.extend(record(library_path, &|_| paths.clone()).1);
+            probe
+                .links
+                .extend(record(library_path, &|_| paths.clone()).1);
         }
     }
     let is_wanted = |name: &str| KNOWN.is_baseline(name) || KNOWN.provider(name).is_some();
     let (cache, links) = record(&[], &|world| {
-        world.live_cache().iter().filter(|(name, _)| is_wanted(name)).map(|(_, path)| path.clone()).collect()
+        world
+            .live_cache()
+            .iter()
+            .filter(|(name, _)| is_wanted(name))
+            .map(|(_, path)| path.clone())
+            .collect()
     });
     probe.links.extend(links);
     (probe.cache, probe.libraries) = (cache, libraries);

@@ -34,30 +34,49 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(cause: impl Into<String>, finding: Finding) -> Self {
-        Self { finding, cause: cause.into(), name: None }
+        Self {
+            finding,
+            cause: cause.into(),
+            name: None,
+        }
     }
 
     pub fn about(self, name: &str) -> Self {
-        Self { name: Some(name.to_owned()), ..self }
+        Self {
+            name: Some(name.to_owned()),
+            ..self
+        }
     }
 }
 
 impl<'a> Tally<'a> {
     pub fn new(roots: &'a Roots<'a>, allow: &'a Allow) -> Self {
-        Self { roots, allow, groups: BTreeMap::new() }
+        Self {
+            roots,
+            allow,
+            groups: BTreeMap::new(),
+        }
     }
 
     /// A fault at `object` in this run.
     pub fn in_run(&mut self, run: &Run, object: usize, fault: Fault) {
         match run.is_spare {
-            true => self.optional("builds of a module for which another stands in", &run.root, fault),
+            true => self.optional(
+                "builds of a module for which another stands in",
+                &run.root,
+                fault,
+            ),
             false => self.reached(run.kind, &run.root, &run.chain(object), fault),
         }
     }
 
     pub fn reached(&mut self, kind: Kind, root: &File, chain: &[&File], mut fault: Fault) {
         let covers = |files: &[String]| chain.iter().any(|file| fits_any(files, &file.path));
-        if let Some(optional) = KNOWN.optional.iter().find(|optional| covers(&optional.files)) {
+        if let Some(optional) = KNOWN
+            .optional
+            .iter()
+            .find(|optional| covers(&optional.files))
+        {
             return self.optional(&optional.what, root, fault);
         }
         if fault.finding.severity == Severity::Error && !self.roots.is_required(kind, root) {
@@ -71,13 +90,28 @@ impl<'a> Tally<'a> {
         if fault.finding.severity != Severity::Note {
             let message = format!("{}; this is optional: {what}", fault.finding.message);
             let finding = Finding::new(fault.finding.code, Severity::Note, [&root.shown], message);
-            self.add(Fault { finding, cause: what.to_owned(), name: None });
+            self.add(Fault {
+                finding,
+                cause: what.to_owned(),
+                name: None,
+            });
         }
     }
 
-    pub fn add(&mut self, Fault { finding, cause, name }: Fault) {
+    pub fn add(
+        &mut self,
+        Fault {
+            finding,
+            cause,
+            name,
+        }: Fault,
+    ) {
         let key = (finding.code, cause, self.allow.covering(&finding).is_some());
-        let new = || Group { finding: finding.clone(), subjects: BTreeSet::new(), names: BTreeSet::new() };
+        let new = || Group {
+            finding: finding.clone(),
+            subjects: BTreeSet::new(),
+            names: BTreeSet::new(),
+        };
         let group = self.groups.entry(key).or_insert_with(new);
         group.subjects.extend(finding.subjects.iter().cloned());
         group.names.extend(name);
@@ -87,12 +121,22 @@ impl<'a> Tally<'a> {
     }
 
     pub fn findings(self) -> Vec<Finding> {
-        let finish = |Group { mut finding, subjects, names }| {
-            let others: Vec<_> = names.iter().filter(|name| !finding.message.contains(*name)).collect();
+        let finish = |Group {
+                          mut finding,
+                          subjects,
+                          names,
+                      }| {
+            let others: Vec<_> = names
+                .iter()
+                .filter(|name| !finding.message.contains(*name))
+                .collect();
             if !others.is_empty() {
                 finding.message += &format!("; likewise {}", some_of(&others));
             }
-            let more: Vec<_> = subjects.into_iter().filter(|subject| !finding.subjects.contains(subject)).collect();
+            let more: Vec<_> = subjects
+                .into_iter()
+                .filter(|subject| !finding.subjects.contains(subject))
+                .collect();
             if !more.is_empty() {
                 finding.message += &format!(" (and {})", count(more.len(), "more file"));
             }

@@ -27,7 +27,9 @@ trait Storage: Sync {
 
 struct Opener<F, S>(F, PhantomData<fn() -> S>);
 
-fn opener<'a, S: Source + 'a>(open: impl Fn(&str) -> io::Result<S> + Sync + 'a) -> Box<dyn Storage + 'a> {
+fn opener<'a, S: Source + 'a>(
+    open: impl Fn(&str) -> io::Result<S> + Sync + 'a,
+) -> Box<dyn Storage + 'a> {
     Box::new(Opener(open, PhantomData))
 }
 
@@ -55,7 +57,10 @@ pub fn folder(path: &str) -> &str {
 
 pub fn is_named_as_library(path: &str) -> bool {
     let name = file_name(path);
-    name.ends_with(".so") || name.split_once(".so.").is_some_and(|(_, end)| end.starts_with(|c: char| c.is_numeric()))
+    name.ends_with(".so")
+        || name
+            .split_once(".so.")
+            .is_some_and(|(_, end)| end.starts_with(|c: char| c.is_numeric()))
 }
 
 fn is_worth_a_scan(path: &str, executable: bool) -> bool {
@@ -73,49 +78,91 @@ fn scan(source: io::Result<Box<dyn Source + '_>>, to_the_end: bool) -> Scan {
         }
         Ok(scan)
     };
-    source.and_then(read).unwrap_or_else(|cause| Scan::Damaged(format!("it cannot be read: {cause}")))
+    source
+        .and_then(read)
+        .unwrap_or_else(|cause| Scan::Damaged(format!("it cannot be read: {cause}")))
 }
 
 impl<'a> Tree<'a> {
     pub fn empty() -> Self {
-        Self::scanned(BTreeMap::new(), false, opener::<File>(|_| Err(io::ErrorKind::NotFound.into())))
+        Self::scanned(
+            BTreeMap::new(),
+            false,
+            opener::<File>(|_| Err(io::ErrorKind::NotFound.into())),
+        )
     }
 
-    fn scanned(names: BTreeMap<String, Name<()>>, to_the_end: bool, storage: Box<dyn Storage + 'a>) -> Self {
+    fn scanned(
+        names: BTreeMap<String, Name<()>>,
+        to_the_end: bool,
+        storage: Box<dyn Storage + 'a>,
+    ) -> Self {
         let is_wanted = |(path, name): &(&String, &Name<()>)| match name {
             Name::File { executable, .. } => is_worth_a_scan(path, *executable),
             _ => false,
         };
-        let wanted: Vec<_> = names.iter().filter(is_wanted).map(|(path, _)| path).collect();
+        let wanted: Vec<_> = names
+            .iter()
+            .filter(is_wanted)
+            .map(|(path, _)| path)
+            .collect();
         let scans = wanted
             .par_iter()
             .with_max_len(1)
             .map(|path| ((*path).clone(), scan(storage.open(path), to_the_end)))
             .collect();
-        Self { names, scans, storage }
+        Self {
+            names,
+            scans,
+            storage,
+        }
     }
 
     /// With `to_the_end`, each library is read whole. What cannot be listed is left out, since it cannot be used either.
     pub fn of_folder(root: &'a Path, to_the_end: bool) -> Result<Self> {
         root.read_dir().on("read", root)?;
         let mut names = BTreeMap::new();
-        for entry in walkdir::WalkDir::new(root).min_depth(1).into_iter().flatten() {
-            let path = entry.path().strip_prefix(root).unwrap_or(entry.path()).to_string_lossy().into_owned();
+        for entry in walkdir::WalkDir::new(root)
+            .min_depth(1)
+            .into_iter()
+            .flatten()
+        {
+            let path = entry
+                .path()
+                .strip_prefix(root)
+                .unwrap_or(entry.path())
+                .to_string_lossy()
+                .into_owned();
             let name = match entry.file_type() {
                 kind if kind.is_dir() => Name::Dir,
-                kind if kind.is_symlink() => {
-                    Name::Link(entry.path().read_link().on("read", entry.path())?.to_string_lossy().into_owned())
-                }
+                kind if kind.is_symlink() => Name::Link(
+                    entry
+                        .path()
+                        .read_link()
+                        .on("read", entry.path())?
+                        .to_string_lossy()
+                        .into_owned(),
+                ),
                 kind if kind.is_file() => {
-                    let is_executable =
-                        || entry.metadata().is_ok_and(|status| status.permissions().mode() & 0o111 != 0);
-                    Name::File { executable: is_worth_a_scan(&path, true) && is_executable(), data: () }
+                    let is_executable = || {
+                        entry
+                            .metadata()
+                            .is_ok_and(|status| status.permissions().mode() & 0o111 != 0)
+                    };
+                    Name::File {
+                        executable: is_worth_a_scan(&path, true) && is_executable(),
+                        data: (),
+                    }
                 }
                 _ => continue,
             };
             names.insert(path, name);
         }
-        Ok(Self::scanned(names, to_the_end, opener(|path| File::open(root.join(path)).map(BufReader::new))))
+        Ok(Self::scanned(
+            names,
+            to_the_end,
+            opener(|path| File::open(root.join(path)).map(BufReader::new)),
+        ))
     }
 
     pub fn of_squashfs(reader: &'a Reader) -> Self {
@@ -124,14 +171,18 @@ impl<'a> Tree<'a> {
             let name = match name {
                 Name::File { executable, data } => {
                     numbers.insert(path.clone(), data);
-                    Name::File { executable, data: () }
+                    Name::File {
+                        executable,
+                        data: (),
+                    }
                 }
                 Name::Link(target) => Name::Link(target),
                 Name::Dir => Name::Dir,
             };
             names.insert(path, name);
         }
-        let open = move |path: &str| match numbers.get(path).and_then(|number| reader.file(*number)) {
+        let open = move |path: &str| match numbers.get(path).and_then(|number| reader.file(*number))
+        {
             Some(file) => Ok(file),
             None => Err(io::ErrorKind::NotFound.into()),
         };
@@ -139,7 +190,11 @@ impl<'a> Tree<'a> {
     }
 
     /// Each pack's scans are remembered, so a rebuild reads only what has changed.
-    pub fn of_packs(store: &Store, files: &'a FileTable<Placed>, packs: &'a [Pack]) -> Result<Self> {
+    pub fn of_packs(
+        store: &Store,
+        files: &'a FileTable<Placed>,
+        packs: &'a [Pack],
+    ) -> Result<Self> {
         let scans_of = |pack: &Pack| {
             let key = Sha256::key(&("scans", SCANNING, Sha256::of(knowledge::TEXT), pack.key));
             let scans = store.memoize(&key, || scan_pack(pack))?;
@@ -151,11 +206,17 @@ impl<'a> Tree<'a> {
             let name = match entry {
                 Entry::Dir => Name::Dir,
                 Entry::Symlink(target) => Name::Link(target.clone()),
-                Entry::File { executable, data, .. } => {
-                    let scan =
-                        by_pack[data.segment].get(&data.extent).filter(|_| is_worth_a_scan(path.as_str(), *executable));
+                Entry::File {
+                    executable, data, ..
+                } => {
+                    let scan = by_pack[data.segment]
+                        .get(&data.extent)
+                        .filter(|_| is_worth_a_scan(path.as_str(), *executable));
                     scans.extend(scan.map(|scan| (path.to_string(), scan.clone())));
-                    Name::File { executable: *executable, data: () }
+                    Name::File {
+                        executable: *executable,
+                        data: (),
+                    }
                 }
             };
             names.insert(path.to_string(), name);
@@ -164,14 +225,21 @@ impl<'a> Tree<'a> {
             let Some(Entry::File { content, data, .. }) = files.get(path) else {
                 return Err(io::ErrorKind::NotFound.into());
             };
-            let reader = packs[data.segment].reader().map_err(|error| io::Error::other(error.message))?;
+            let reader = packs[data.segment]
+                .reader()
+                .map_err(|error| io::Error::other(error.message))?;
             read_whole(reader.open(data.extent, content.size)).map(io::Cursor::new)
         };
-        Ok(Self { names, scans, storage: opener(open) })
+        Ok(Self {
+            names,
+            scans,
+            storage: opener(open),
+        })
     }
 
     pub fn read(&self, path: &str) -> Option<Vec<u8>> {
-        self.is_file(path).then(|| self.storage.open(path).and_then(read_whole).ok())?
+        self.is_file(path)
+            .then(|| self.storage.open(path).and_then(read_whole).ok())?
     }
 
     pub fn text(&self, path: &str) -> Option<String> {
@@ -179,7 +247,10 @@ impl<'a> Tree<'a> {
     }
 
     pub fn scan(&self, path: &str) -> Scan {
-        self.scans.get(path).cloned().unwrap_or_else(|| scan(self.storage.open(path), false))
+        self.scans
+            .get(path)
+            .cloned()
+            .unwrap_or_else(|| scan(self.storage.open(path), false))
     }
 
     pub fn is_file(&self, path: &str) -> bool {
@@ -196,19 +267,29 @@ impl<'a> Tree<'a> {
     }
 
     pub fn get(&self, path: &str) -> Option<Name<()>> {
-        let holds_something = || self.starting_with(&format!("{path}/")).next().map(|_| Name::Dir);
+        let holds_something = || {
+            self.starting_with(&format!("{path}/"))
+                .next()
+                .map(|_| Name::Dir)
+        };
         self.names.get(path).cloned().or_else(holds_something)
     }
 }
 
 fn scan_pack(pack: &Pack) -> Result<Vec<(Extent, Scan)>> {
     let wanted = pack.files.iter().filter_map(|(path, entry)| match entry {
-        Entry::File { executable, content, data } if is_worth_a_scan(path.as_str(), *executable) => {
-            Some((*data, content.size))
-        }
+        Entry::File {
+            executable,
+            content,
+            data,
+        } if is_worth_a_scan(path.as_str(), *executable) => Some((*data, content.size)),
         _ => None,
     });
     let reader = pack.reader()?;
     let scan = |(extent, size)| (extent, knowledge::scan(&mut reader.open(extent, size)));
-    Ok(wanted.collect::<BTreeMap<_, _>>().into_iter().map(scan).collect())
+    Ok(wanted
+        .collect::<BTreeMap<_, _>>()
+        .into_iter()
+        .map(scan)
+        .collect())
 }

@@ -36,18 +36,28 @@ pub struct File {
 
 impl File {
     pub fn linkage(&self) -> Option<&Linkage> {
-        if let Scan::Loadable(_, linkage) = &self.scan { Some(linkage) } else { None }
+        if let Scan::Loadable(_, linkage) = &self.scan {
+            Some(linkage)
+        } else {
+            None
+        }
     }
 
     pub fn name(&self) -> &str {
-        self.linkage().and_then(|linkage| linkage.soname.as_deref()).unwrap_or(file_name(&self.path))
+        self.linkage()
+            .and_then(|linkage| linkage.soname.as_deref())
+            .unwrap_or(file_name(&self.path))
     }
 }
 
 /// The rest of `path`, if it is `prefix` or lies in it.
 pub fn below<'p>(path: &'p str, prefix: &str) -> Option<&'p str> {
     let rest = path.strip_prefix(prefix)?;
-    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    if rest.is_empty() {
+        Some(rest)
+    } else {
+        rest.strip_prefix('/')
+    }
 }
 
 pub struct World<'a> {
@@ -67,10 +77,20 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     pub fn new(tree: &'a Tree<'a>, setting: &'a Setting) -> Self {
         let provided = setting.provided();
-        let from_modules = provided.iter().flat_map(|provided| &provided.module_folders);
+        let from_modules = provided
+            .iter()
+            .flat_map(|provided| &provided.module_folders);
         let mut world = Self {
-            library_path: setting.library_path.iter().chain(from_modules).cloned().collect(),
-            prefixes: provided.iter().filter_map(|one| Some((one.prefix.clone()?, one.is_here))).collect(),
+            library_path: setting
+                .library_path
+                .iter()
+                .chain(from_modules)
+                .cloned()
+                .collect(),
+            prefixes: provided
+                .iter()
+                .filter_map(|one| Some((one.prefix.clone()?, one.is_here)))
+                .collect(),
             tree,
             setting,
             provided,
@@ -80,7 +100,13 @@ impl<'a> World<'a> {
             by_name: OnceCell::new(),
         };
         let real = |(prefix, is_here): &(String, bool)| match is_here {
-            true => Some((std::fs::canonicalize(prefix).ok()?.to_string_lossy().into_owned(), true)),
+            true => Some((
+                std::fs::canonicalize(prefix)
+                    .ok()?
+                    .to_string_lossy()
+                    .into_owned(),
+                true,
+            )),
             false => Some((world.resolve(prefix)?.0, false)),
         };
         let real: Vec<_> = world.prefixes.iter().filter_map(real).collect();
@@ -93,7 +119,11 @@ impl<'a> World<'a> {
     }
 
     pub fn probe(&self) -> Option<&'a Probe> {
-        self.setting.site.probe.as_ref().filter(|_| self.setting.sight == Sight::Site)
+        self.setting
+            .site
+            .probe
+            .as_ref()
+            .filter(|_| self.setting.sight == Sight::Site)
     }
 
     pub fn absolute(&self, inside: &str) -> String {
@@ -105,19 +135,28 @@ impl<'a> World<'a> {
     }
 
     pub fn is_site(&self, path: &str) -> bool {
-        self.prefixes.iter().any(|(prefix, _)| below(path, prefix).is_some())
+        self.prefixes
+            .iter()
+            .any(|(prefix, _)| below(path, prefix).is_some())
     }
 
     /// Whether this machine's own file system has the say on a path outside the tree.
     fn is_live(&self, path: &str) -> bool {
         let on_the_way = |prefix: &str| below(path, prefix).or(below(prefix, path)).is_some();
         self.setting.sight != Sight::Nothing
-            && (self.probe().is_none() || self.prefixes.iter().any(|(prefix, is_here)| *is_here && on_the_way(prefix)))
+            && (self.probe().is_none()
+                || self
+                    .prefixes
+                    .iter()
+                    .any(|(prefix, is_here)| *is_here && on_the_way(prefix)))
     }
 
     /// What is at a path whose folders are real ones.
     fn name_at(&self, path: &str) -> Option<Name<()>> {
-        const FILE: Name<()> = Name::File { executable: false, data: () };
+        const FILE: Name<()> = Name::File {
+            executable: false,
+            data: (),
+        };
         if below(&self.setting.mount, path).is_some() {
             return Some(Name::Dir);
         }
@@ -126,26 +165,44 @@ impl<'a> World<'a> {
         }
         if self.is_live(path) {
             return match std::fs::symlink_metadata(path).ok()?.file_type() {
-                kind if kind.is_symlink() => Some(Name::Link(std::fs::read_link(path).ok()?.to_string_lossy().into())),
+                kind if kind.is_symlink() => Some(Name::Link(
+                    std::fs::read_link(path).ok()?.to_string_lossy().into(),
+                )),
                 kind if kind.is_dir() => Some(Name::Dir),
                 kind => kind.is_file().then_some(FILE),
             };
         }
         let (probe, start) = (self.probe()?, format!("{path}/"));
         let next = [
-            probe.links.range(start.clone()..).next().map(|(path, _)| path),
-            probe.libraries.range(start.clone()..).next().map(|(path, _)| path),
+            probe
+                .links
+                .range(start.clone()..)
+                .next()
+                .map(|(path, _)| path),
+            probe
+                .libraries
+                .range(start.clone()..)
+                .next()
+                .map(|(path, _)| path),
         ];
         match probe.links.get(path) {
             Some(target) => Some(Name::Link(target.clone())),
             None if probe.libraries.contains_key(path) => Some(FILE),
-            None => next.iter().flatten().any(|path| path.starts_with(&start)).then_some(Name::Dir),
+            None => next
+                .iter()
+                .flatten()
+                .any(|path| path.starts_with(&start))
+                .then_some(Name::Dir),
         }
     }
 
     /// The real path, and whether it is a folder. A relative path depends on where a job runs, and leads nowhere.
     pub fn resolve(&self, path: &str) -> Option<(String, bool)> {
-        let mut todo: Vec<String> = path.strip_prefix('/')?.rsplit('/').map(str::to_owned).collect();
+        let mut todo: Vec<String> = path
+            .strip_prefix('/')?
+            .rsplit('/')
+            .map(str::to_owned)
+            .collect();
         let (mut real, mut is_folder, mut followed) = (String::new(), true, 0);
         while let Some(name) = todo.pop() {
             match name.as_str() {
@@ -182,15 +239,23 @@ impl<'a> World<'a> {
             Some((real, false)) => self.file(&real),
             _ => None,
         };
-        self.files.borrow_mut().insert(path.to_owned(), file.clone());
+        self.files
+            .borrow_mut()
+            .insert(path.to_owned(), file.clone());
         file
     }
 
     pub fn looked_at(&self) -> BTreeSet<String> {
         let tried = self.files.borrow();
-        let outside = tried.keys().filter(|path| self.inside(path).is_none()).cloned();
+        let outside = tried
+            .keys()
+            .filter(|path| self.inside(path).is_none())
+            .cloned();
         let cache = self.cache.get().map(|_| ld_cache::PATH.to_owned());
-        outside.chain(self.prefixes.iter().map(|(prefix, _)| prefix.clone())).chain(cache).collect()
+        outside
+            .chain(self.prefixes.iter().map(|(prefix, _)| prefix.clone()))
+            .chain(cache)
+            .collect()
     }
 
     /// The paths of the files of this origin that have been opened.
@@ -206,9 +271,17 @@ impl<'a> World<'a> {
 
     fn read(&self, path: String) -> File {
         if let Some(inside) = self.inside(&path) {
-            return File { shown: inside.to_owned(), origin: Origin::Image, scan: self.tree.scan(inside), path };
+            return File {
+                shown: inside.to_owned(),
+                origin: Origin::Image,
+                scan: self.tree.scan(inside),
+                path,
+            };
         }
-        let probed = self.probe().filter(|_| !self.is_live(&path)).and_then(|probe| probe.libraries.get(&path));
+        let probed = self
+            .probe()
+            .filter(|_| !self.is_live(&path))
+            .and_then(|probe| probe.libraries.get(&path));
         let scan = match probed {
             Some(library) => Scan::Loadable(self.arch(), Box::new(library.linkage.clone())),
             None => match std::fs::File::open(&path) {
@@ -216,7 +289,16 @@ impl<'a> World<'a> {
                 Err(cause) => Scan::Damaged(format!("it cannot be read: {cause}")),
             },
         };
-        File { shown: path.clone(), origin: if self.is_site(&path) { Origin::Site } else { Origin::Host }, scan, path }
+        File {
+            shown: path.clone(),
+            origin: if self.is_site(&path) {
+                Origin::Site
+            } else {
+                Origin::Host
+            },
+            scan,
+            path,
+        }
     }
 
     /// Whether a folder outside the tree and the site may hold libraries on the target that cannot be seen from here.
@@ -231,8 +313,14 @@ impl<'a> World<'a> {
     pub fn default_folders(&self) -> Vec<String> {
         let multiarch = format!("/{}-linux-gnu", self.arch()).replace("ppc64le", "powerpc64le");
         let is_debian = self.resolve(&format!("/usr/lib{multiarch}")).is_some();
-        let ends = if is_debian { vec![multiarch.as_str(), ""] } else { vec!["64"] };
-        ends.iter().flat_map(|end| [format!("/lib{end}"), format!("/usr/lib{end}")]).collect()
+        let ends = if is_debian {
+            vec![multiarch.as_str(), ""]
+        } else {
+            vec!["64"]
+        };
+        ends.iter()
+            .flat_map(|end| [format!("/lib{end}"), format!("/usr/lib{end}")])
+            .collect()
     }
 
     /// The loader's cache on this machine, or in a tree that is a whole root file system.
@@ -249,15 +337,22 @@ impl<'a> World<'a> {
     /// The last steps of a search: the loader's cache, then its default folders. `by` is the file that asks.
     pub fn system(&self, name: &str, by: &File) -> Option<(String, Rc<File>)> {
         let is_target = self.setting.sight == Sight::ThisMachine || self.setting.mount.is_empty();
-        let has_driver = self.setting.site.target.gpus.iter().any(|gpu| gpu.vendor() == Vendor::Nvidia);
+        let has_driver = self
+            .setting
+            .site
+            .target
+            .gpus
+            .iter()
+            .any(|gpu| gpu.vendor() == Vendor::Nvidia);
         // A login node has no driver, and says nothing of the nodes that have.
         let driver = || (has_driver && fits_any(&KNOWN.driver, name)).then(|| self.assumed(name));
         match self.probe() {
             _ if !is_target && fits_any(&KNOWN.glibc, name) => Some(self.assumed(name)),
             Some(probe) if !is_target => match probe.cache.get(name) {
-                Some(path) => Some(
-                    self.file(path).map_or_else(|| self.unread(name, path, Origin::Host), |file| (path.clone(), file)),
-                ),
+                Some(path) => Some(self.file(path).map_or_else(
+                    || self.unread(name, path, Origin::Host),
+                    |file| (path.clone(), file),
+                )),
                 None => driver(),
             },
             _ if !is_target && KNOWN.is_baseline(name) => Some(self.assumed(name)),
@@ -265,12 +360,23 @@ impl<'a> World<'a> {
             _ if !is_target && by.origin == Origin::Image => driver(),
             _ => {
                 let folders = self.default_folders();
-                let forbids_default = by.linkage().is_some_and(|linkage| linkage.no_default_folders);
-                let is_allowed =
-                    |path: &String| !forbids_default || !folders.iter().any(|at| below(path, at).is_some());
+                let forbids_default = by
+                    .linkage()
+                    .is_some_and(|linkage| linkage.no_default_folders);
+                let is_allowed = |path: &String| {
+                    !forbids_default || !folders.iter().any(|at| below(path, at).is_some())
+                };
                 let in_folders = folders.iter().map(|folder| format!("{folder}/{name}"));
-                let mut paths = self.live_cache().get(name).cloned().into_iter().chain(in_folders).filter(is_allowed);
-                paths.find_map(|path| Some((path.clone(), self.file(&path)?))).or_else(driver)
+                let mut paths = self
+                    .live_cache()
+                    .get(name)
+                    .cloned()
+                    .into_iter()
+                    .chain(in_folders)
+                    .filter(is_allowed);
+                paths
+                    .find_map(|path| Some((path.clone(), self.file(&path)?)))
+                    .or_else(driver)
             }
         }
     }
@@ -280,24 +386,45 @@ impl<'a> World<'a> {
     }
 
     fn unread(&self, name: &str, path: &str, origin: Origin) -> (String, Rc<File>) {
-        let scan =
-            Scan::Loadable(self.arch(), Box::new(Linkage { soname: Some(name.to_owned()), ..Linkage::default() }));
-        (path.to_owned(), Rc::new(File { path: path.to_owned(), shown: path.to_owned(), origin, scan }))
+        let scan = Scan::Loadable(
+            self.arch(),
+            Box::new(Linkage {
+                soname: Some(name.to_owned()),
+                ..Linkage::default()
+            }),
+        );
+        (
+            path.to_owned(),
+            Rc::new(File {
+                path: path.to_owned(),
+                shown: path.to_owned(),
+                origin,
+                scan,
+            }),
+        )
     }
 
     /// A loadable library of this name anywhere in the tree, on a search path or not.
     pub fn namesake(&self, name: &str) -> Option<Rc<File>> {
         let by_name = self.by_name.get_or_init(|| {
             let mut by_name = HashMap::<_, Vec<_>>::new();
-            let is_library = |path: &&String| is_named_as_library(path) && !fits_any(&KNOWN.never_loaded, path);
+            let is_library =
+                |path: &&String| is_named_as_library(path) && !fits_any(&KNOWN.never_loaded, path);
             for path in self.tree.names.keys().filter(is_library) {
-                by_name.entry(file_name(path).to_owned()).or_default().push(path.clone());
+                by_name
+                    .entry(file_name(path).to_owned())
+                    .or_default()
+                    .push(path.clone());
             }
             by_name
         });
-        let mut files = by_name.get(name)?.iter().filter_map(|path| self.file(&self.absolute(path)));
+        let mut files = by_name
+            .get(name)?
+            .iter()
+            .filter_map(|path| self.file(&self.absolute(path)));
         files.find(|file| {
-            file.origin == Origin::Image && matches!(file.scan, Scan::Loadable(arch, _) if arch == self.arch())
+            file.origin == Origin::Image
+                && matches!(file.scan, Scan::Loadable(arch, _) if arch == self.arch())
         })
     }
 
@@ -308,10 +435,17 @@ impl<'a> World<'a> {
             return self.probe()?.libraries.get(&file.path)?.kernel_data.clone();
         }
         let mut names = Vec::new();
-        for (at, _) in data.folders.iter().filter_map(|name| self.resolve(&format!("{}/{name}", folder(&file.path)))) {
+        for (at, _) in data
+            .folders
+            .iter()
+            .filter_map(|name| self.resolve(&format!("{}/{name}", folder(&file.path))))
+        {
             match self.inside(&at) {
-                Some(inside) => names
-                    .extend(self.tree.starting_with(&format!("{inside}/")).map(|path| path[inside.len()..].to_owned())),
+                Some(inside) => names.extend(
+                    self.tree
+                        .starting_with(&format!("{inside}/"))
+                        .map(|path| path[inside.len()..].to_owned()),
+                ),
                 None => names.extend(
                     std::fs::read_dir(at)
                         .into_iter()
@@ -321,7 +455,14 @@ impl<'a> World<'a> {
                 ),
             }
         }
-        let words = names.iter().flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
-        Some(words.filter(|word| word.starts_with("gfx")).map(str::to_owned).collect())
+        let words = names
+            .iter()
+            .flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
+        Some(
+            words
+                .filter(|word| word.starts_with("gfx"))
+                .map(str::to_owned)
+                .collect(),
+        )
     }
 }

@@ -83,7 +83,11 @@ pub struct Hashing<W> {
 
 impl<W> Hashing<W> {
     pub fn new(inner: W) -> Self {
-        Self { inner, hasher: Context::new(&SHA256), len: 0 }
+        Self {
+            inner,
+            hasher: Context::new(&SHA256),
+            len: 0,
+        }
     }
 
     /// The digest of what has been written so far.

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display};
 use std::io;
 use std::io::ErrorKind::{
-    FileTooLarge, InvalidData, InvalidInput, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
-    UnexpectedEof,
+    FileTooLarge, InvalidData, InvalidInput, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem,
+    StorageFull, UnexpectedEof,
 };
 use std::path::Path;
 
@@ -38,7 +38,12 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None, span: None }
+        Self {
+            kind,
+            message: message.into(),
+            hint: None,
+            span: None,
+        }
     }
 
     pub fn refused(message: impl Into<String>) -> Self {
@@ -66,7 +71,10 @@ impl Error {
 
     /// For an error about a file that the user has named.
     pub fn of_usage(self) -> Self {
-        Self { kind: Kind::Usage, ..self }
+        Self {
+            kind: Kind::Usage,
+            ..self
+        }
     }
 
     /// Puts what was being done in front of the message.
@@ -87,7 +95,9 @@ const MAKE_ROOM: &str = "free some space there, or choose another place; `--cach
 
 /// The error for a full disk, if that is what a tool or a library that writes in `place` complains of.
 pub fn out_of_room(complaint: &str, place: &Path) -> Option<Error> {
-    let cause = ["No space left on device", "Disk quota exceeded"].into_iter().find(|text| complaint.contains(text))?;
+    let cause = ["No space left on device", "Disk quota exceeded"]
+        .into_iter()
+        .find(|text| complaint.contains(text))?;
     Some(Error::outside(format!("cannot write in `{}`: {cause}", place.display())).hint(MAKE_ROOM))
 }
 
@@ -104,16 +114,25 @@ impl<T, E: Into<io::Error>> IoContext<T> for std::result::Result<T, E> {
             // With no code from the system, the fault lies in what was read.
             let (kind, hint) = match (cause.kind(), cause.raw_os_error()) {
                 (StorageFull | QuotaExceeded, _) => (Kind::Outside, MAKE_ROOM),
-                (PermissionDenied | ReadOnlyFilesystem, _) => {
-                    (Kind::Outside, "check the permissions of that path, or choose another")
-                }
-                (FileTooLarge, None) => (Kind::Refused, "check that it is the right file, and not damaged"),
-                (InvalidData | InvalidInput | UnexpectedEof, None) => {
-                    (Kind::Refused, "it is damaged; get it again, or use another release of it")
-                }
+                (PermissionDenied | ReadOnlyFilesystem, _) => (
+                    Kind::Outside,
+                    "check the permissions of that path, or choose another",
+                ),
+                (FileTooLarge, None) => (
+                    Kind::Refused,
+                    "check that it is the right file, and not damaged",
+                ),
+                (InvalidData | InvalidInput | UnexpectedEof, None) => (
+                    Kind::Refused,
+                    "it is damaged; get it again, or use another release of it",
+                ),
                 _ => (Kind::Outside, "check that path, then run the command again"),
             };
-            Error::new(kind, format!("cannot {verb} `{}`: {cause}", path.as_ref().display())).hint(hint)
+            Error::new(
+                kind,
+                format!("cannot {verb} `{}`: {cause}", path.as_ref().display()),
+            )
+            .hint(hint)
         })
     }
 }

@@ -14,7 +14,9 @@ pub fn create_dir_all(path: &Path) -> Result<()> {
 
 /// The folder that holds `path`; `.` for a bare name.
 pub fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// `path` with `suffix` added to its last name.
@@ -29,9 +31,10 @@ pub fn expand_home(path: &Path) -> Result<PathBuf> {
     let text = path.to_string_lossy();
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => Ok(home.components().chain(rest.components()).collect()),
-        _ if text.starts_with('~') && text.contains('/') => {
-            Err(Error::usage(format!("only a shell knows the home folder in `{text}`")).hint("write the path in full"))
-        }
+        _ if text.starts_with('~') && text.contains('/') => Err(Error::usage(format!(
+            "only a shell knows the home folder in `{text}`"
+        ))
+        .hint("write the path in full")),
         _ => Ok(path.to_owned()),
     }
 }
@@ -39,7 +42,11 @@ pub fn expand_home(path: &Path) -> Result<PathBuf> {
 /// The file's bytes, unless they are more than `limit`.
 pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
-    if file.metadata()?.len() > limit { Err(limits::too_large(limit)) } else { limits::read_up_to(file, limit) }
+    if file.metadata()?.len() > limit {
+        Err(limits::too_large(limit))
+    } else {
+        limits::read_up_to(file, limit)
+    }
 }
 
 /// The file's text, or `None` if there is no such file.
@@ -49,7 +56,11 @@ pub fn read_optional(path: &Path) -> Result<Option<String>> {
 
 /// Like `read_optional`, for a file that people type. A folder in its place is a wrong path too.
 pub fn read_typed(path: &Path) -> Result<Option<String>> {
-    if path.is_dir() { Ok(None) } else { read_text(path, limits::TYPED_BYTES) }
+    if path.is_dir() {
+        Ok(None)
+    } else {
+        read_text(path, limits::TYPED_BYTES)
+    }
 }
 
 fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
@@ -88,7 +99,10 @@ pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
 
 /// Adds permissions and keeps the rest, such as the setgid bit of a shared folder.
 pub fn add_mode(path: &Path, mode: u32) -> Result<()> {
-    set_mode(path, path.metadata().on("read", path)?.mode() & 0o7777 | mode)
+    set_mode(
+        path,
+        path.metadata().on("read", path)?.mode() & 0o7777 | mode,
+    )
 }
 
 /// Removes a folder and all in it, read-only folders too. A missing one is no error.
@@ -115,16 +129,26 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
         other => other.on("create", path)?,
     }
     let status = fs::symlink_metadata(path).on("read", path)?;
-    if !status.is_dir() || status.uid() != rustix::process::geteuid().as_raw() || status.mode() & 0o022 != 0 {
-        return Err(Error::outside(format!("`{}` is not a folder that only you can change", path.display()))
-            .hint("remove it, or set `ENVBUILD_LOCAL_DIR` to another folder on a local disk"));
+    if !status.is_dir()
+        || status.uid() != rustix::process::geteuid().as_raw()
+        || status.mode() & 0o022 != 0
+    {
+        return Err(Error::outside(format!(
+            "`{}` is not a folder that only you can change",
+            path.display()
+        ))
+        .hint("remove it, or set `ENVBUILD_LOCAL_DIR` to another folder on a local disk"));
     }
     Ok(())
 }
 
 /// Waits for an exclusive lock on `path`, which is held until the file is dropped.
 pub fn lock(path: &Path) -> Result<File> {
-    let file = File::options().create(true).append(true).open(path).on("create", path)?;
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .open(path)
+        .on("create", path)?;
     file.lock().on("lock", path)?;
     Ok(file)
 }
@@ -133,11 +157,26 @@ pub fn lock(path: &Path) -> Result<File> {
 pub type Stamp = (u64, u64, u64, i64, i64);
 
 pub fn stamp(path: &Path) -> Option<Stamp> {
-    path.metadata().ok().map(|status| (status.dev(), status.ino(), status.len(), status.ctime(), status.ctime_nsec()))
+    path.metadata().ok().map(|status| {
+        (
+            status.dev(),
+            status.ino(),
+            status.len(),
+            status.ctime(),
+            status.ctime_nsec(),
+        )
+    })
 }
 
 /// Has the disk start on what has been written, so that a later sync has less to wait for.
 pub fn start_writeback(file: &File) {
     // SAFETY: the descriptor is open, and the call touches no memory.
-    unsafe { libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(file), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+    unsafe {
+        libc::sync_file_range(
+            std::os::fd::AsRawFd::as_raw_fd(file),
+            0,
+            0,
+            libc::SYNC_FILE_RANGE_WRITE,
+        )
+    };
 }

@@ -33,18 +33,31 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(what: impl Into<String>) -> Self {
-        Self { what: what.into(), entries: 0, bytes: 0 }
+        Self {
+            what: what.into(),
+            entries: 0,
+            bytes: 0,
+        }
     }
 
     pub fn add(&mut self, entries: u64, bytes: u64) -> Result<()> {
-        (self.entries, self.bytes) = (self.entries.saturating_add(entries), self.bytes.saturating_add(bytes));
+        (self.entries, self.bytes) = (
+            self.entries.saturating_add(entries),
+            self.bytes.saturating_add(bytes),
+        );
         let excess = match () {
-            () if self.entries > ENTRIES => format!("has more than {} million entries", ENTRIES / 1_000_000),
-            () if self.bytes > UNPACKED_BYTES => format!("unpacks to more than {}", size(UNPACKED_BYTES)),
+            () if self.entries > ENTRIES => {
+                format!("has more than {} million entries", ENTRIES / 1_000_000)
+            }
+            () if self.bytes > UNPACKED_BYTES => {
+                format!("unpacks to more than {}", size(UNPACKED_BYTES))
+            }
             () => return Ok(()),
         };
-        Err(Error::refused(format!("{} {excess}, which is envbuild's limit", self.what))
-            .hint("check that it is not damaged; keep data of that size outside the image"))
+        Err(
+            Error::refused(format!("{} {excess}, which is envbuild's limit", self.what))
+                .hint("check that it is not damaged; keep data of that size outside the image"),
+        )
     }
 }
 
@@ -62,7 +75,13 @@ pub fn read_whole(reader: impl Read) -> io::Result<Vec<u8>> {
 }
 
 pub fn too_large(limit: u64) -> io::Error {
-    io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {}, which is envbuild's limit", size(limit)))
+    io::Error::new(
+        io::ErrorKind::FileTooLarge,
+        format!(
+            "it is larger than {}, which is envbuild's limit",
+            size(limit)
+        ),
+    )
 }
 
 #[cfg(test)]
@@ -75,7 +94,15 @@ mod tests {
             let mut tally = Tally::new("it");
             tally.add(ENTRIES, UNPACKED_BYTES).map(|()| tally).unwrap()
         };
-        assert!(full().add(1, 0).is_err_and(|error| error.message.contains("4 million entries")));
-        assert!(full().add(0, u64::MAX).is_err_and(|error| error.message.contains("more than 1 TiB")));
+        assert!(
+            full()
+                .add(1, 0)
+                .is_err_and(|error| error.message.contains("4 million entries"))
+        );
+        assert!(
+            full()
+                .add(0, u64::MAX)
+                .is_err_and(|error| error.message.contains("more than 1 TiB"))
+        );
     }
 }

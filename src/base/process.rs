@@ -16,7 +16,10 @@ use super::text::tail;
 use super::{Error, IoContext, Kind, Result};
 
 pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// Where this program is. The first answer stays, since Linux may lose the path once a mount namespace is left.
@@ -31,33 +34,48 @@ pub fn own_path() -> Result<PathBuf> {
 
 /// The path in this variable. An empty one counts as unset.
 pub fn path_variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(Into::into)
 }
 
 /// Empties the command's environment, but for this process's variables that `keep` accepts.
 pub fn scrub(command: &mut Command, keep: impl Fn(&str) -> bool) -> &mut Command {
-    command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(&keep)))
+    command
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(&keep)))
 }
 
 pub fn cannot_start(command: &Command, cause: &io::Error) -> Error {
     let program = command.get_program().to_string_lossy();
     let hint = match cause.kind() {
-        ErrorKind::NotFound if !program.contains('/') => format!("install `{program}`, or load its module"),
-        ErrorKind::PermissionDenied => "set `ENVBUILD_LOCAL_DIR` to a local folder from which programs may run".into(),
+        ErrorKind::NotFound if !program.contains('/') => {
+            format!("install `{program}`, or load its module")
+        }
+        ErrorKind::PermissionDenied => {
+            "set `ENVBUILD_LOCAL_DIR` to a local folder from which programs may run".into()
+        }
         _ => "check that this machine can run that program".to_owned(),
     };
     Error::outside(format!("cannot start `{program}`: {cause}")).hint(hint)
 }
 
 pub fn capture(command: &mut Command) -> Result<Output> {
-    command.stdin(Stdio::null()).output().map_err(|cause| cannot_start(command, &cause))
+    command
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|cause| cannot_start(command, &cause))
 }
 
 /// The end of what a failed command printed, with no credentials in it.
 pub fn complaint(output: &Output) -> String {
     let printed = [output.stdout.as_slice(), &output.stderr].concat();
     let printed = redact(&tail(&String::from_utf8_lossy(&printed), 30));
-    if printed.is_empty() { describe(output.status) } else { printed }
+    if printed.is_empty() {
+        describe(output.status)
+    } else {
+        printed
+    }
 }
 
 /// Runs a command that must succeed, and returns its output. `failure` wraps its complaint.
@@ -70,7 +88,8 @@ pub fn check(command: &mut Command, failure: impl FnOnce(String) -> Error) -> Re
 }
 
 pub fn signal_name(signal: i32) -> String {
-    signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned)
+    signal_hook::low_level::signal_name(signal)
+        .map_or_else(|| format!("signal {signal}"), str::to_owned)
 }
 
 /// "exited with code 1", or "died of SIGBUS".
@@ -94,7 +113,11 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
 
 /// Fails once a signal has asked envbuild to stop.
 pub fn interrupted() -> Result<()> {
-    if INTERRUPTED.load(Ordering::Relaxed) { Err(Error::new(Kind::Interrupted, "interrupted")) } else { Ok(()) }
+    if INTERRUPTED.load(Ordering::Relaxed) {
+        Err(Error::new(Kind::Interrupted, "interrupted"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Runs a command in a process group of its own, and ends the whole group afterwards.
@@ -102,8 +125,11 @@ pub fn interrupted() -> Result<()> {
 pub fn watch(command: &mut Command, limit: Duration) -> Result<Option<ExitStatus>> {
     interrupted()?;
     let start = Instant::now();
-    let mut child =
-        command.stdin(Stdio::null()).process_group(0).spawn().map_err(|cause| cannot_start(command, &cause))?;
+    let mut child = command
+        .stdin(Stdio::null())
+        .process_group(0)
+        .spawn()
+        .map_err(|cause| cannot_start(command, &cause))?;
     let group = Pid::from_child(&child);
     let mut wait_until = |done: &dyn Fn() -> bool| loop {
         match child.try_wait() {
@@ -124,9 +150,13 @@ pub fn watch(command: &mut Command, limit: Duration) -> Result<Option<ExitStatus
 }
 
 pub fn thread_pool(threads: usize) -> Result<rayon::ThreadPool> {
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(|cause| {
-        Error::outside(format!("cannot start {threads} threads: {cause}")).hint("ask for fewer with `-j`")
-    })
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build()
+        .map_err(|cause| {
+            Error::outside(format!("cannot start {threads} threads: {cause}"))
+                .hint("ask for fewer with `-j`")
+        })
 }
 
 /// Runs a command to its end, and passes on the signals that are sent to this process.
@@ -134,17 +164,33 @@ pub fn supervise(command: &mut Command) -> Result<ExitStatus> {
     use signal_hook::consts::{SIGALRM, SIGCHLD, SIGQUIT, SIGUSR1, SIGUSR2};
     use signal_hook::iterator::SignalsInfo;
     use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-    let handled = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(handled).map_err(|cause| cannot_start(command, &cause))?;
+    let handled = [
+        SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM,
+    ];
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(handled)
+        .map_err(|cause| cannot_start(command, &cause))?;
     // SAFETY: `prctl` is safe between fork and exec.
-    unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
-    let mut child = command.spawn().map_err(|cause| cannot_start(command, &cause))?;
+    unsafe {
+        command.pre_exec(|| {
+            Ok(rustix::process::set_parent_process_death_signal(Some(
+                Signal::KILL,
+            ))?)
+        })
+    };
+    let mut child = command
+        .spawn()
+        .map_err(|cause| cannot_start(command, &cause))?;
     loop {
-        if let Some(status) = child.try_wait().map_err(|cause| cannot_start(command, &cause))? {
+        if let Some(status) = child
+            .try_wait()
+            .map_err(|cause| cannot_start(command, &cause))?
+        {
             return Ok(status);
         }
         // What the kernel sends, as for Ctrl-C, has a positive code, and reaches the command by itself.
-        let sent = signals.wait().filter(|info| info.si_signo != SIGCHLD && info.si_code <= 0);
+        let sent = signals
+            .wait()
+            .filter(|info| info.si_signo != SIGCHLD && info.si_code <= 0);
         for signal in sent.filter_map(|info| Signal::from_named_raw(info.si_signo)) {
             rustix::process::kill_process(Pid::from_child(&child), signal).ok();
         }
@@ -152,7 +198,10 @@ pub fn supervise(command: &mut Command) -> Result<ExitStatus> {
 }
 
 /// Like `supervise`, and each of the `sinks` gets what the command writes to standard error.
-pub fn supervise_and_copy(mut command: Command, mut sinks: [Box<dyn Write + Send>; 2]) -> Result<ExitStatus> {
+pub fn supervise_and_copy(
+    mut command: Command,
+    mut sinks: [Box<dyn Write + Send>; 2],
+) -> Result<ExitStatus> {
     let (mut reader, writer) = io::pipe().map_err(|cause| cannot_start(&command, &cause))?;
     let (copying, copied) = std::sync::mpsc::channel::<()>();
     std::thread::spawn(move || {
@@ -176,7 +225,10 @@ pub fn supervise_and_copy(mut command: Command, mut sinks: [Box<dyn Write + Send
 pub fn end_like(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal() {
         // The command's core dump is the one of interest.
-        let none = rustix::process::Rlimit { current: Some(0), maximum: Some(0) };
+        let none = rustix::process::Rlimit {
+            current: Some(0),
+            maximum: Some(0),
+        };
         rustix::process::setrlimit(rustix::process::Resource::Core, none).ok();
         signal_hook::low_level::emulate_default_handler(signal).ok();
     }

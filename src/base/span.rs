@@ -13,7 +13,10 @@ pub struct SourceFile {
 impl SourceFile {
     /// Drops the byte-order mark that some editors write.
     pub fn new(path: impl Into<PathBuf>, text: &str) -> Arc<Self> {
-        Arc::new(Self { path: path.into(), text: text.trim_start_matches('\u{feff}').to_owned() })
+        Arc::new(Self {
+            path: path.into(),
+            text: text.trim_start_matches('\u{feff}').to_owned(),
+        })
     }
 }
 
@@ -34,15 +37,22 @@ pub struct Excerpt<'a> {
 
 impl Span {
     pub fn new(file: &Arc<SourceFile>, range: Range<usize>) -> Self {
-        Self { file: Arc::clone(file), range }
+        Self {
+            file: Arc::clone(file),
+            range,
+        }
     }
 
     pub fn excerpt(&self) -> Excerpt<'_> {
         let text = self.file.text.as_str();
         let start = text.floor_char_boundary(self.range.start);
         let line_start = text[..start].rfind('\n').map_or(0, |at| at + 1);
-        let line_end = text[start..].find(['\r', '\n']).map_or(text.len(), |at| start + at);
-        let end = text.floor_char_boundary(self.range.end).clamp(start, line_end);
+        let line_end = text[start..]
+            .find(['\r', '\n'])
+            .map_or(text.len(), |at| start + at);
+        let end = text
+            .floor_char_boundary(self.range.end)
+            .clamp(start, line_end);
         Excerpt {
             line: text[..start].matches('\n').count() + 1,
             column: text[line_start..start].chars().count() + 1,

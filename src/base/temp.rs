@@ -21,16 +21,28 @@ const THEIRS: &str = ".tmp";
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 fn prefix() -> String {
-    format!("{OURS}{}-", &Sha256::of(super::process::host_name()).short()[..6])
+    format!(
+        "{OURS}{}-",
+        &Sha256::of(super::process::host_name()).short()[..6]
+    )
 }
 
 fn temporaries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> {
     let is_ours = |entry: &fs::DirEntry| {
         let name = entry.file_name().to_string_lossy().into_owned();
-        let host = name.strip_prefix(OURS).and_then(|rest| rest.split_once('-')).map(|(host, _)| host);
-        host.is_some_and(|host| host.len() == 6 && host.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        let host = name
+            .strip_prefix(OURS)
+            .and_then(|rest| rest.split_once('-'))
+            .map(|(host, _)| host);
+        host.is_some_and(|host| {
+            host.len() == 6 && host.bytes().all(|byte| byte.is_ascii_hexdigit())
+        })
     };
-    fs::read_dir(dir).into_iter().flatten().flatten().filter(is_ours)
+    fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(is_ours)
 }
 
 /// A leftover that cannot be removed harms nothing.
@@ -47,7 +59,9 @@ pub fn sweep(dir: &Path) -> bool {
         if let Ok(status) = entry.metadata()
             && (status.is_dir() || status.is_file())
             && (entry.file_name().to_string_lossy().starts_with(&prefix)
-                || status.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > DAY)))
+                || status
+                    .modified()
+                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > DAY)))
             && let Ok(file) = File::open(entry.path())
             && file.try_lock().is_ok()
         {
@@ -64,8 +78,13 @@ pub fn lend(dir: &Path) -> Result<AtomicFile> {
     let was_killed = sweep(dir);
     let mark = AtomicFile::new_in(dir)?;
     if was_killed {
-        let all = walkdir::WalkDir::new(dir).min_depth(1).into_iter().flatten();
-        let left: Vec<_> = all.filter(|entry| entry.file_name().to_string_lossy().starts_with(THEIRS)).collect();
+        let all = walkdir::WalkDir::new(dir)
+            .min_depth(1)
+            .into_iter()
+            .flatten();
+        let left: Vec<_> = all
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(THEIRS))
+            .collect();
         if temporaries(dir).count() == 1 {
             left.iter().for_each(|entry| remove(entry.path()));
         }
@@ -74,12 +93,17 @@ pub fn lend(dir: &Path) -> Result<AtomicFile> {
 }
 
 /// Sweeps `dir`, then calls `create` until what it made is locked before another sweep takes it.
-fn create_locked<T>(dir: &Path, create: impl Fn(&str) -> io::Result<Option<(T, File)>>) -> Result<(T, File)> {
+fn create_locked<T>(
+    dir: &Path,
+    create: impl Fn(&str) -> io::Result<Option<(T, File)>>,
+) -> Result<(T, File)> {
     create_dir_all(dir)?;
     let prefix = prefix();
     sweep(dir);
     loop {
-        let Some((made, handle)) = create(&prefix).on("write in", dir)? else { continue };
+        let Some((made, handle)) = create(&prefix).on("write in", dir)? else {
+            continue;
+        };
         // Where the file system has no locks, nothing is swept either.
         handle.lock().ok();
         if handle.metadata().on("write in", dir)?.nlink() > 0 {
@@ -94,8 +118,10 @@ pub struct AtomicFile(NamedTempFile);
 impl AtomicFile {
     pub fn new_in(dir: &Path) -> Result<Self> {
         let (file, _) = create_locked(dir, |prefix| {
-            let file =
-                tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o666)).tempfile_in(dir)?;
+            let file = tempfile::Builder::new()
+                .prefix(prefix)
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(dir)?;
             let handle = file.as_file().try_clone()?;
             Ok(Some((file, handle)))
         })?;
@@ -146,7 +172,10 @@ pub struct Scratch {
 impl Scratch {
     pub fn new_in(dir: &Path) -> Result<Self> {
         let (path, lock) = create_locked(dir, |prefix| {
-            let path = tempfile::Builder::new().prefix(prefix).tempdir_in(dir)?.keep();
+            let path = tempfile::Builder::new()
+                .prefix(prefix)
+                .tempdir_in(dir)?
+                .keep();
             match File::open(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
                 handle => Ok(Some((path, handle?))),
@@ -193,10 +222,13 @@ mod tests {
     #[test]
     fn another_host_s_leftovers_go_after_a_day() {
         let dir = tempfile::tempdir().unwrap();
-        let [old, new, unrelated] =
-            ["000000-old", "000000-new", "my-notes"].map(|name| dir.path().join(format!("{OURS}{name}")));
+        let [old, new, unrelated] = ["000000-old", "000000-new", "my-notes"]
+            .map(|name| dir.path().join(format!("{OURS}{name}")));
         for (path, age) in [(&old, 2 * DAY), (&new, DAY / 2), (&unrelated, 2 * DAY)] {
-            File::create(path).unwrap().set_modified(std::time::SystemTime::now() - age).unwrap();
+            File::create(path)
+                .unwrap()
+                .set_modified(std::time::SystemTime::now() - age)
+                .unwrap();
         }
         assert!(sweep(dir.path()) && !old.exists() && new.exists() && unrelated.exists());
     }

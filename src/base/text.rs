@@ -19,8 +19,19 @@ pub fn quoted<T: Display>(items: impl IntoIterator<Item = T>, word: &str) -> Str
 /// The first few items in backticks, and how many more there are.
 pub fn some_of<T: Display>(items: &[T]) -> String {
     const SHOWN: usize = 3;
-    let more = items.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!("{more} more"));
-    join(items.iter().take(SHOWN).map(|item| format!("`{item}`")).chain(more), "and")
+    let more = items
+        .len()
+        .checked_sub(SHOWN)
+        .filter(|more| *more > 0)
+        .map(|more| format!("{more} more"));
+    join(
+        items
+            .iter()
+            .take(SHOWN)
+            .map(|item| format!("`{item}`"))
+            .chain(more),
+        "and",
+    )
 }
 
 /// "1 test", "2 tests".
@@ -49,10 +60,20 @@ pub fn suggest(word: &str, choices: &[&str]) -> String {
 
 /// Whether `text` fits a `pattern` in which `*` stands for any run of characters.
 pub fn fits(pattern: &str, text: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
+    let Some((start, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+    let between = text
+        .strip_prefix(start)
+        .and_then(|text| text.strip_suffix(end));
+    between
+        .and_then(|text| {
+            middle
+                .split('*')
+                .try_fold(text, |text, part| Some(text.split_once(part)?.1))
+        })
+        .is_some()
 }
 
 pub fn fits_any(patterns: &[String], text: &str) -> bool {
@@ -61,7 +82,9 @@ pub fn fits_any(patterns: &[String], text: &str) -> bool {
 
 /// The numbers in a version or a name, by which to sort it.
 pub fn numbers_in(text: &str) -> Vec<u64> {
-    text.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
+    text.split(|c: char| !c.is_ascii_digit())
+        .filter_map(|part| part.parse().ok())
+        .collect()
 }
 
 /// The last `lines` lines.
@@ -78,10 +101,23 @@ pub fn shell_quote(text: &str) -> String {
 /// Words as a line to paste into a shell, quoted only where they need it.
 pub fn shell_line(words: &[impl AsRef<str>]) -> String {
     let is_plain = |word: &str| {
-        !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_=./:,+@".contains(&byte))
+        !word.is_empty()
+            && word
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_=./:,+@".contains(&byte))
     };
-    let word = |word: &str| if is_plain(word) { word.to_owned() } else { shell_quote(word) };
-    words.iter().map(|one| word(one.as_ref())).collect::<Vec<_>>().join(" ")
+    let word = |word: &str| {
+        if is_plain(word) {
+            word.to_owned()
+        } else {
+            shell_quote(word)
+        }
+    };
+    words
+        .iter()
+        .map(|one| word(one.as_ref()))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Indented JSON that ends in a newline.
@@ -105,7 +141,12 @@ mod tests {
 
     #[test]
     fn a_star_stands_for_anything() {
-        assert!(fits("lib*.so*", "libm.so.6") && fits("*", "") && fits("a*b*c", "abc") && fits("a", "a"));
+        assert!(
+            fits("lib*.so*", "libm.so.6")
+                && fits("*", "")
+                && fits("a*b*c", "abc")
+                && fits("a", "a")
+        );
         assert!(!fits("lib*.so", "libm.so.6") && !fits("ab*ba", "aba") && !fits("a*b*c", "acb"));
     }
 

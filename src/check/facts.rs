@@ -17,8 +17,8 @@ pub const ROCM: &str = "runtime.rocm";
 
 /// What comes before the dot.
 pub const KINDS: [&str; 14] = [
-    "built", "conda", "cpu", "driver", "edit", "env", "gpu", "image", "index", "kernel", "lock", "mpi", "runtime",
-    "system",
+    "built", "conda", "cpu", "driver", "edit", "env", "gpu", "image", "index", "kernel", "lock",
+    "mpi", "runtime", "system",
 ];
 
 /// NVIDIA numbers its drivers in the hundreds, and amdgpu's follow the kernel's.
@@ -26,34 +26,69 @@ const FIRST_NVIDIA_DRIVER: u64 = 100;
 
 /// The numbers that a version starts with: `6.8.5` of `6.8.5-2009582`.
 fn leading_numbers(text: &str) -> Option<pep440_rs::Version> {
-    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let end = text
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(text.len());
     text[..end].trim_end_matches('.').parse().ok()
 }
 
 pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
     let mut parts = BTreeMap::new();
     let mut add = |name: String, version: Option<&str>, span: Option<&Span>| {
-        let range = version.and_then(leading_numbers).map_or(Range::full(), |version| match version.release() {
-            [_, _] => Release::of(&version).range(),
-            _ => Range::singleton(version),
-        });
+        let range =
+            version
+                .and_then(leading_numbers)
+                .map_or(Range::full(), |version| match version.release() {
+                    [_, _] => Release::of(&version).range(),
+                    _ => Range::singleton(version),
+                });
         let shown = version.unwrap_or_default().to_owned();
-        parts.insert(name, Part { range, shown, span: span.cloned(), pinned: true, commit: None });
+        parts.insert(
+            name,
+            Part {
+                range,
+                shown,
+                span: span.cloned(),
+                pinned: true,
+                commit: None,
+            },
+        );
     };
-    let (target, at) = (&manifest.target, |section, key| manifest.span(&[section, key]));
+    let (target, at) = (&manifest.target, |section, key| {
+        manifest.span(&[section, key])
+    });
 
     add(format!("cpu.{}", target.arch), None, at("target", "arch"));
-    add("system.glibc".to_owned(), Some(&target.glibc.to_string()), at("target", "glibc"));
-    target.gpus.iter().for_each(|gpu| add(format!("gpu.{gpu}"), None, at("target", "gpus")));
+    add(
+        "system.glibc".to_owned(),
+        Some(&target.glibc.to_string()),
+        at("target", "glibc"),
+    );
+    target
+        .gpus
+        .iter()
+        .for_each(|gpu| add(format!("gpu.{gpu}"), None, at("target", "gpus")));
     if let Some(driver) = &target.driver {
-        let is_nvidia = leading_numbers(driver).is_some_and(|version| version.release()[0] >= FIRST_NVIDIA_DRIVER);
-        add(format!("driver.{}", if is_nvidia { "nvidia" } else { "amdgpu" }), Some(driver), at("target", "driver"));
+        let is_nvidia = leading_numbers(driver)
+            .is_some_and(|version| version.release()[0] >= FIRST_NVIDIA_DRIVER);
+        add(
+            format!("driver.{}", if is_nvidia { "nvidia" } else { "amdgpu" }),
+            Some(driver),
+            at("target", "driver"),
+        );
     }
     if let Some(span) = at("target", "compressors") {
-        target.compressors.iter().for_each(|compressor| add(format!("kernel.{compressor}"), None, Some(span)));
+        target
+            .compressors
+            .iter()
+            .for_each(|compressor| add(format!("kernel.{compressor}"), None, Some(span)));
     }
     let chosen_at = at("image", "compression").or(at("target", "compressors"));
-    add(format!("image.{}", manifest.image.compression), None, chosen_at);
+    add(
+        format!("image.{}", manifest.image.compression),
+        None,
+        chosen_at,
+    );
 
     for edit in &manifest.image.replace {
         add(format!("edit.{}", edit.value.file), None, Some(&edit.span));
@@ -61,19 +96,35 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
     if !packages.is_empty() {
         add("lock.solved".to_owned(), None, None);
     }
-    if manifest.rocm.as_ref().is_some_and(|rocm| rocm.value.supply.from == Provider::Conda) {
+    if manifest
+        .rocm
+        .as_ref()
+        .is_some_and(|rocm| rocm.value.supply.from == Provider::Conda)
+    {
         add("conda.rocm".to_owned(), None, at("rocm", "from"));
     }
 
     let declared = manifest.cuda.as_ref().map(|cuda| cuda.value.version);
     if let Some(cuda) = declared.or_else(|| conda_release(packages, "cuda-version")) {
-        add("runtime.cuda".to_owned(), Some(&cuda.to_string()), at("cuda", "version"));
+        add(
+            "runtime.cuda".to_owned(),
+            Some(&cuda.to_string()),
+            at("cuda", "version"),
+        );
     }
     if let Some(mpi) = &manifest.mpi {
         let name = mpi.value.name.to_string();
-        let locked = packages.iter().find(|package| mpi.value.supply.from == Provider::Conda && package.name == name);
-        let version = locked.map(|package| &package.version).or(mpi.value.version.as_ref());
-        add(format!("mpi.{name}"), version.map(String::as_str), Some(&mpi.span));
+        let locked = packages
+            .iter()
+            .find(|package| mpi.value.supply.from == Provider::Conda && package.name == name);
+        let version = locked
+            .map(|package| &package.version)
+            .or(mpi.value.version.as_ref());
+        add(
+            format!("mpi.{name}"),
+            version.map(String::as_str),
+            Some(&mpi.span),
+        );
         if mpi.value.gpu_aware {
             add("mpi.gpu-aware".to_owned(), None, at("mpi", "gpu-aware"));
         }
@@ -93,16 +144,24 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
         if is_built {
             add(format!("built.{name}"), None, Some(&request.span));
         }
-        if matches!(request.source, Source::Index { name: None, .. }) && !manifest.substitute.contains_key(name) {
+        if matches!(request.source, Source::Index { name: None, .. })
+            && !manifest.substitute.contains_key(name)
+        {
             add(format!("index.{name}"), None, Some(&request.span));
         }
     }
     for package in packages {
-        let span = manifest.pypi.get(&package.name).map(|request| &request.span);
+        let span = manifest
+            .pypi
+            .get(&package.name)
+            .map(|request| &request.span);
         if package.needs_build() {
             add(format!("built.{}", package.name), None, span);
         }
-        if matches!(package.source, crate::model::lock::Source::Pypi { index: None, .. }) {
+        if matches!(
+            package.source,
+            crate::model::lock::Source::Pypi { index: None, .. }
+        ) {
             add(format!("index.{}", package.name), None, span);
         }
     }
@@ -111,17 +170,24 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
 
 /// How messages name a part that is no package.
 pub fn title(name: &str) -> Option<String> {
-    Some(match name.split_once('.').filter(|(kind, _)| KINDS.contains(kind))? {
-        ("runtime", "rocm") => "ROCm".to_owned(),
-        ("runtime", "cuda") => "CUDA".to_owned(),
-        ("driver", "nvidia") => "NVIDIA driver".to_owned(),
-        ("driver", other) => format!("{other} driver"),
-        ("mpi" | "system", name) => name.to_owned(),
-        (_, other) => format!("`{other}`"),
-    })
+    Some(
+        match name
+            .split_once('.')
+            .filter(|(kind, _)| KINDS.contains(kind))?
+        {
+            ("runtime", "rocm") => "ROCm".to_owned(),
+            ("runtime", "cuda") => "CUDA".to_owned(),
+            ("driver", "nvidia") => "NVIDIA driver".to_owned(),
+            ("driver", other) => format!("{other} driver"),
+            ("mpi" | "system", name) => name.to_owned(),
+            (_, other) => format!("`{other}`"),
+        },
+    )
 }
 
 /// The name as a finding's subject: `gfx942` for `gpu.gfx942`.
 pub fn subject(name: &str) -> &str {
-    name.split_once('.').filter(|(kind, _)| KINDS.contains(kind)).map_or(name, |(_, rest)| rest)
+    name.split_once('.')
+        .filter(|(kind, _)| KINDS.contains(kind))
+        .map_or(name, |(_, rest)| rest)
 }

@@ -23,7 +23,8 @@ pub use site::{files_lacking_in, site};
 use stack::{Stack, title};
 
 /// AMD asks there that a binding's first three numbers match ROCm.
-const BINDINGS_SOURCE: &str = "https://rocm.docs.amd.com/projects/hip-python/en/docs-6.1.5/user_guide/0_install.html";
+const BINDINGS_SOURCE: &str =
+    "https://rocm.docs.amd.com/projects/hip-python/en/docs-6.1.5/user_guide/0_install.html";
 
 /// The version rules, on the lock if there is one, else on the manifest's own pins.
 pub fn versions(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>> {
@@ -31,8 +32,14 @@ pub fn versions(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>
     let stack = Stack::new(manifest, lock, &rules.rules);
     let finding = |clash: &Clash| {
         let described = describe(&stack, clash);
-        let hints: Vec<_> = mend::hint(&stack, clash).into_iter().chain(described.hint.clone()).collect();
-        Finding { hint: (!hints.is_empty()).then(|| hints.join("; or ")), ..described }
+        let hints: Vec<_> = mend::hint(&stack, clash)
+            .into_iter()
+            .chain(described.hint.clone())
+            .collect();
+        Finding {
+            hint: (!hints.is_empty()).then(|| hints.join("; or ")),
+            ..described
+        }
     };
     let mut findings: Vec<_> = clash::clashes(&stack).iter().map(finding).collect();
     findings.extend(missing_fixes(manifest, &stack));
@@ -40,14 +47,27 @@ pub fn versions(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>
 
     let mut unknown = BTreeMap::<_, Vec<_>>::new();
     for (name, needs) in clash::unknown(&stack) {
-        if !findings.iter().any(|finding| finding.subjects.iter().any(|told| told == facts::subject(name))) {
+        if !findings.iter().any(|finding| {
+            finding
+                .subjects
+                .iter()
+                .any(|told| told == facts::subject(name))
+        }) {
             unknown.entry(needs).or_default().push(name);
         }
     }
     findings.extend(unknown.into_iter().map(|(needs, names)| {
         let shown = join(names.iter().map(|name| stack.show(name)), "or");
-        let message = format!("the tables do not say whether {} goes with {shown}", stack.show(needs));
-        Finding::new(Code::NotChecked, Severity::Note, names.into_iter().map(facts::subject), message)
+        let message = format!(
+            "the tables do not say whether {} goes with {shown}",
+            stack.show(needs)
+        );
+        Finding::new(
+            Code::NotChecked,
+            Severity::Note,
+            names.into_iter().map(facts::subject),
+            message,
+        )
     }));
     Ok(findings)
 }
@@ -55,18 +75,27 @@ pub fn versions(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>
 /// For a commit that is known to need them. Of any other source, the build reads the files.
 fn missing_fixes(manifest: &Manifest, stack: &Stack) -> Vec<Finding> {
     let of_rocm = || Some(stack.rocm.as_ref()?.release.series().range());
-    let bindings = stack.possible(LLVM_BINDINGS).or_else(of_rocm).unwrap_or(Range::full());
+    let bindings = stack
+        .possible(LLVM_BINDINGS)
+        .or_else(of_rocm)
+        .unwrap_or(Range::full());
     let commit = |name: &str| stack.parts.get(name)?.commit.as_deref();
     let lacking = FIXES.iter().filter(|fixes| {
-        !fixes.are_asked_for(manifest) && commit(&fixes.name).is_some_and(|commit| fixes.have_commit(commit))
+        !fixes.are_asked_for(manifest)
+            && commit(&fixes.name).is_some_and(|commit| fixes.have_commit(commit))
     });
-    lacking.filter_map(|fixes| fixes.finding(manifest, &bindings, &fixes.suiting(&bindings))).collect()
+    lacking
+        .filter_map(|fixes| fixes.finding(manifest, &bindings, &fixes.suiting(&bindings)))
+        .collect()
 }
 
 fn unknown_commits(rules: &Rules, stack: &Stack) -> Vec<Finding> {
     let note = |(name, history): (&String, &Vec<String>)| {
         let commit = stack.parts.get(name)?.commit.as_ref()?;
-        let message = format!("the rules on commits do not know {}", stack.show_commit(name));
+        let message = format!(
+            "the rules on commits do not know {}",
+            stack.show_commit(name)
+        );
         (!history.iter().any(|known| is_same_commit(known, commit)))
             .then(|| Finding::new(Code::NotChecked, Severity::Note, [name], message))
     };
@@ -75,33 +104,56 @@ fn unknown_commits(rules: &Rules, stack: &Stack) -> Vec<Finding> {
 
 fn describe(stack: &Stack, clash: &Clash) -> Finding {
     let shown = |names: &[&str]| join(names.iter().map(|name| stack.show(name)), "and");
-    let verb = |names: &[&str], one: &'static str, several| if names.len() == 1 { one } else { several };
+    let verb =
+        |names: &[&str], one: &'static str, several| if names.len() == 1 { one } else { several };
     let about_bindings = |code, bindings: &[&str], message: String| {
         Finding::new(code, clash.severity(), bindings, message)
             .source(BINDINGS_SOURCE)
-            .at(stack.spans(bindings).chain(stack.rocm.iter().filter_map(|rocm| rocm.span.as_ref())))
+            .at(stack
+                .spans(bindings)
+                .chain(stack.rocm.iter().filter_map(|rocm| rocm.span.as_ref())))
     };
     match clash {
         Clash::Series { bindings, expected } => {
-            let other = match (&stack.rocm, stack.bindings().find(|(_, part)| part.release().is_some())) {
-                (None, Some((first, _))) => format!("{}, which is for ROCm {}", stack.show(first), expected.series()),
+            let other = match (
+                &stack.rocm,
+                stack.bindings().find(|(_, part)| part.release().is_some()),
+            ) {
+                (None, Some((first, _))) => format!(
+                    "{}, which is for ROCm {}",
+                    stack.show(first),
+                    expected.series()
+                ),
                 _ => format!("ROCm {expected}"),
             };
             let message = format!("{} cannot be used with {other}", shown(bindings));
             about_bindings(Code::RocmBindingMismatch, bindings, message)
         }
-        Clash::Patch { bindings, built_for } => {
+        Clash::Patch {
+            bindings,
+            built_for,
+        } => {
             let rocm = stack.rocm.as_ref().map_or(*built_for, |rocm| rocm.release);
             let names = join(bindings.iter().map(|name| title(name)), "and");
-            let message = format!("{names} {} built for ROCm {built_for}, not {rocm}", verb(bindings, "is", "are"));
+            let message = format!(
+                "{names} {} built for ROCm {built_for}, not {rocm}",
+                verb(bindings, "is", "are")
+            );
             about_bindings(Code::RocmPatchMismatch, bindings, message).hint(format!(
                 "use ROCm {built_for}, or bindings for {rocm} if there are any; else give `rocm-patch-mismatch` a reason in `[allow]`"
             ))
         }
-        Clash::Rule { packages, rule, row } => {
+        Clash::Rule {
+            packages,
+            rule,
+            row,
+        } => {
             let needs = rule.needs.as_deref().unwrap_or_default();
-            let usual =
-                format!("{{package}} {} {} {{then}}, not {{found}}", verb(packages, "needs", "need"), title(needs));
+            let usual = format!(
+                "{{package}} {} {} {{then}}, not {{found}}",
+                verb(packages, "needs", "need"),
+                title(needs)
+            );
             let package = match rule.is_about_commits() {
                 true => join(packages.iter().map(|name| stack.show_commit(name)), "and"),
                 false => shown(packages),
@@ -111,16 +163,38 @@ fn describe(stack: &Stack, clash: &Clash) -> Finding {
                 .replace("{then}", &row.then.to_string())
                 .replace("{found}", &stack.show(needs));
             message.extend(row.because.iter().map(|because| format!(": {because}")));
-            let others = join(Releases::joined(mend::fitting(stack, rule, packages[0])), "and");
+            let others = join(
+                Releases::joined(mend::fitting(stack, rule, packages[0])),
+                "and",
+            );
             if !others.is_empty() && rule.message.is_none() {
-                let what =
-                    if is_binding(packages[0]) { "the bindings for ROCm".to_owned() } else { title(packages[0]) };
+                let what = if is_binding(packages[0]) {
+                    "the bindings for ROCm".to_owned()
+                } else {
+                    title(packages[0])
+                };
                 message += &format!("; that goes with {what} {others}");
             }
-            let names: Vec<_> = packages.iter().copied().chain(rule.needs.as_deref()).collect();
-            let involved: Vec<_> = names.iter().copied().chain(stack.matching(&rule.with)).collect();
-            let finding = Finding::new(rule.code, clash.severity(), names.into_iter().map(facts::subject), message);
-            Finding { hint: rule.hint.clone(), ..finding.source(&rule.source).at(stack.spans(&involved)) }
+            let names: Vec<_> = packages
+                .iter()
+                .copied()
+                .chain(rule.needs.as_deref())
+                .collect();
+            let involved: Vec<_> = names
+                .iter()
+                .copied()
+                .chain(stack.matching(&rule.with))
+                .collect();
+            let finding = Finding::new(
+                rule.code,
+                clash.severity(),
+                names.into_iter().map(facts::subject),
+                message,
+            );
+            Finding {
+                hint: rule.hint.clone(),
+                ..finding.source(&rule.source).at(stack.spans(&involved))
+            }
         }
     }
 }

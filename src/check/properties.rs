@@ -9,13 +9,30 @@ use crate::model::{Code, Finding, Severity};
 
 /// Each key with values for it. Those of `[pypi]` may be left open or out.
 const CHOICES: [(&str, &[&str]); 10] = [
-    ("environment.python", &["3.8", "3.9", "3.10.8", "3.11", "3.12", "3.13", "3.19"]),
-    ("rocm.version", &["5.7.1", "6.0.0", "6.2", "6.2.4", "6.3.3", "6.4.1", "7.1.0", "9.0"]),
-    ("target.gpus", &["gfx803", "gfx906", "gfx90a", "gfx942", "gfx950", "gfx1100"]),
+    (
+        "environment.python",
+        &["3.8", "3.9", "3.10.8", "3.11", "3.12", "3.13", "3.19"],
+    ),
+    (
+        "rocm.version",
+        &[
+            "5.7.1", "6.0.0", "6.2", "6.2.4", "6.3.3", "6.4.1", "7.1.0", "9.0",
+        ],
+    ),
+    (
+        "target.gpus",
+        &["gfx803", "gfx906", "gfx90a", "gfx942", "gfx950", "gfx1100"],
+    ),
     ("target.driver", &["5.18.13", "6.8.5", "6.10.5"]),
-    ("pypi.hip-python", &["*", "6.2.0", "6.3.3", "6.4.1", ">=6.3", "0.0.2"]),
+    (
+        "pypi.hip-python",
+        &["*", "6.2.0", "6.3.3", "6.4.1", ">=6.3", "0.0.2"],
+    ),
     ("pypi.rocm-llvm-python", &["*", "6.2.0", "6.4.1", "7.1.0"]),
-    ("pypi.numba", &["*", "0.57.1", "0.60.0", "0.61.2", ">=0.58,<0.61", "0.99"]),
+    (
+        "pypi.numba",
+        &["*", "0.57.1", "0.60.0", "0.61.2", ">=0.58,<0.61", "0.99"],
+    ),
     ("pypi.numpy", &["*", "1.21.6", "1.26.4", "2.0.2", "2.3.0"]),
     ("pypi.llvmlite", &["*", "0.43.0", "0.44.0"]),
     ("pypi.numba-hip", &["*", "0.1", "0.2.1"]),
@@ -26,18 +43,26 @@ type Stack = Vec<(&'static str, &'static str)>;
 fn stack() -> impl Strategy<Value = Stack> {
     let entries = CHOICES.map(|(key, values)| (Just(key), select(values), any::<bool>()));
     entries.prop_map(|all| {
-        let kept = all.into_iter().filter(|(key, _, is_there)| *is_there || !key.starts_with("pypi"));
+        let kept = all
+            .into_iter()
+            .filter(|(key, _, is_there)| *is_there || !key.starts_with("pypi"));
         kept.map(|(key, value, _)| (key, value)).collect()
     })
 }
 
 fn findings(stack: &Stack) -> Vec<Finding> {
-    let text: String = stack.iter().map(|(key, value)| format!("{key} = '{value}'\n")).collect();
+    let text: String = stack
+        .iter()
+        .map(|(key, value)| format!("{key} = '{value}'\n"))
+        .collect();
     super::versions(&manifest(&text).unwrap(), None).unwrap()
 }
 
 fn errors(stack: &Stack) -> Vec<Finding> {
-    findings(stack).into_iter().filter(|finding| finding.severity == Severity::Error).collect()
+    findings(stack)
+        .into_iter()
+        .filter(|finding| finding.severity == Severity::Error)
+        .collect()
 }
 
 proptest! {

@@ -28,14 +28,20 @@ pub struct Rules {
 
 pub fn built_in() -> Rules {
     let mut rules = Rules::default();
-    rules.add("rules.toml".as_ref(), include_str!("rules.toml")).expect("the built-in rules are valid");
+    rules
+        .add("rules.toml".as_ref(), include_str!("rules.toml"))
+        .expect("the built-in rules are valid");
     rules
 }
 
 pub fn load(manifest: &Manifest) -> Result<Rules> {
     let mut rules = built_in();
     let mut seen = std::collections::BTreeSet::new();
-    for file in manifest.rule_files.iter().filter(|file| seen.insert(&file.value)) {
+    for file in manifest
+        .rule_files
+        .iter()
+        .filter(|file| seen.insert(&file.value))
+    {
         let text = read_typed(&file.value)?.ok_or_else(|| {
             Error::usage(format!("there is no file `{}`", file.value.display()))
                 .at(&file.span)
@@ -62,24 +68,39 @@ impl Rules {
                 .at(&Span::new(&file, range))
                 .hint("the book's page on rules gives the format")
         };
-        let parsed: File =
-            toml::from_str(&file.text).map_err(|cause| bad(cause.message(), cause.span().unwrap_or_default()))?;
+        let parsed: File = toml::from_str(&file.text)
+            .map_err(|cause| bad(cause.message(), cause.span().unwrap_or_default()))?;
         for (package, list) in parsed.history {
-            let commits: Vec<_> = list.get_ref().split_whitespace().map(str::to_owned).collect();
+            let commits: Vec<_> = list
+                .get_ref()
+                .split_whitespace()
+                .map(str::to_owned)
+                .collect();
             refuse_other_than_commits(&commits).map_err(|cause| bad(&cause, list.span()))?;
-            self.histories.entry(normalize(&package)).or_default().extend(commits);
+            self.histories
+                .entry(normalize(&package))
+                .or_default()
+                .extend(commits);
         }
         for rule in parsed.rule {
             let span = rule.span();
-            self.rules.push(rule.into_inner().checked(&self.histories).map_err(|cause| bad(&cause, span))?);
+            self.rules.push(
+                rule.into_inner()
+                    .checked(&self.histories)
+                    .map_err(|cause| bad(&cause, span))?,
+            );
         }
         Ok(())
     }
 }
 
-fn refuse_other_than_commits<'a>(words: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+fn refuse_other_than_commits<'a>(
+    words: impl IntoIterator<Item = &'a String>,
+) -> Result<(), String> {
     match words.into_iter().find(|word| !is_short_commit(word)) {
-        Some(word) => Err(format!("`{word}` is no commit, which takes at least 7 hexadecimal digits")),
+        Some(word) => Err(format!(
+            "`{word}` is no commit, which takes at least 7 hexadecimal digits"
+        )),
         None => Ok(()),
     }
 }
@@ -139,27 +160,48 @@ impl Rule {
     /// The error completes "this is not a rule: …".
     fn checked(self, histories: &Histories) -> Result<Self, String> {
         match &self.needs {
-            None if self.message.is_none() => return Err("it has neither `needs` nor a `message`".to_owned()),
-            Some(_) if !self.files.is_empty() => return Err("it has both `needs` and `files`".to_owned()),
-            Some(_) if self.rows.is_empty() => return Err("it has `needs` and no `rows`".to_owned()),
-            Some(needs) if needs.starts_with("runtime.") && !["runtime.rocm", "runtime.cuda"].contains(&&**needs) => {
+            None if self.message.is_none() => {
+                return Err("it has neither `needs` nor a `message`".to_owned());
+            }
+            Some(_) if !self.files.is_empty() => {
+                return Err("it has both `needs` and `files`".to_owned());
+            }
+            Some(_) if self.rows.is_empty() => {
+                return Err("it has `needs` and no `rows`".to_owned());
+            }
+            Some(needs)
+                if needs.starts_with("runtime.")
+                    && !["runtime.rocm", "runtime.cuda"].contains(&&**needs) =>
+            {
                 return Err(format!("there is no part `{needs}`"));
             }
             _ => {}
         }
-        refuse_other_than_commits(self.commits.iter().flatten().chain(&self.since).chain(&self.before))?;
+        refuse_other_than_commits(
+            self.commits
+                .iter()
+                .flatten()
+                .chain(&self.since)
+                .chain(&self.before),
+        )?;
         let mut rule = self.normalized();
         if rule.since.is_some() || rule.before.is_some() {
             let package = rule.packages.join(", ");
             let history = histories.get(&package).map_or(&[][..], Vec::as_slice);
             let place = |commit: &String| {
-                let place = history.iter().position(|known| is_same_commit(known, commit));
+                let place = history
+                    .iter()
+                    .position(|known| is_same_commit(known, commit));
                 place.ok_or_else(|| format!("`[history]` does not list `{commit}` for `{package}`"))
             };
             let first = rule.since.as_ref().map_or(Ok(0), place)?;
             let end = rule.before.as_ref().map_or(Ok(history.len()), place)?;
-            let stretch = history.get(first..end).ok_or("`since` comes after `before`")?;
-            rule.commits.get_or_insert_default().extend_from_slice(stretch);
+            let stretch = history
+                .get(first..end)
+                .ok_or("`since` comes after `before`")?;
+            rule.commits
+                .get_or_insert_default()
+                .extend_from_slice(stretch);
         }
         Ok(rule)
     }
@@ -169,7 +211,9 @@ impl Rule {
     }
 
     pub fn covers_commit(&self, commit: Option<&str>) -> bool {
-        let Some(listed) = &self.commits else { return true };
+        let Some(listed) = &self.commits else {
+            return true;
+        };
         commit.is_some_and(|commit| listed.iter().any(|known| is_same_commit(known, commit)))
     }
 
@@ -177,10 +221,17 @@ impl Rule {
         if self.rows.is_empty() {
             self.rows.push(Row::default());
         }
-        self.rows.iter_mut().for_each(|row| row.known = row.known.take().or(self.known.clone()));
+        self.rows
+            .iter_mut()
+            .for_each(|row| row.known = row.known.take().or(self.known.clone()));
         let of_rows = self.rows.iter_mut().flat_map(|row| &mut row.packages);
         let lists = [&mut self.packages, &mut self.with, &mut self.without];
-        for name in lists.into_iter().flatten().chain(&mut self.needs).chain(of_rows) {
+        for name in lists
+            .into_iter()
+            .flatten()
+            .chain(&mut self.needs)
+            .chain(of_rows)
+        {
             if facts::title(name).is_none() {
                 *name = normalize(name);
             }
@@ -189,7 +240,9 @@ impl Rule {
     }
 
     pub fn rows(&self, package: &str) -> impl DoubleEndedIterator<Item = &Row> + Clone {
-        self.rows.iter().filter(move |row| row.packages.is_empty() || fits_any(&row.packages, package))
+        self.rows
+            .iter()
+            .filter(move |row| row.packages.is_empty() || fits_any(&row.packages, package))
     }
 }
 
@@ -216,7 +269,9 @@ impl Releases {
     /// The first release after these.
     fn end(&self) -> Option<Version> {
         let (last, leading) = self.last.as_ref()?.release().split_last()?;
-        Some(Version::new(leading.iter().copied().chain([last.saturating_add(1)])))
+        Some(Version::new(
+            leading.iter().copied().chain([last.saturating_add(1)]),
+        ))
     }
 
     pub fn range(&self) -> Range {
@@ -226,7 +281,10 @@ impl Releases {
 
     /// As a manifest would ask for them.
     pub fn requirement(&self) -> String {
-        let bounds = [self.first.as_ref().map(|first| format!(">={first}")), self.end().map(|end| format!("<{end}"))];
+        let bounds = [
+            self.first.as_ref().map(|first| format!(">={first}")),
+            self.end().map(|end| format!("<{end}")),
+        ];
         bounds.into_iter().flatten().collect::<Vec<_>>().join(",")
     }
 
@@ -262,10 +320,19 @@ impl FromStr for Releases {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         let end = |text: &str| {
             let parsed = (!text.is_empty()).then(|| text.parse()).transpose();
-            parsed.map_err(|_| format!("`{text}` is no release; write `6.2`, `6.2-6.4.1`, `6.2-` or `-6.2`"))
+            parsed.map_err(|_| {
+                format!("`{text}` is no release; write `6.2`, `6.2-6.4.1`, `6.2-` or `-6.2`")
+            })
         };
-        let releases = Self { first: end(first)?, last: end(last)? };
-        if releases.range().is_empty() { Err(format!("`{text}` ends before it starts")) } else { Ok(releases) }
+        let releases = Self {
+            first: end(first)?,
+            last: end(last)?,
+        };
+        if releases.range().is_empty() {
+            Err(format!("`{text}` ends before it starts"))
+        } else {
+            Ok(releases)
+        }
     }
 }
 

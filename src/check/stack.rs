@@ -48,42 +48,75 @@ pub struct Stack<'r> {
 
 impl Part {
     pub fn open() -> Self {
-        Self { range: Range::full(), shown: String::new(), span: None, pinned: false, commit: None }
+        Self {
+            range: Range::full(),
+            shown: String::new(),
+            span: None,
+            pinned: false,
+            commit: None,
+        }
     }
 
     fn requested(version: &VersionSpecifiers, span: &Span) -> Self {
         let shown = match &version[..] {
-            [only] if matches!(only.operator(), Operator::Equal | Operator::EqualStar) => only.version().to_string(),
+            [only] if matches!(only.operator(), Operator::Equal | Operator::EqualStar) => {
+                only.version().to_string()
+            }
             _ => version.to_string(),
         };
-        Self { range: range(version), shown, span: Some(span.clone()), pinned: !version.is_empty(), commit: None }
+        Self {
+            range: range(version),
+            shown,
+            span: Some(span.clone()),
+            pinned: !version.is_empty(),
+            commit: None,
+        }
     }
 
     /// The ROCm release that a binding is sure to be for: with its patch if that is known too.
     pub fn release(&self) -> Option<Release> {
-        let (std::ops::Bound::Included(lowest) | std::ops::Bound::Excluded(lowest), _) = self.range.bounding_range()?
+        let (std::ops::Bound::Included(lowest) | std::ops::Bound::Excluded(lowest), _) =
+            self.range.bounding_range()?
         else {
             return None;
         };
         let lowest = Release::of(lowest);
-        let exact = Release { patch: Some(lowest.patch.unwrap_or(0)), ..lowest };
-        [exact, lowest.series()].into_iter().find(|release| self.range.subset_of(&release.range()))
+        let exact = Release {
+            patch: Some(lowest.patch.unwrap_or(0)),
+            ..lowest
+        };
+        [exact, lowest.series()]
+            .into_iter()
+            .find(|release| self.range.subset_of(&release.range()))
     }
 }
 
 impl<'r> Stack<'r> {
     pub fn new(manifest: &Manifest, lock: Option<&Lock>, rules: &'r [Rule]) -> Self {
         let packages = lock.map_or(&[][..], |lock| &lock.packages);
-        let mut parts = lock.map_or_else(|| Self::requested(manifest), |lock| Self::locked(manifest, lock));
+        let mut parts = lock.map_or_else(
+            || Self::requested(manifest),
+            |lock| Self::locked(manifest, lock),
+        );
         parts.extend(facts::of(manifest, packages));
-        let mut stack = Self { parts, rocm: None, rules };
+        let mut stack = Self {
+            parts,
+            rocm: None,
+            rules,
+        };
         stack.set_rocm(rocm(manifest, packages));
         stack
     }
 
     pub fn set_rocm(&mut self, rocm: Option<Rocm>) {
         if let Some(Rocm { release, span, .. }) = rocm.clone() {
-            let part = Part { range: release.range(), shown: release.to_string(), span, pinned: true, commit: None };
+            let part = Part {
+                range: release.range(),
+                shown: release.to_string(),
+                span,
+                pinned: true,
+                commit: None,
+            };
             self.parts.insert(facts::ROCM.to_owned(), part);
         }
         self.rocm = rocm;
@@ -91,29 +124,56 @@ impl<'r> Stack<'r> {
 
     /// The names of the parts that fit one of the patterns.
     pub fn matching(&self, patterns: &[String]) -> impl Iterator<Item = &str> {
-        self.parts.keys().map(String::as_str).filter(|name| fits_any(patterns, name))
+        self.parts
+            .keys()
+            .map(String::as_str)
+            .filter(|name| fits_any(patterns, name))
     }
 
     /// The parts to which the rule applies.
     pub fn subjects(&self, rule: &Rule) -> Vec<&str> {
-        let has = |pattern: &String| self.matching(std::slice::from_ref(pattern)).next().is_some();
+        let has = |pattern: &String| {
+            self.matching(std::slice::from_ref(pattern))
+                .next()
+                .is_some()
+        };
         let applies = rule.with.iter().chain(&rule.needs).all(has) && !rule.without.iter().any(has);
         let is_at_commit = |name: &&str| rule.covers_commit(self.parts[*name].commit.as_deref());
-        self.matching(&rule.packages).filter(|_| applies).filter(is_at_commit).collect()
+        self.matching(&rule.packages)
+            .filter(|_| applies)
+            .filter(is_at_commit)
+            .collect()
     }
 
     fn requested(manifest: &Manifest) -> BTreeMap<String, Part> {
         let mut parts = BTreeMap::new();
         for (name, request) in &manifest.pypi {
-            if let Source::Git { declared: Some(declared), .. } = &request.source {
-                let needs = declared.requires.iter().filter_map(|line| requirement(line).ok());
-                for needed in needs.filter(|needed| needed.marker.is_true()).map(|needed| needed.name.to_string()) {
-                    let served_as = manifest.substitute.get(&needed).map_or(needed, |new| new.value.clone());
+            if let Source::Git {
+                declared: Some(declared),
+                ..
+            } = &request.source
+            {
+                let needs = declared
+                    .requires
+                    .iter()
+                    .filter_map(|line| requirement(line).ok());
+                for needed in needs
+                    .filter(|needed| needed.marker.is_true())
+                    .map(|needed| needed.name.to_string())
+                {
+                    let served_as = manifest
+                        .substitute
+                        .get(&needed)
+                        .map_or(needed, |new| new.value.clone());
                     parts.entry(served_as).or_insert_with(Part::open);
                 }
             }
             let mut part = Part::requested(&request.version, &request.span);
-            if let Source::Git { reference: Reference::Rev(rev), .. } = &request.source {
+            if let Source::Git {
+                reference: Reference::Rev(rev),
+                ..
+            } = &request.source
+            {
                 part.commit = is_short_commit(rev).then(|| rev.clone());
                 part.span = manifest.span(&["pypi", name, "rev"]).cloned();
             }
@@ -127,12 +187,17 @@ impl<'r> Stack<'r> {
             } else {
                 version.to_owned()
             };
-            let version = prefixed.parse().unwrap_or_else(|_| VersionSpecifiers::empty());
+            let version = prefixed
+                .parse()
+                .unwrap_or_else(|_| VersionSpecifiers::empty());
             if !parts.get(name).is_some_and(|part: &Part| part.pinned) {
                 parts.insert(name.clone(), Part::requested(&version, &spec.span));
             }
         }
-        parts.insert(PYTHON.to_owned(), Part::requested(&manifest.python.value.specifier(), &manifest.python.span));
+        parts.insert(
+            PYTHON.to_owned(),
+            Part::requested(&manifest.python.value.specifier(), &manifest.python.span),
+        );
         parts
     }
 
@@ -140,17 +205,31 @@ impl<'r> Stack<'r> {
         let requested = Self::requested(manifest);
         let mut parts = BTreeMap::new();
         // Where a native conda package and a Python one share a name, the latter comes last and counts.
-        let (native, python): (Vec<_>, Vec<_>) =
-            lock.packages.iter().partition(|package| package.is_conda() && package.provides.is_empty());
+        let (native, python): (Vec<_>, Vec<_>) = lock
+            .packages
+            .iter()
+            .partition(|package| package.is_conda() && package.provides.is_empty());
         for package in native.into_iter().chain(python) {
-            for (name, shown) in [(&package.name, &package.version)].into_iter().chain(&package.provides) {
-                let Ok(version) = shown.parse::<Version>() else { continue };
+            for (name, shown) in [(&package.name, &package.version)]
+                .into_iter()
+                .chain(&package.provides)
+            {
+                let Ok(version) = shown.parse::<Version>() else {
+                    continue;
+                };
                 let mut part = requested.get(name).cloned().unwrap_or_else(Part::open);
                 part.commit = package.commit().map(str::to_owned);
-                part.pinned |= !matches!(package.source, lock::Source::Conda { .. } | lock::Source::Pypi { .. });
+                part.pinned |= !matches!(
+                    package.source,
+                    lock::Source::Conda { .. } | lock::Source::Pypi { .. }
+                );
                 parts.insert(
                     name.clone(),
-                    Part { range: Range::singleton(version.only_release()), shown: shown.clone(), ..part },
+                    Part {
+                        range: Range::singleton(version.only_release()),
+                        shown: shown.clone(),
+                        ..part
+                    },
                 );
             }
         }
@@ -174,33 +253,54 @@ impl<'r> Stack<'r> {
             .as_ref()
             .filter(|_| is_binding(name))
             .map(|rocm| own.intersection(&rocm.release.series().range()));
-        Some(following.filter(|range| !range.is_empty()).unwrap_or_else(|| own.clone()))
-            .filter(|range| !range.is_empty())
+        Some(
+            following
+                .filter(|range| !range.is_empty())
+                .unwrap_or_else(|| own.clone()),
+        )
+        .filter(|range| !range.is_empty())
     }
 
     /// "Python 3.12", "`numba` 0.60.0", or for a binding left open "`hip-python` for ROCm 6.4.1".
     pub fn show(&self, name: &str) -> String {
-        match (self.parts.get(name).map_or("", |part| &part.shown), &self.rocm) {
-            ("", Some(rocm)) if is_binding(name) => format!("{} for ROCm {}", title(name), rocm.release),
+        match (
+            self.parts.get(name).map_or("", |part| &part.shown),
+            &self.rocm,
+        ) {
+            ("", Some(rocm)) if is_binding(name) => {
+                format!("{} for ROCm {}", title(name), rocm.release)
+            }
             (shown, _) => format!("{} {shown}", title(name)).trim_end().to_owned(),
         }
     }
 
     /// "`harmonize` at 5482bc6a", since all the commits of a project may have one version.
     pub fn show_commit(&self, name: &str) -> String {
-        format!("{} at {:.8}", title(name), self.parts[name].commit.as_deref().unwrap_or_default())
+        format!(
+            "{} at {:.8}",
+            title(name),
+            self.parts[name].commit.as_deref().unwrap_or_default()
+        )
     }
 
     pub fn spans<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a Span> {
         names.iter().filter_map(|name| {
             let part = self.parts.get(*name)?;
-            if is_binding(name) && !part.pinned { self.rocm.as_ref()?.span.as_ref() } else { part.span.as_ref() }
+            if is_binding(name) && !part.pinned {
+                self.rocm.as_ref()?.span.as_ref()
+            } else {
+                part.span.as_ref()
+            }
         })
     }
 }
 
 pub fn title(name: &str) -> String {
-    if name == PYTHON { "Python".to_owned() } else { facts::title(name).unwrap_or_else(|| format!("`{name}`")) }
+    if name == PYTHON {
+        "Python".to_owned()
+    } else {
+        facts::title(name).unwrap_or_else(|| format!("`{name}`"))
+    }
 }
 
 fn rocm(manifest: &Manifest, packages: &[lock::Package]) -> Option<Rocm> {

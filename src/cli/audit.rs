@@ -32,22 +32,42 @@ pub struct Args {
 }
 
 fn absolute(text: &str) -> Result<String, &'static str> {
-    if text.starts_with('/') { Ok(text.to_owned()) } else { Err("give an absolute path") }
+    if text.starts_with('/') {
+        Ok(text.to_owned())
+    } else {
+        Err("give an absolute path")
+    }
 }
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let (target, mount) = (self.target.as_deref(), self.mount_point.as_deref());
-        let audited = ops::audit(&ops::AuditRequest { path: &self.path, target, imports: &self.imports, mount })?;
+        let audited = ops::audit(&ops::AuditRequest {
+            path: &self.path,
+            target,
+            imports: &self.imports,
+            mount,
+        })?;
         output.record(&audited);
         for (path, targets) in &audited.gpu_code {
             output.detail(&format!("`{path}` has code for {}", join(targets, "and")));
         }
         let findings = context.judge(&audited.allow, audited.findings)?;
-        let warnings =
-            count(findings.iter().filter(|finding| finding.severity == Severity::Warning).count(), "warning");
+        let warnings = count(
+            findings
+                .iter()
+                .filter(|finding| finding.severity == Severity::Warning)
+                .count(),
+            "warning",
+        );
         let files = count(audited.binaries, "binary file");
-        output.status("Audited", &format!("{files} in `{}`: no errors, {warnings}", self.path.display()));
+        output.status(
+            "Audited",
+            &format!(
+                "{files} in `{}`: no errors, {warnings}",
+                self.path.display()
+            ),
+        );
         Ok(())
     }
 }

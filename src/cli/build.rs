@@ -48,15 +48,36 @@ impl Args {
 }
 
 impl Flags {
-    pub fn run(&self, context: &Context, output: &Output, environment: &Environment) -> Result<Built> {
+    pub fn run(
+        &self,
+        context: &Context,
+        output: &Output,
+        environment: &Environment,
+    ) -> Result<Built> {
         let start = Instant::now();
-        self.bundle.iter().try_for_each(|bundle| ops::import(context, bundle).map(drop))?;
-        let built = ops::build(context, environment, self.output.as_deref(), self.jobs.map(usize::from))?;
-        let (files, size) = (count(built.files, "file"), indicatif::DecimalBytes(built.size));
+        self.bundle
+            .iter()
+            .try_for_each(|bundle| ops::import(context, bundle).map(drop))?;
+        let built = ops::build(
+            context,
+            environment,
+            self.output.as_deref(),
+            self.jobs.map(usize::from),
+        )?;
+        let (files, size) = (
+            count(built.files, "file"),
+            indicatif::DecimalBytes(built.size),
+        );
         let (path, seconds) = (built.path.display(), start.elapsed().as_secs_f64());
-        let (verb, how) =
-            if built.unchanged { ("Fresh", String::new()) } else { ("Built", format!(" in {seconds:.1} s")) };
-        output.status(verb, &format!("`{path}`{how}: {files}, {size} with {}", built.compression));
+        let (verb, how) = if built.unchanged {
+            ("Fresh", String::new())
+        } else {
+            ("Built", format!(" in {seconds:.1} s"))
+        };
+        output.status(
+            verb,
+            &format!("`{path}`{how}: {files}, {size} with {}", built.compression),
+        );
         output.status("", &built.image);
         output.record(&built);
         Ok(built)

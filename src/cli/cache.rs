@@ -38,7 +38,11 @@ enum Action {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         if let Some(Action::Prune { older_than, all }) = self.action {
-            let freed = prune(&context.store, &context.local, if all { Duration::ZERO } else { older_than })?;
+            let freed = prune(
+                &context.store,
+                &context.local,
+                if all { Duration::ZERO } else { older_than },
+            )?;
             output.status("Pruned", &DecimalBytes(freed).to_string());
             output.record(&serde_json::json!({ "freed": freed }));
         }

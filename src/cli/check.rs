@@ -22,7 +22,13 @@ impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let environment = self.env.find(context)?;
         let checked = ops::check(context, &environment)?;
-        output.status("Checked", &format!("the {} of `{}`: no errors", checked.checked, environment.stem));
+        output.status(
+            "Checked",
+            &format!(
+                "the {} of `{}`: no errors",
+                checked.checked, environment.stem
+            ),
+        );
         output.record(&checked);
         Ok(())
     }

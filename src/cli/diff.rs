@@ -24,7 +24,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let [a, b] = [&self.a, &self.b].map(|side| Described::find(context, Some(side), Prefer::Anything));
+        let [a, b] =
+            [&self.a, &self.b].map(|side| Described::find(context, Some(side), Prefer::Anything));
         let difference = ops::diff([&a?, &b?])?;
         for change in difference.settings.iter().chain(&difference.changes) {
             let (verb, what) = super::render::change(change);

@@ -25,8 +25,10 @@ impl Args {
         let findings = if log.as_os_str() == "-" {
             explain(std::io::stdin().lock())
         } else if log.is_dir() || !log.exists() {
-            return Err(Error::usage(format!("there is no file `{}`", log.display()))
-                .hint("give the file that holds the job's output, or `-` for standard input"));
+            return Err(
+                Error::usage(format!("there is no file `{}`", log.display()))
+                    .hint("give the file that holds the job's output, or `-` for standard input"),
+            );
         } else {
             std::fs::File::open(log).and_then(explain)
         };

@@ -35,9 +35,15 @@ impl Args {
         };
         output.status(
             "Fetched",
-            &format!("{} ({})", count(fetched.files, "file"), indicatif::DecimalBytes(fetched.size)),
+            &format!(
+                "{} ({})",
+                count(fetched.files, "file"),
+                indicatif::DecimalBytes(fetched.size)
+            ),
         );
-        self.bundle.iter().for_each(|bundle| output.data(bundle.display()));
+        self.bundle
+            .iter()
+            .for_each(|bundle| output.data(bundle.display()));
         output.record(&fetched);
         Ok(())
     }

@@ -30,8 +30,19 @@ pub struct Args {
 impl Args {
     pub fn run(&self, output: &Output) -> Result<()> {
         let [name, from, site] = [&self.name, &self.from, &self.site].map(Option::as_deref);
-        let path = init(&Request { name, python: self.python, from, site }, output)?;
-        output.status("Created", "a manifest; add your packages to it, then run `envbuild up`");
+        let path = init(
+            &Request {
+                name,
+                python: self.python,
+                from,
+                site,
+            },
+            output,
+        )?;
+        output.status(
+            "Created",
+            "a manifest; add your packages to it, then run `envbuild up`",
+        );
         output.data(path.display());
         output.record(&serde_json::json!({ "manifest": path.to_string_lossy() }));
         Ok(())

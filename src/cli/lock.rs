@@ -39,22 +39,38 @@ impl Args {
 }
 
 impl Flags {
-    pub fn run(&self, context: &Context, output: &Output, environment: &crate::project::Environment) -> Result<()> {
+    pub fn run(
+        &self,
+        context: &Context,
+        output: &Output,
+        environment: &crate::project::Environment,
+    ) -> Result<()> {
         let update = match &self.update {
             None => Update::Nothing,
             Some(names) if names.is_empty() => Update::All,
             Some(names) => Update::Only(names.clone()),
         };
-        let locked =
-            if self.check { ops::check_lock(context, environment) } else { ops::lock(context, environment, &update) }?;
+        let locked = if self.check {
+            ops::check_lock(context, environment)
+        } else {
+            ops::lock(context, environment, &update)
+        }?;
         print(output, &locked);
         Ok(())
     }
 }
 
 fn print(output: &Output, locked: &Locked) {
-    locked.changes.iter().map(super::render::change).for_each(|(verb, what)| output.status(verb, &what));
-    let summary = format!("`{}`, with {}", locked.lock.display(), count(locked.packages, "package"));
+    locked
+        .changes
+        .iter()
+        .map(super::render::change)
+        .for_each(|(verb, what)| output.status(verb, &what));
+    let summary = format!(
+        "`{}`, with {}",
+        locked.lock.display(),
+        count(locked.packages, "package")
+    );
     output.status(if locked.changed { "Locked" } else { "Fresh" }, &summary);
     output.record(locked);
 }

@@ -70,7 +70,13 @@ struct Global {
     #[arg(long, global = true)]
     offline: bool,
     /// Where downloads and prepared packages are kept [default: ~/.cache/envbuild]
-    #[arg(long, global = true, value_name = "DIR", env = "ENVBUILD_CACHE_DIR", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "ENVBUILD_CACHE_DIR",
+        hide_env_values = true
+    )]
     cache_dir: Option<OsString>,
     /// Print only errors and results
     #[arg(short, long, global = true, conflicts_with = "verbose")]
@@ -160,7 +166,8 @@ impl EnvArg {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let arguments: Vec<_> = arguments.into_iter().collect();
     let matches = values::expanding_home(Cli::command()).try_get_matches_from(&arguments);
-    let Cli { command, global } = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
+    let Cli { command, global } = match matches.and_then(|matches| Cli::from_arg_matches(&matches))
+    {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&arguments, &error),
     };
@@ -170,8 +177,13 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         _ => Verbosity::Verbose,
     };
     let output = Arc::new(Output::new(global.json, verbosity));
-    let cache_dir = global.cache_dir.filter(|dir| !dir.is_empty()).map(|dir| expand_home(dir.as_ref()));
-    let context = cache_dir.transpose().and_then(|dir| Context::new(dir, global.offline, output.clone()));
+    let cache_dir = global
+        .cache_dir
+        .filter(|dir| !dir.is_empty())
+        .map(|dir| expand_home(dir.as_ref()));
+    let context = cache_dir
+        .transpose()
+        .and_then(|dir| Context::new(dir, global.offline, output.clone()));
     let result = context.and_then(|context| match &command {
         Command::Init(args) => args.run(&output),
         Command::Lock(args) => args.run(&context, &output),
@@ -200,18 +212,28 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Completions(args) => args.run(&output),
         Command::Manual(args) => args.run(&output),
         Command::SmokeNode { folder } => crate::smoke::jobs::serve(&context, folder),
-        Command::TouchPages { list } => crate::smoke::pages::touch_listed(list, &mut std::io::stdout()),
+        Command::TouchPages { list } => {
+            crate::smoke::pages::touch_listed(list, &mut std::io::stdout())
+        }
     });
     output.finish(result)
 }
 
 /// Prints help, the version, or what is wrong with the command line.
 fn refuse_usage(arguments: &[OsString], error: &clap::Error) -> ExitCode {
-    let wants_json = arguments.iter().take_while(|word| *word != "--").any(|word| word == "--json");
+    let wants_json = arguments
+        .iter()
+        .take_while(|word| *word != "--")
+        .any(|word| word == "--json");
     if wants_json && error.use_stderr() {
         let text = error.render().to_string();
-        let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-        return Output::new(true, Verbosity::Normal).finish(Err(Error::usage(message).hint("see `envbuild --help`")));
+        let message = text
+            .split("\n\n")
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches("error: ");
+        return Output::new(true, Verbosity::Normal)
+            .finish(Err(Error::usage(message).hint("see `envbuild --help`")));
     }
     error.print().ok();
     ExitCode::from(if error.use_stderr() { 2 } else { 0 })

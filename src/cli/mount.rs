@@ -29,10 +29,17 @@ pub struct Args {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let subject = Subject::find(context, Some(&self.subject))?;
-        let kept = kept::keep(context, &subject.image, self.mount.method, self.dir.as_deref())?;
+        let kept = kept::keep(
+            context,
+            &subject.image,
+            self.mount.method,
+            self.dir.as_deref(),
+        )?;
         output.detail(&format!("the way of mounting is `{}`", kept.method));
         output.data(kept.root.display());
-        output.record(&serde_json::json!({ "path": kept.root.to_string_lossy(), "method": kept.method }));
+        output.record(
+            &serde_json::json!({ "path": kept.root.to_string_lossy(), "method": kept.method }),
+        );
         Ok(())
     }
 }

@@ -47,8 +47,17 @@ impl Output {
             console::set_colors_enabled_stderr(false);
         }
         let shows_bars = verbosity > Verbosity::Quiet && std::io::stderr().is_terminal();
-        let target = if shows_bars { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
-        Self { json, verbosity, bars: MultiProgress::with_draw_target(target), gathered: Mutex::default() }
+        let target = if shows_bars {
+            ProgressDrawTarget::stderr()
+        } else {
+            ProgressDrawTarget::hidden()
+        };
+        Self {
+            json,
+            verbosity,
+            bars: MultiProgress::with_draw_target(target),
+            gathered: Mutex::default(),
+        }
     }
 
     fn gathered(&self) -> MutexGuard<'_, Gathered> {
@@ -58,7 +67,8 @@ impl Output {
     /// A reader that has gone away is no reason to stop, so write errors are dropped here.
     fn say(&self, from: Verbosity, text: &str) {
         if self.verbosity >= from {
-            self.bars.suspend(|| writeln!(std::io::stderr(), "{text}").ok());
+            self.bars
+                .suspend(|| writeln!(std::io::stderr(), "{text}").ok());
         }
     }
 
@@ -71,8 +81,13 @@ impl Output {
 
     /// A result that is cut short, as on a full disk, must not pass for a whole one.
     fn write(&self, text: &str) {
-        let written = self.bars.suspend(|| std::io::stdout().write_all(text.as_bytes()));
-        if written.as_ref().is_err_and(|cause| cause.kind() != std::io::ErrorKind::BrokenPipe) {
+        let written = self
+            .bars
+            .suspend(|| std::io::stdout().write_all(text.as_bytes()));
+        if written
+            .as_ref()
+            .is_err_and(|cause| cause.kind() != std::io::ErrorKind::BrokenPipe)
+        {
             self.gathered().lost = written.on("write to", "standard output").err();
         }
     }
@@ -99,14 +114,18 @@ impl Output {
     }
 
     pub fn finish(&self, result: Result<()>) -> ExitCode {
-        let Gathered { mut fields, findings, document, lost } = std::mem::take(&mut *self.gathered());
+        let Gathered {
+            mut fields,
+            findings,
+            document,
+            lost,
+        } = std::mem::take(&mut *self.gathered());
         let mut result = result.and(lost.map_or(Ok(()), Err));
         fields.insert("ok".to_owned(), result.is_ok().into());
         fields.insert("findings".to_owned(), findings.into());
         if let Err(error) = &result {
             self.say(Verbosity::Quiet, &render::error(error));
-            let error =
-                json!({ "kind": error.kind, "message": error.message, "hint": error.hint, "location": error.span });
+            let error = json!({ "kind": error.kind, "message": error.message, "hint": error.hint, "location": error.span });
             fields.insert("error".to_owned(), error);
         }
         if let Some(document) = document.or(self.json.then_some(Value::Object(fields))) {
@@ -122,11 +141,17 @@ impl Output {
 
 impl Reporter for Output {
     fn status(&self, verb: &str, what: &str) {
-        self.say(Verbosity::Normal, &format!("{:>12} {what}", style(verb).for_stderr().green().bold()));
+        self.say(
+            Verbosity::Normal,
+            &format!("{:>12} {what}", style(verb).for_stderr().green().bold()),
+        );
     }
 
     fn detail(&self, text: &str) {
-        self.say(Verbosity::Verbose, &format!("{:>12} {}", "", style(text).for_stderr().dim()));
+        self.say(
+            Verbosity::Verbose,
+            &format!("{:>12} {}", "", style(text).for_stderr().dim()),
+        );
     }
 
     fn warn(&self, text: &str) {
@@ -135,7 +160,11 @@ impl Reporter for Output {
 
     fn finding(&self, finding: &Finding) {
         if self.gather(finding) {
-            let from = if finding.severity == Severity::Error { Verbosity::Quiet } else { Verbosity::Normal };
+            let from = if finding.severity == Severity::Error {
+                Verbosity::Quiet
+            } else {
+                Verbosity::Normal
+            };
             self.say(from, &render::finding(finding));
         }
     }
@@ -146,12 +175,30 @@ impl Reporter for Output {
         if failed || self.verbosity > Verbosity::Quiet {
             self.data(render::test(result, elsewhere));
         }
-        let log = outcome.log.iter().map(|log| format!("{:>12} {log}", "log:"));
-        let lines: Vec<_> = outcome.output.lines().map(|line| format!("{:>12} {line}", "|")).chain(log).collect();
+        let log = outcome
+            .log
+            .iter()
+            .map(|log| format!("{:>12} {log}", "log:"));
+        let lines: Vec<_> = outcome
+            .output
+            .lines()
+            .map(|line| format!("{:>12} {line}", "|"))
+            .chain(log)
+            .collect();
         if !lines.is_empty() {
-            self.say(if failed { Verbosity::Quiet } else { Verbosity::Verbose }, &lines.join("\n"));
+            self.say(
+                if failed {
+                    Verbosity::Quiet
+                } else {
+                    Verbosity::Verbose
+                },
+                &lines.join("\n"),
+            );
         }
-        outcome.findings.iter().for_each(|finding| self.finding(finding));
+        outcome
+            .findings
+            .iter()
+            .for_each(|finding| self.finding(finding));
     }
 
     fn bar(&self, label: &str, unit: Unit, total: u64) -> Box<dyn Bar> {
@@ -162,7 +209,11 @@ impl Reporter for Output {
             (Unit::Bytes, _) => "{bar:12} {decimal_bytes:>9}/{decimal_total_bytes:9} {wide_msg}",
         };
         let look = ProgressStyle::with_template(template).expect("the templates are valid");
-        let bar = self.bars.add(ProgressBar::new(total).with_style(look).with_message(label.to_owned()));
+        let bar = self.bars.add(
+            ProgressBar::new(total)
+                .with_style(look)
+                .with_message(label.to_owned()),
+        );
         if total == 0 && !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(120));
         }

@@ -38,20 +38,35 @@ pub struct Args {
 
 fn ask_password() -> Option<String> {
     let terminal = Some(console::Term::stderr()).filter(console::Term::is_term)?;
-    terminal.write_str("The key's password: ").and_then(|()| terminal.read_secure_line()).ok()
+    terminal
+        .write_str("The key's password: ")
+        .and_then(|()| terminal.read_secure_line())
+        .ok()
 }
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let (to, without_device) = (Place::parse(&self.to, self.plain_http)?, self.without_device.as_deref());
+        let (to, without_device) = (
+            Place::parse(&self.to, self.plain_http)?,
+            self.without_device.as_deref(),
+        );
         let subject = Subject::find(context, self.subject.as_deref())?;
-        let options =
-            ops::PublishOptions { to, without_device, key: self.sign.as_deref(), ask_password: &ask_password };
+        let options = ops::PublishOptions {
+            to,
+            without_device,
+            key: self.sign.as_deref(),
+            ask_password: &ask_password,
+        };
         let published = ops::publish(context, &subject, &options)?;
         let what = format!("`{}` {}", published.name, published.version);
         match &published.waiver {
-            _ if published.already_published => output.status("Unchanged", &format!("{what} is already published")),
-            Some(waiver) => output.status("Published", &format!("{what}, without {}", quoted(&waiver.tests, "and"))),
+            _ if published.already_published => {
+                output.status("Unchanged", &format!("{what} is already published"))
+            }
+            Some(waiver) => output.status(
+                "Published",
+                &format!("{what}, without {}", quoted(&waiver.tests, "and")),
+            ),
             None => output.status("Published", &what),
         }
         output.data(published.path.display());

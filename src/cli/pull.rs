@@ -31,7 +31,12 @@ pub struct Args {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let reference = Place::parse_reference(&self.reference, self.plain_http)?;
-        let pulled = crate::ops::pull(context, &reference, self.output.as_deref(), self.key.as_deref())?;
+        let pulled = crate::ops::pull(
+            context,
+            &reference,
+            self.output.as_deref(),
+            self.key.as_deref(),
+        )?;
         super::verify::print(output, "Pulled", &pulled);
         output.data(pulled.path.display());
         Ok(())

@@ -54,17 +54,29 @@ struct Entry {
 #[derive(Clone, clap::Args)]
 pub struct MountArg {
     /// How to bring the image into view; `auto` takes the first of the others that works here
-    #[arg(long = "mount", value_name = "HOW", default_value = "auto", env = "ENVBUILD_MOUNT")]
+    #[arg(
+        long = "mount",
+        value_name = "HOW",
+        default_value = "auto",
+        env = "ENVBUILD_MOUNT"
+    )]
     #[arg(value_parser = super::values::keyword::<Method>(&["auto", "kernel", "fuse", "extract"]))]
     pub method: Method,
 }
 
 impl Entry {
     fn how(&self) -> ops::Entry {
-        ops::Entry { method: self.mount.method, fresh_cache: self.fresh_cache }
+        ops::Entry {
+            method: self.mount.method,
+            fresh_cache: self.fresh_cache,
+        }
     }
 
-    fn run(&self, context: &Context, line: impl FnOnce(&Subject) -> Result<Vec<OsString>>) -> Result<()> {
+    fn run(
+        &self,
+        context: &Context,
+        line: impl FnOnce(&Subject) -> Result<Vec<OsString>>,
+    ) -> Result<()> {
         let subject = Subject::find(context, Some(&self.subject))?;
         match ops::run(context, &subject, self.how(), &line(&subject)?)? {}
     }
@@ -77,12 +89,20 @@ impl Args {
         }
         let gpu = self.gpu.as_deref().map(str::parse).transpose()?;
         let subject = Subject::find(context, Some(&self.entry.subject))?;
-        ops::rehearse(context, &subject, self.entry.how(), gpu.as_ref(), &self.command, Box::new(std::io::stderr()))
+        ops::rehearse(
+            context,
+            &subject,
+            self.entry.how(),
+            gpu.as_ref(),
+            &self.command,
+            Box::new(std::io::stderr()),
+        )
     }
 }
 
 impl ShellArgs {
     pub fn run(&self, context: &Context) -> Result<()> {
-        self.entry.run(context, |subject| ops::shell_line(context, subject))
+        self.entry
+            .run(context, |subject| ops::shell_line(context, subject))
     }
 }

@@ -24,7 +24,12 @@ impl Args {
             Some((image, info)) => (Some(info.version.as_str()), Some(image.verify()?)),
             None => (None, None),
         };
-        output.document(crate::describe::sbom(&described.name, version, digest, &described.lock));
+        output.document(crate::describe::sbom(
+            &described.name,
+            version,
+            digest,
+            &described.lock,
+        ));
         Ok(())
     }
 }

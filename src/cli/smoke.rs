@@ -72,7 +72,11 @@ pub struct Flags {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let (flags, subject) = self.flags.with_subject(self.subject.clone());
-        flags.run(context, output, &Subject::find(context, subject.as_deref())?)
+        flags.run(
+            context,
+            output,
+            &Subject::find(context, subject.as_deref())?,
+        )
     }
 }
 
@@ -87,30 +91,71 @@ impl Flags {
 
     pub fn run(&self, context: &Context, output: &Output, subject: &Subject) -> Result<()> {
         let emulate = self.emulate.as_ref().map(Option::as_deref);
-        let Self { no_device, nodes, gpus, dry_run, fresh, .. } = *self;
+        let Self {
+            no_device,
+            nodes,
+            gpus,
+            dry_run,
+            fresh,
+            ..
+        } = *self;
         let (queue, account, time) = (self.queue.clone(), self.account.clone(), self.time.clone());
-        let launcher = Launcher { queue, account, nodes, gpus, time, ..Launcher::default() };
+        let launcher = Launcher {
+            queue,
+            account,
+            nodes,
+            gpus,
+            time,
+            ..Launcher::default()
+        };
         let (mount, kind, junit) = (self.mount.method, self.launcher, self.junit.as_deref());
         match ops::smoke(
             context,
             subject,
-            &SmokeOptions { no_device, emulate, mount, kind, launcher, dry_run, fresh, junit },
+            &SmokeOptions {
+                no_device,
+                emulate,
+                mount,
+                kind,
+                launcher,
+                dry_run,
+                fresh,
+                junit,
+            },
         )? {
             Smoked::Planned(commands) => {
-                let commands: Vec<Vec<_>> =
-                    commands.iter().map(|words| words.iter().map(|word| word.to_string_lossy()).collect()).collect();
-                commands.iter().for_each(|words| output.data(crate::base::text::shell_line(words)));
+                let commands: Vec<Vec<_>> = commands
+                    .iter()
+                    .map(|words| words.iter().map(|word| word.to_string_lossy()).collect())
+                    .collect();
+                commands
+                    .iter()
+                    .for_each(|words| output.data(crate::base::text::shell_line(words)));
                 if commands.is_empty() {
-                    output.status("Planned", "the tests run on this machine, so there is nothing to submit");
+                    output.status(
+                        "Planned",
+                        "the tests run on this machine, so there is nothing to submit",
+                    );
                 }
                 output.record(&serde_json::json!({ "commands": commands }));
                 Ok(())
             }
             Smoked::Tested(receipt, own) => {
-                let tally = |status| own.iter().filter(|test| test.outcome.status == status).count();
-                let (passed, failed, not_run) = (tally(Status::Passed), tally(Status::Failed), tally(Status::NotRun));
+                let tally = |status| {
+                    own.iter()
+                        .filter(|test| test.outcome.status == status)
+                        .count()
+                };
+                let (passed, failed, not_run) = (
+                    tally(Status::Passed),
+                    tally(Status::Failed),
+                    tally(Status::NotRun),
+                );
                 let path = Receipt::path_for(&subject.image.path);
-                output.status("Tested", &format!("{passed} passed, {failed} failed, {not_run} not run"));
+                output.status(
+                    "Tested",
+                    &format!("{passed} passed, {failed} failed, {not_run} not run"),
+                );
                 if own.iter().any(|test| test.outcome.emulated) {
                     output.warn("results from the emulator are marked, and `publish` does not count them as hardware");
                 }

@@ -24,13 +24,26 @@ impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let mut mounts = kept::all(context)?;
         if let Some(subject) = &self.subject {
-            let place = subject.canonicalize().or_else(|_| std::path::absolute(subject)).unwrap_or_default();
+            let place = subject
+                .canonicalize()
+                .or_else(|_| std::path::absolute(subject))
+                .unwrap_or_default();
             let is_at = |kept: &Kept| kept.root == place || kept.image == place;
-            let image = (!mounts.iter().any(is_at)).then(|| Subject::find(context, Some(subject)).ok()).flatten();
-            mounts.retain(|kept| is_at(kept) || image.as_ref().is_some_and(|found| found.image.seal == kept.seal));
+            let image = (!mounts.iter().any(is_at))
+                .then(|| Subject::find(context, Some(subject)).ok())
+                .flatten();
+            mounts.retain(|kept| {
+                is_at(kept)
+                    || image
+                        .as_ref()
+                        .is_some_and(|found| found.image.seal == kept.seal)
+            });
             if mounts.is_empty() {
-                return Err(Error::usage(format!("envbuild has not mounted `{}` here", subject.display()))
-                    .hint("give what `envbuild mount` printed; with no argument, all is unmounted"));
+                return Err(Error::usage(format!(
+                    "envbuild has not mounted `{}` here",
+                    subject.display()
+                ))
+                .hint("give what `envbuild mount` printed; with no argument, all is unmounted"));
             }
         }
         for kept in &mounts {

@@ -28,6 +28,13 @@ impl Args {
         let environment = EnvArg { env }.find(context)?;
         self.lock.run(context, output, &environment)?;
         let built = self.build.run(context, output, &environment)?;
-        smoke.run(context, output, &Subject { image: Image::open(&built.path)?, environment: Some(environment) })
+        smoke.run(
+            context,
+            output,
+            &Subject {
+                image: Image::open(&built.path)?,
+                environment: Some(environment),
+            },
+        )
     }
 }

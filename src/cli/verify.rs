@@ -31,13 +31,17 @@ pub fn print(output: &Output, verb: &str, verified: &Verified) {
     };
     output.status(verb, &format!("`{}`, with {with}", verified.path.display()));
     output.status("", &verified.image);
-    verified.waiver.iter().for_each(|waiver| output.warn(&format!("this image was {waiver}")));
+    verified
+        .waiver
+        .iter()
+        .for_each(|waiver| output.warn(&format!("this image was {waiver}")));
     output.record(verified);
 }
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let subject = Subject::find(context, self.subject.as_deref())?;
-        ops::verify(&subject.image, self.key.as_deref()).map(|verified| print(output, "Verified", &verified))
+        ops::verify(&subject.image, self.key.as_deref())
+            .map(|verified| print(output, "Verified", &verified))
     }
 }

@@ -27,7 +27,9 @@ impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let described = Described::find(context, self.subject.as_deref(), Prefer::Lock)?;
         let reasons = crate::describe::why(&described.lock, &self.package)?;
-        reasons.iter().for_each(|reason| output.data(format!("{}: {}", reason.entry, reason.chain.join(" -> "))));
+        reasons.iter().for_each(|reason| {
+            output.data(format!("{}: {}", reason.entry, reason.chain.join(" -> ")))
+        });
         output.record(&serde_json::json!({ "reasons": reasons }));
         Ok(())
     }

@@ -18,7 +18,12 @@ use crate::net::{Passing, Tries, not_cached, shown, unreachable};
 const LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 /// The records of these packages and of all that they may need, in every version, so that a clash can be explained.
-pub fn records(context: &Context, arch: Arch, names: &[&str], refresh: bool) -> Result<Vec<RepoData>> {
+pub fn records(
+    context: &Context,
+    arch: Arch,
+    names: &[&str],
+    refresh: bool,
+) -> Result<Vec<RepoData>> {
     let subdir = match arch {
         Arch::X86_64 => Subdir::Linux64,
         Arch::Aarch64 => Subdir::LinuxAarch64,
@@ -27,15 +32,26 @@ pub fn records(context: &Context, arch: Arch, names: &[&str], refresh: bool) -> 
     let (channel, folder) = (super::channel(context), context.store.dir("repodata"));
     let query = |cache_action| {
         context.net.with_client(async |client| {
-            let default = SourceConfig { cache_action, ..SourceConfig::default() };
+            let default = SourceConfig {
+                cache_action,
+                ..SourceConfig::default()
+            };
             let gateway = Gateway::builder()
                 .with_client(client)
                 .with_cache_dir(&folder)
-                .with_channel_config(ChannelConfig { default, ..ChannelConfig::default() })
+                .with_channel_config(ChannelConfig {
+                    default,
+                    ..ChannelConfig::default()
+                })
                 .finish();
             let names = names.iter().map(|name| PackageName::new_unchecked(*name));
-            let query = gateway.query([channel.clone()], [subdir, Subdir::NoArch], names).recursive(true);
-            query.await.map(|output| output.repodata).map_err(|cause| redact(&with_causes(&cause)))
+            let query = gateway
+                .query([channel.clone()], [subdir, Subdir::NoArch], names)
+                .recursive(true);
+            query
+                .await
+                .map(|output| output.repodata)
+                .map_err(|cause| redact(&with_causes(&cause)))
         })
     };
 
@@ -44,12 +60,23 @@ pub fn records(context: &Context, arch: Arch, names: &[&str], refresh: bool) -> 
     if is_recent || context.net.offline {
         match query(CacheAction::ForceCacheOnly)? {
             Ok(repodata) => return Ok(repodata),
-            Err(_) if context.net.offline => return Err(not_cached(format!("the package list of {CHANNEL}"))),
-            Err(cause) => context.report.detail(&format!("the cached package list is of no use: {cause}")),
+            Err(_) if context.net.offline => {
+                return Err(not_cached(format!("the package list of {CHANNEL}")));
+            }
+            Err(cause) => context
+                .report
+                .detail(&format!("the cached package list is of no use: {cause}")),
         }
     }
-    context.report.status("Fetching", &format!("the package list of {CHANNEL}"));
-    let give_up = |cause| unreachable(format!("the package list at `{}`", shown(channel.base_url.url())), cause);
+    context
+        .report
+        .status("Fetching", &format!("the package list of {CHANNEL}"));
+    let give_up = |cause| {
+        unreachable(
+            format!("the package list at `{}`", shown(channel.base_url.url())),
+            cause,
+        )
+    };
     let (mut tries, mut action) = (Tries::default(), CacheAction::CacheOrFetch);
     loop {
         let cause = match temp::lend(&folder).and_then(|_in_use| query(action))? {
@@ -59,7 +86,9 @@ pub fn records(context: &Context, arch: Arch, names: &[&str], refresh: bool) -> 
         match out_of_room(&cause, &folder) {
             Some(error) => return Err(error),
             // In these cases the gateway has tried several times already.
-            None if cause.contains("timed out") || cause.contains("failed to download") => return Err(give_up(cause)),
+            None if cause.contains("timed out") || cause.contains("failed to download") => {
+                return Err(give_up(cause));
+            }
             None => tries.wait_after(Passing::new(cause)).map_err(give_up)?,
         }
         // A corrupt reply may be in the cache by now, and the server would call it current.

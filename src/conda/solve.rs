@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use rattler_conda_types::{GenericVirtualPackage, MatchSpec, PackageName, ParseStrictness, RepoDataRecord};
+use rattler_conda_types::{
+    GenericVirtualPackage, MatchSpec, PackageName, ParseStrictness, RepoDataRecord,
+};
 use rattler_repodata_gateway::RepoData;
 use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
 
@@ -38,9 +40,12 @@ pub struct Request<'a> {
 fn parse(specs: &[Spec]) -> Result<Vec<MatchSpec>> {
     let parse = |spec: &Spec| {
         MatchSpec::from_str(&spec.text, ParseStrictness::Lenient).map_err(|cause| {
-            Error::usage(format!("`{}` is not a conda requirement: {cause}", spec.text))
-                .at(&spec.span)
-                .hint("write the version like `1.2`, `>=1.2,<2` or `*`")
+            Error::usage(format!(
+                "`{}` is not a conda requirement: {cause}",
+                spec.text
+            ))
+            .at(&spec.span)
+            .hint("write the version like `1.2`, `>=1.2,<2` or `*`")
         })
     };
     specs.iter().map(parse).collect()
@@ -48,27 +53,54 @@ fn parse(specs: &[Spec]) -> Result<Vec<MatchSpec>> {
 
 /// The name at the start of a requirement.
 fn name_in(requirement: &str) -> &str {
-    requirement.split(|c: char| c.is_whitespace() || "=<>!~[;".contains(c)).next().unwrap_or_default()
+    requirement
+        .split(|c: char| c.is_whitespace() || "=<>!~[;".contains(c))
+        .next()
+        .unwrap_or_default()
 }
 
 pub fn solve(context: &Context, request: &Request) -> Result<Vec<Package>> {
     let specs = parse(&request.specs)?;
     let constraints = parse(&request.constraints)?;
-    let names: Vec<_> = request.specs.iter().map(|spec| name_in(&spec.text)).collect();
+    let names: Vec<_> = request
+        .specs
+        .iter()
+        .map(|spec| name_in(&spec.text))
+        .collect();
     let repodata = super::repodata::records(context, request.arch, &names, request.refresh)?;
-    let records: Vec<&RepoDataRecord> = repodata.iter().flat_map(RepoData::iter).filter(|r| is_usable(r)).collect();
-    if let Some(spec) = request.specs.iter().find(|spec| !records.iter().any(|r| name_of(r) == name_in(&spec.text))) {
-        return Err(Error::refused(format!("{CHANNEL} has no package `{}` for {}", name_in(&spec.text), request.arch))
-            .at(&spec.span)
-            .hint("check the name; a Python package may belong in `[pypi]`"));
+    let records: Vec<&RepoDataRecord> = repodata
+        .iter()
+        .flat_map(RepoData::iter)
+        .filter(|r| is_usable(r))
+        .collect();
+    if let Some(spec) = request
+        .specs
+        .iter()
+        .find(|spec| !records.iter().any(|r| name_of(r) == name_in(&spec.text)))
+    {
+        return Err(Error::refused(format!(
+            "{CHANNEL} has no package `{}` for {}",
+            name_in(&spec.text),
+            request.arch
+        ))
+        .at(&spec.span)
+        .hint("check the name; a Python package may belong in `[pypi]`"));
     }
 
-    let kept: BTreeSet<_> = request.keep.iter().filter_map(|package| Some(package.archive()?.sha256)).collect();
+    let kept: BTreeSet<_> = request
+        .keep
+        .iter()
+        .filter_map(|package| Some(package.archive()?.sha256))
+        .collect();
     let task = SolverTask {
         specs,
         constraints,
         virtual_packages: virtual_packages(request),
-        locked_packages: records.iter().copied().filter(|r| sha256(r).is_some_and(|sum| kept.contains(&sum))).collect(),
+        locked_packages: records
+            .iter()
+            .copied()
+            .filter(|r| sha256(r).is_some_and(|sum| kept.contains(&sum)))
+            .collect(),
         ..SolverTask::from_iter([records.iter().copied()])
     };
     let solution = resolvo::Solver.solve(task).map_err(|cause| {
@@ -76,11 +108,18 @@ pub fn solve(context: &Context, request: &Request) -> Result<Vec<Package>> {
             SolveError::Unsolvable(reasons) => reasons.join("\n"),
             other => other.to_string(),
         };
-        Error::refused(format!("the conda requirements cannot all be met:\n{}", explanation.trim_end()))
-            .hint("loosen one of the versions named above; `__glibc` stands for `glibc` in `[target]`")
+        Error::refused(format!(
+            "the conda requirements cannot all be met:\n{}",
+            explanation.trim_end()
+        ))
+        .hint("loosen one of the versions named above; `__glibc` stands for `glibc` in `[target]`")
     })?;
     let names: BTreeSet<_> = solution.records.iter().map(name_of).collect();
-    Ok(solution.records.iter().filter_map(|record| package(record, &names)).collect())
+    Ok(solution
+        .records
+        .iter()
+        .filter_map(|record| package(record, &names))
+        .collect())
 }
 
 fn name_of(record: &RepoDataRecord) -> &str {
@@ -88,30 +127,49 @@ fn name_of(record: &RepoDataRecord) -> &str {
 }
 
 fn sha256(record: &RepoDataRecord) -> Option<Sha256> {
-    record.package_record.sha256.map(|digest| Sha256(digest.into()))
+    record
+        .package_record
+        .sha256
+        .map(|digest| Sha256(digest.into()))
 }
 
 /// A file can be locked only with its hash. `python` must be plain CPython: GraalPy, PyPy and free-threaded builds
 /// go by that name too.
 fn is_usable(record: &RepoDataRecord) -> bool {
     let build = record.package_record.build.to_string();
-    let is_cpython = build.rsplit_once("_cp").is_some_and(|(_, end)| end == "ython" || end.parse::<u32>().is_ok());
+    let is_cpython = build
+        .rsplit_once("_cp")
+        .is_some_and(|(_, end)| end == "ython" || end.parse::<u32>().is_ok());
     record.package_record.sha256.is_some() && (name_of(record) != "python" || is_cpython)
 }
 
 fn package(record: &RepoDataRecord, solution: &BTreeSet<&str>) -> Option<Package> {
     let details = &record.package_record;
-    let archive =
-        Archive { file: record.identifier.to_string(), sha256: sha256(record)?, size: details.size.unwrap_or(0) };
+    let archive = Archive {
+        file: record.identifier.to_string(),
+        sha256: sha256(record)?,
+        size: details.size.unwrap_or(0),
+    };
     // The address says where the file is, whatever the record's own `subdir` says.
     let subdir = record.url.path_segments()?.nth_back(1)?.to_owned();
-    let needs: BTreeSet<_> = details.depends.iter().map(|requirement| name_in(requirement)).collect();
+    let needs: BTreeSet<_> = details
+        .depends
+        .iter()
+        .map(|requirement| name_in(requirement))
+        .collect();
     Some(Package {
-        dependencies: needs.intersection(solution).map(|name| (*name).to_owned()).collect(),
+        dependencies: needs
+            .intersection(solution)
+            .map(|name| (*name).to_owned())
+            .collect(),
         ..Package::new(
             name_of(record),
             details.version.to_string(),
-            Source::Conda { channel: CHANNEL.to_owned(), subdir, archive },
+            Source::Conda {
+                channel: CHANNEL.to_owned(),
+                subdir,
+                archive,
+            },
         )
     })
 }
@@ -124,7 +182,11 @@ fn virtual_packages(request: &Request) -> Vec<GenericVirtualPackage> {
         ("__glibc", request.glibc.to_string(), "0".to_owned()),
         ("__archspec", "1".to_owned(), request.arch.to_string()),
     ];
-    facts.extend(request.cuda.map(|cuda| ("__cuda", cuda.series().to_string(), "0".to_owned())));
+    facts.extend(
+        request
+            .cuda
+            .map(|cuda| ("__cuda", cuda.series().to_string(), "0".to_owned())),
+    );
     (facts.into_iter())
         .map(|(name, version, build)| GenericVirtualPackage {
             name: PackageName::new_unchecked(name),

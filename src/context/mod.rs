@@ -28,20 +28,34 @@ pub struct Context {
 
 /// The user's folder for one purpose, by the XDG rules.
 fn user_dir(variable: &str, in_home: &str) -> Option<PathBuf> {
-    let chosen = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(in_home)))?.join("envbuild"))
+    let chosen = std::env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    Some(
+        chosen
+            .or_else(|| Some(std::env::home_dir()?.join(in_home)))?
+            .join("envbuild"),
+    )
 }
 
 /// Where messages tell the user to put addresses.
 pub const CONFIG_FILE: &str = "~/.config/envbuild/config.toml";
 
 impl Context {
-    pub fn new(cache_dir: Option<PathBuf>, offline: bool, report: Arc<dyn Reporter>) -> Result<Self> {
-        let cache = cache_dir.or_else(|| user_dir("XDG_CACHE_HOME", ".cache")).ok_or_else(|| {
-            Error::usage("there is no home folder for the cache").hint("set `ENVBUILD_CACHE_DIR` or `--cache-dir`")
-        })?;
+    pub fn new(
+        cache_dir: Option<PathBuf>,
+        offline: bool,
+        report: Arc<dyn Reporter>,
+    ) -> Result<Self> {
+        let cache = cache_dir
+            .or_else(|| user_dir("XDG_CACHE_HOME", ".cache"))
+            .ok_or_else(|| {
+                Error::usage("there is no home folder for the cache")
+                    .hint("set `ENVBUILD_CACHE_DIR` or `--cache-dir`")
+            })?;
         let mut config = Config::default();
-        if let Some(path) = user_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("config.toml"))
+        if let Some(path) =
+            user_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("config.toml"))
             && path.exists()
             && let Some(text) = read_typed(&path)?
         {
@@ -58,17 +72,34 @@ impl Context {
 
     /// Reports findings after `[allow]` has had its say, and fails if an error is left among them.
     pub fn judge(&self, allow: &Allow, findings: Vec<Finding>) -> Result<Vec<Finding>> {
-        let mut findings: Vec<_> = findings.into_iter().map(|finding| allow.apply(finding)).collect();
+        let mut findings: Vec<_> = findings
+            .into_iter()
+            .map(|finding| allow.apply(finding))
+            .collect();
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-        findings.iter().for_each(|finding| self.report.finding(finding));
-        match findings.iter().filter(|finding| finding.severity == Severity::Error).count() {
+        findings
+            .iter()
+            .for_each(|finding| self.report.finding(finding));
+        match findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Error)
+            .count()
+        {
             0 => Ok(findings),
-            errors => Err(Error::refused(format!("the checks found {}", count(errors, "error")))),
+            errors => Err(Error::refused(format!(
+                "the checks found {}",
+                count(errors, "error")
+            ))),
         }
     }
 
     /// Like `download`, for a file of unknown size that may be in the store already.
-    pub fn obtain(&self, url: &Url, name: &str, expected: Option<&Sha256>) -> Result<(PathBuf, Content)> {
+    pub fn obtain(
+        &self,
+        url: &Url,
+        name: &str,
+        expected: Option<&Sha256>,
+    ) -> Result<(PathBuf, Content)> {
         match expected.and_then(|sha256| Some((self.store.blob(sha256)?, *sha256))) {
             Some((path, sha256)) => {
                 let size = path.metadata().on("read", &path)?.len();
@@ -79,12 +110,21 @@ impl Context {
     }
 
     /// Downloads a file into the store. If `expected` is given, nothing else is kept. A `size` of zero is unknown.
-    pub fn download(&self, url: &Url, name: &str, expected: Option<&Sha256>, size: u64) -> Result<(PathBuf, Content)> {
+    pub fn download(
+        &self,
+        url: &Url,
+        name: &str,
+        expected: Option<&Sha256>,
+        size: u64,
+    ) -> Result<(PathBuf, Content)> {
         let mut blob = self.receive(url, name, size)?;
         let fault = |blob: &NewBlob| {
             let found = blob.content().sha256;
             let expected = expected.filter(|expected| **expected != found)?;
-            Some(format!("`{}` has the SHA-256 {found}, not {expected}", shown(url)))
+            Some(format!(
+                "`{}` has the SHA-256 {found}, not {expected}",
+                shown(url)
+            ))
         };
         if let Some(fault) = fault(&blob) {
             self.report.warn(&format!("{fault}; trying once more"));
@@ -104,11 +144,23 @@ impl Context {
         let bar = self.report.bar(name, Unit::Bytes, size);
         let open = || {
             bar.restart();
-            Ok(Metered { inner: self.store.new_blob()?, bar: &*bar })
+            Ok(Metered {
+                inner: self.store.new_blob()?,
+                bar: &*bar,
+            })
         };
         // The hash decides, so a stated size need only be about right.
-        let limit = if size == 0 { UNPACKED_BYTES } else { size.saturating_mul(2).saturating_add(1 << 20) };
-        let wanted = Wanted { url, accept: None, limit, folder: &self.store.dir("archives") };
+        let limit = if size == 0 {
+            UNPACKED_BYTES
+        } else {
+            size.saturating_mul(2).saturating_add(1 << 20)
+        };
+        let wanted = Wanted {
+            url,
+            accept: None,
+            limit,
+            folder: &self.store.dir("archives"),
+        };
         self.net.get(&wanted, open)?.map(|reply| reply.body.inner).ok_or_else(|| {
             Error::outside(format!("there is no file at `{}`", shown(url)))
                 .hint("check the address or the mirror; if the file was withdrawn, run `envbuild lock --update`")

@@ -27,14 +27,25 @@ pub fn differences<K: Ord, T: PartialEq>(
 ) -> Vec<Change> {
     let keys: std::collections::BTreeSet<_> = sides.iter().flat_map(BTreeMap::keys).collect();
     let shown = |side: usize, key| sides[side].get(key).map(|(text, _)| text.clone());
-    let changed = keys.into_iter().filter(|key| sides[0].get(key) != sides[1].get(key));
-    changed.map(|key| Change { name: name(key), from: shown(0, key), to: shown(1, key) }).collect()
+    let changed = keys
+        .into_iter()
+        .filter(|key| sides[0].get(key) != sides[1].get(key));
+    changed
+        .map(|key| Change {
+            name: name(key),
+            from: shown(0, key),
+            to: shown(1, key),
+        })
+        .collect()
 }
 
 pub fn changes(old: &Lock, new: &Lock) -> Vec<Change> {
     let table = |lock: &Lock| {
         let row = |package: &Package| {
-            ((package.name.clone(), package.is_conda()), (package.version.clone(), package.source.clone()))
+            (
+                (package.name.clone(), package.is_conda()),
+                (package.version.clone(), package.source.clone()),
+            )
         };
         lock.packages.iter().map(row).collect()
     };
@@ -53,12 +64,17 @@ pub struct Reason {
 /// The shortest chain from each entry of the manifest that leads to the package.
 pub fn why(lock: &Lock, wanted: &str) -> Result<Vec<Reason>> {
     let is = |package: &Package, name: &str| {
-        normalize(&package.name) == normalize(name) || package.provides.contains_key(&normalize(name))
+        normalize(&package.name) == normalize(name)
+            || package.provides.contains_key(&normalize(name))
     };
     if !lock.packages.iter().any(|package| is(package, wanted)) {
-        let near = nearest(wanted, lock.packages.iter().map(|package| package.name.as_str()));
-        let hint =
-            near.map_or("`envbuild inspect` lists the packages".to_owned(), |near| format!("did you mean `{near}`?"));
+        let near = nearest(
+            wanted,
+            lock.packages.iter().map(|package| package.name.as_str()),
+        );
+        let hint = near.map_or("`envbuild inspect` lists the packages".to_owned(), |near| {
+            format!("did you mean `{near}`?")
+        });
         return Err(Error::usage(format!("there is no package `{wanted}` in it")).hint(hint));
     }
     let chain_from = |root: &str| {
@@ -68,7 +84,12 @@ pub fn why(lock: &Lock, wanted: &str) -> Result<Vec<Reason>> {
         while let Some(chain) = queue.pop_front() {
             let last = *chain.last()?;
             if is(last, wanted) {
-                return Some(chain.iter().map(|package| format!("{} {}", package.name, package.version)).collect());
+                return Some(
+                    chain
+                        .iter()
+                        .map(|package| format!("{} {}", package.name, package.version))
+                        .collect(),
+                );
             }
             for next in lock.dependencies(last) {
                 if !seen.iter().any(|old| std::ptr::eq(*old, next)) {
@@ -80,5 +101,12 @@ pub fn why(lock: &Lock, wanted: &str) -> Result<Vec<Reason>> {
         None
     };
     let roots = lock.inputs.roots().into_iter();
-    Ok(roots.filter_map(|(entry, root)| Some(Reason { entry: entry.to_owned(), chain: chain_from(root)? })).collect())
+    Ok(roots
+        .filter_map(|(entry, root)| {
+            Some(Reason {
+                entry: entry.to_owned(),
+                chain: chain_from(root)?,
+            })
+        })
+        .collect())
 }

@@ -13,22 +13,40 @@ fn purl(package: &Package) -> String {
     let escaped = |text: &str| utf8_percent_encode(text, IN_PURL).to_string();
     let named = format!("{}@{}", escaped(&package.name), escaped(&package.version));
     match &package.source {
-        Source::Conda { channel, subdir, archive } => {
-            let stem = archive.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
+        Source::Conda {
+            channel,
+            subdir,
+            archive,
+        } => {
+            let stem = archive
+                .file
+                .trim_end_matches(".conda")
+                .trim_end_matches(".tar.bz2");
             let build = escaped(stem.rsplit('-').next().unwrap_or_default());
-            format!("pkg:conda/{named}?build={build}&channel={channel}&subdir={}", escaped(subdir))
+            format!(
+                "pkg:conda/{named}?build={build}&channel={channel}&subdir={}",
+                escaped(subdir)
+            )
         }
         Source::Pypi { index: None, .. } => format!("pkg:pypi/{named}"),
         // What is not from PyPI must not be taken for its namesake there.
-        Source::Git { url: Some(url), commit } => {
-            format!("pkg:generic/{named}?vcs_url={}", escaped(&format!("git+{url}@{commit}")))
+        Source::Git {
+            url: Some(url),
+            commit,
+        } => {
+            format!(
+                "pkg:generic/{named}?vcs_url={}",
+                escaped(&format!("git+{url}@{commit}"))
+            )
         }
         _ => format!("pkg:generic/{named}"),
     }
 }
 
 fn with_hash(mut component: Value, sha256: Option<Sha256>) -> Value {
-    sha256.into_iter().for_each(|sha256| component["hashes"] = json!([{ "alg": "SHA-256", "content": sha256 }]));
+    sha256
+        .into_iter()
+        .for_each(|sha256| component["hashes"] = json!([{ "alg": "SHA-256", "content": sha256 }]));
     component
 }
 
@@ -45,12 +63,18 @@ pub fn sbom(name: &str, version: Option<&str>, image: Option<Sha256>, lock: &Loc
     });
     let edges = |package: &Package| json!({ "ref": purl(package), "dependsOn": Vec::from_iter(lock.dependencies(package).map(purl)) });
     let roots = lock.inputs.roots();
-    let asked_for = lock.packages.iter().filter(|package| roots.iter().any(|(_, root)| *root == package.name));
+    let asked_for = lock
+        .packages
+        .iter()
+        .filter(|package| roots.iter().any(|(_, root)| *root == package.name));
     let top = json!({ "ref": "image", "dependsOn": Vec::from_iter(asked_for.map(purl)) });
 
     let mut own = json!({ "type": "application", "bom-ref": "image", "name": name });
-    version.into_iter().for_each(|version| own["version"] = version.into());
-    let tool = json!({ "type": "application", "name": "envbuild", "version": env!("CARGO_PKG_VERSION") });
+    version
+        .into_iter()
+        .for_each(|version| own["version"] = version.into());
+    let tool =
+        json!({ "type": "application", "name": "envbuild", "version": env!("CARGO_PKG_VERSION") });
     json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",

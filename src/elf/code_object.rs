@@ -40,7 +40,8 @@ pub struct CodeObject {
 impl CodeObject {
     /// The error completes "the code object …".
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let file = ElfFile64::<Endianness>::parse(bytes).map_err(|cause| format!("is no 64-bit ELF file: {cause}"))?;
+        let file = ElfFile64::<Endianness>::parse(bytes)
+            .map_err(|cause| format!("is no 64-bit ELF file: {cause}"))?;
         let (header, endian) = (file.elf_header(), file.endian());
         let machine = header.e_machine(endian).0;
         if machine != EM_AMDGPU {
@@ -52,8 +53,13 @@ impl CodeObject {
             .find_map(|(known, name)| (*known == number).then(|| (*name).to_owned()))
             .or_else(|| noted_processor(bytes))
             .ok_or_else(|| format!("is for the unknown processor {number:#x}"))?;
-        let descriptors = file.dynamic_symbols().filter_map(|symbol| symbol.name().ok()?.strip_suffix(".kd"));
-        Ok(Self { processor, kernels: descriptors.map(str::to_owned).collect() })
+        let descriptors = file
+            .dynamic_symbols()
+            .filter_map(|symbol| symbol.name().ok()?.strip_suffix(".kd"));
+        Ok(Self {
+            processor,
+            kernels: descriptors.map(str::to_owned).collect(),
+        })
     }
 }
 
@@ -61,5 +67,10 @@ impl CodeObject {
 fn noted_processor(bytes: &[u8]) -> Option<String> {
     const TRIPLE: &[u8] = b"amdgcn-amd-amdhsa--";
     let rest = &bytes[memchr::memmem::find(bytes, TRIPLE)? + TRIPLE.len()..];
-    Some(rest.iter().take_while(|byte| byte.is_ascii_alphanumeric()).map(|byte| char::from(*byte)).collect())
+    Some(
+        rest.iter()
+            .take_while(|byte| byte.is_ascii_alphanumeric())
+            .map(|byte| char::from(*byte))
+            .collect(),
+    )
 }

@@ -20,7 +20,12 @@ fn malformed() -> io::Error {
 }
 
 /// The GPUs that the section of this name has code for.
-pub(super) fn targets(name: &[u8], input: &mut Input, start: u64, len: u64) -> io::Result<BTreeSet<String>> {
+pub(super) fn targets(
+    name: &[u8],
+    input: &mut Input,
+    start: u64,
+    len: u64,
+) -> io::Result<BTreeSet<String>> {
     match name {
         b".hip_fatbin" => hip(input, start, len),
         b".nv_fatbin" => cuda(input, start, len),
@@ -69,9 +74,14 @@ fn next_bundle(input: &mut Input, mut at: u64, end: u64) -> io::Result<Option<u6
     const STEP: u64 = 8192;
     while at < end {
         let window = input.bytes(at, (end - at).min(STEP + BUNDLE.len() as u64))?;
-        let is_header = |start: &usize| matches!(window.get(start + 4..start + 8), Some([1..=9, 0, 0..=9, 0]));
+        let is_header =
+            |start: &usize| matches!(window.get(start + 4..start + 8), Some([1..=9, 0, 0..=9, 0]));
         let compressed = memchr::memmem::find_iter(&window, COMPRESSED_BUNDLE).find(is_header);
-        if let Some(start) = memchr::memmem::find(&window, BUNDLE).into_iter().chain(compressed).min() {
+        if let Some(start) = memchr::memmem::find(&window, BUNDLE)
+            .into_iter()
+            .chain(compressed)
+            .min()
+        {
             return Ok(Some(at + start as u64));
         }
         at += STEP;
@@ -84,16 +94,29 @@ fn bundle(reader: &mut dyn Read, targets: &mut BTreeSet<String>) -> io::Result<u
     let mut read = |len: u64| {
         let mut bytes = Vec::new();
         reader.take(len).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 == len { Ok(bytes) } else { Err(malformed()) }
+        if bytes.len() as u64 == len {
+            Ok(bytes)
+        } else {
+            Err(malformed())
+        }
     };
-    let limited = |value: Option<u64>| value.filter(|value| *value <= ENTRY_LIMIT).ok_or_else(malformed);
+    let limited = |value: Option<u64>| {
+        value
+            .filter(|value| *value <= ENTRY_LIMIT)
+            .ok_or_else(malformed)
+    };
     let head = read(BUNDLE.len() as u64 + 8)?;
     let mut end = head.len() as u64;
-    for _ in 0..limited(head.strip_prefix(BUNDLE).and_then(|rest| number::<8>(rest, 0)))? {
+    for _ in 0..limited(
+        head.strip_prefix(BUNDLE)
+            .and_then(|rest| number::<8>(rest, 0)),
+    )? {
         let entry = read(24)?;
         let [offset, size, id_len] = [0, 8, 16].map(|at| number::<8>(&entry, at));
         end = end.max(offset.unwrap_or(0).saturating_add(size.unwrap_or(0)));
-        targets.extend(processor(&String::from_utf8_lossy(&read(limited(id_len)?)?)));
+        targets.extend(processor(&String::from_utf8_lossy(&read(limited(
+            id_len,
+        )?)?)));
     }
     Ok(end)
 }
@@ -101,7 +124,13 @@ fn bundle(reader: &mut dyn Read, targets: &mut BTreeSet<String>) -> io::Result<u
 /// `gfx90a` of `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+`. The host's entry has none.
 fn processor(id: &str) -> Option<String> {
     let target = id.split_once("-amdhsa-")?.1.split(':').next()?;
-    Some(target.trim_start_matches("unknown").trim_start_matches('-').to_owned()).filter(|name| !name.is_empty())
+    Some(
+        target
+            .trim_start_matches("unknown")
+            .trim_start_matches('-')
+            .to_owned(),
+    )
+    .filter(|name| !name.is_empty())
 }
 
 /// `.nv_fatbin` holds containers, each with cubins and PTX for some architectures.
@@ -110,9 +139,11 @@ pub(super) fn cuda(input: &mut Input, start: u64, len: u64) -> io::Result<BTreeS
     let (mut targets, mut at, end) = (BTreeSet::new(), start, start + len);
     while at + 16 <= end {
         let head = input.bytes(at, 16)?;
-        let (Some(FATBIN), Some(header @ 16..), Some(size)) =
-            (number::<4>(&head, 0), number::<2>(&head, 6), number::<8>(&head, 8))
-        else {
+        let (Some(FATBIN), Some(header @ 16..), Some(size)) = (
+            number::<4>(&head, 0),
+            number::<2>(&head, 6),
+            number::<8>(&head, 8),
+        ) else {
             if head[..8] != [0; 8] {
                 return Err(malformed());
             }
@@ -120,12 +151,17 @@ pub(super) fn cuda(input: &mut Input, start: u64, len: u64) -> io::Result<BTreeS
             continue;
         };
         at += header;
-        let container_end = at.checked_add(size).filter(|at| *at <= end).ok_or_else(malformed)?;
+        let container_end = at
+            .checked_add(size)
+            .filter(|at| *at <= end)
+            .ok_or_else(malformed)?;
         while at < container_end {
             let entry = input.bytes(at, 32)?;
-            let (Some(header @ 32..), Some(size), Some(arch)) =
-                (number::<4>(&entry, 4), number::<8>(&entry, 8), number::<4>(&entry, 28))
-            else {
+            let (Some(header @ 32..), Some(size), Some(arch)) = (
+                number::<4>(&entry, 4),
+                number::<8>(&entry, 8),
+                number::<4>(&entry, 28),
+            ) else {
                 return Err(malformed());
             };
             match number::<2>(&entry, 0) {
@@ -146,15 +182,31 @@ mod tests {
 
     #[test]
     fn compressed_bundles_of_each_version_are_read_one_after_another() {
-        let mut plain = [BUNDLE, &[1, 0, 0, 0].map(u64::to_le_bytes)[..3].concat(), &32u64.to_le_bytes()].concat();
+        let mut plain = [
+            BUNDLE,
+            &[1, 0, 0, 0].map(u64::to_le_bytes)[..3].concat(),
+            &32u64.to_le_bytes(),
+        ]
+        .concat();
         plain.extend(b"hipv4-amdgcn-amd-amdhsa--gfx1100");
         for (llvm, version) in [(18, 1), (19, 2), (21, 3)] {
-            let bundle =
-                std::fs::read(format!("{}/tests/bundles/llvm-{llvm}.ccob", env!("CARGO_MANIFEST_DIR"))).unwrap();
+            let bundle = std::fs::read(format!(
+                "{}/tests/bundles/llvm-{llvm}.ccob",
+                env!("CARGO_MANIFEST_DIR")
+            ))
+            .unwrap();
             assert_eq!(number::<2>(&bundle, 4), Some(version));
             let section = [&bundle[..], &[0; 9000], &plain].concat();
             let len = section.len() as u64;
-            let targets = hip(&mut Input { source: &mut io::Cursor::new(section), len }, 0, len).unwrap();
+            let targets = hip(
+                &mut Input {
+                    source: &mut io::Cursor::new(section),
+                    len,
+                },
+                0,
+                len,
+            )
+            .unwrap();
             assert_eq!(Vec::from_iter(targets), ["gfx1100", "gfx90a", "gfx942"]);
         }
     }

@@ -22,8 +22,15 @@ pub fn parse(bytes: &[u8], arch: Arch) -> BTreeMap<String, String> {
     let table = &bytes[memchr::memmem::find(bytes, MAGIC).unwrap_or(bytes.len())..];
     let count = number::<4>(table, MAGIC.len()).unwrap_or(0) as usize;
     let mut cache = BTreeMap::new();
-    for entry in table.get(HEADER_SIZE..).unwrap_or_default().chunks_exact(ENTRY_SIZE).take(count) {
-        let text = |at| Some(String::from_utf8_lossy(text_at(table, number::<4>(entry, at)?)?).into_owned());
+    for entry in table
+        .get(HEADER_SIZE..)
+        .unwrap_or_default()
+        .chunks_exact(ENTRY_SIZE)
+        .take(count)
+    {
+        let text = |at| {
+            Some(String::from_utf8_lossy(text_at(table, number::<4>(entry, at)?)?).into_owned())
+        };
         if let (Some(name), Some(path), Some(0)) = (text(4), text(8), number::<8>(entry, 16))
             && number::<4>(entry, 0) == Some(wanted_flags)
         {

@@ -12,7 +12,8 @@ const CHUNK: u64 = 1 << 20;
 const OVERLAP: usize = 64;
 
 static BANNER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u)LLVM(?: version )?(\d{2}\.\d{1,2}\.\d{1,2}[a-z]{0,5})[\x00\n]").expect("the pattern is valid")
+    Regex::new(r"(?-u)LLVM(?: version )?(\d{2}\.\d{1,2}\.\d{1,2}[a-z]{0,5})[\x00\n]")
+        .expect("the pattern is valid")
 });
 
 /// Such as `19.0.0git`. `None` if the library has no LLVM of its own, as when it links one.
@@ -35,9 +36,21 @@ mod tests {
     #[test]
     fn the_version_is_found_whole_wherever_the_chunks_are_cut() {
         for shift in 0..30 {
-            let bytes = [&vec![0; CHUNK as usize - shift][..], b"AMD LLVM version 19.0.0git\n"].concat();
-            assert_eq!(llvm_version(&mut io::Cursor::new(bytes)).unwrap().as_deref(), Some("19.0.0git"));
+            let bytes = [
+                &vec![0; CHUNK as usize - shift][..],
+                b"AMD LLVM version 19.0.0git\n",
+            ]
+            .concat();
+            assert_eq!(
+                llvm_version(&mut io::Cursor::new(bytes))
+                    .unwrap()
+                    .as_deref(),
+                Some("19.0.0git")
+            );
         }
-        assert_eq!(llvm_version(&mut io::Cursor::new(b"libLLVM.so.19.1\0LLVM_19.1\0")).unwrap(), None);
+        assert_eq!(
+            llvm_version(&mut io::Cursor::new(b"libLLVM.so.19.1\0LLVM_19.1\0")).unwrap(),
+            None
+        );
     }
 }

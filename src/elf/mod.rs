@@ -20,7 +20,15 @@ pub fn is_elf(bytes: &[u8]) -> bool {
 #[cfg(any(test, fuzzing))]
 pub fn gpu_code_of(section: &[u8], bytes: &[u8]) -> io::Result<std::collections::BTreeSet<String>> {
     let len = bytes.len() as u64;
-    fatbin::targets(section, &mut Input { source: &mut io::Cursor::new(bytes), len }, 0, len)
+    fatbin::targets(
+        section,
+        &mut Input {
+            source: &mut io::Cursor::new(bytes),
+            len,
+        },
+        0,
+        len,
+    )
 }
 
 pub trait Source: Read + Seek {}
@@ -44,7 +52,10 @@ impl Input<'_> {
     fn check(&self, offset: u64, len: u64) -> io::Result<()> {
         match offset.saturating_add(len) {
             end if end <= self.len => Ok(()),
-            end => Err(invalid(format!("it is cut short, to {} of at least {end} bytes", self.len))),
+            end => Err(invalid(format!(
+                "it is cut short, to {} of at least {end} bytes",
+                self.len
+            ))),
         }
     }
 
@@ -60,7 +71,9 @@ impl Input<'_> {
 
     fn table<T: object::Pod>(&mut self, offset: u64, count: u64) -> io::Result<Vec<T>> {
         let bytes = self.bytes(offset, count.saturating_mul(size_of::<T>() as u64))?;
-        Ok(object::pod::slice_from_all_bytes(&bytes).map_err(|()| invalid("a table is misaligned"))?.to_vec())
+        Ok(object::pod::slice_from_all_bytes(&bytes)
+            .map_err(|()| invalid("a table is misaligned"))?
+            .to_vec())
     }
 
     fn one<T: object::Pod>(&mut self, offset: u64) -> io::Result<T> {
@@ -77,5 +90,10 @@ fn text_at(table: &[u8], offset: u64) -> Option<&[u8]> {
 /// The little-endian number of `N` bytes at `offset`.
 fn number<const N: usize>(bytes: &[u8], offset: usize) -> Option<u64> {
     let field = bytes.get(offset..offset.checked_add(N)?)?;
-    Some(field.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
+    Some(
+        field
+            .iter()
+            .rev()
+            .fold(0, |value, byte| value << 8 | u64::from(*byte)),
+    )
 }

@@ -31,26 +31,44 @@ fn bundle(bytes: &[u8]) {
 }
 
 fn library(bytes: &[u8]) {
-    elf::scan(&mut Cursor::new(bytes), &|name| String::from_utf8(name.to_vec()).ok());
+    elf::scan(&mut Cursor::new(bytes), &|name| {
+        String::from_utf8(name.to_vec()).ok()
+    });
     elf::CodeObject::parse(bytes).ok();
     elf::ld_cache::parse(bytes, Arch::X86_64);
 }
 
 /// Some inputs are laid across the cut between two chunks.
 fn log(bytes: &[u8]) {
-    let before = if bytes.len() % 16 == 15 { explain::CHUNK.saturating_sub(bytes.len() as u64 / 2) } else { 0 };
-    for finding in explain::explain(std::io::repeat(b'\n').take(before).chain(bytes)).expect("memory can be read") {
+    let before = if bytes.len() % 16 == 15 {
+        explain::CHUNK.saturating_sub(bytes.len() as u64 / 2)
+    } else {
+        0
+    };
+    for finding in explain::explain(std::io::repeat(b'\n').take(before).chain(bytes))
+        .expect("memory can be read")
+    {
         assert!(finding.hint.is_some() && !finding.message.contains('\x1b'));
     }
 }
 
 fn assert_helps(error: &Error) {
-    assert!(error.kind == Kind::Usage && error.hint.is_some(), "{}", error.message);
-    error.span.iter().for_each(|span| assert!(span.excerpt().line > 0));
+    assert!(
+        error.kind == Kind::Usage && error.hint.is_some(),
+        "{}",
+        error.message
+    );
+    error
+        .span
+        .iter()
+        .for_each(|span| assert!(span.excerpt().line > 0));
 }
 
 fn fragment(bytes: &[u8]) -> Result<Fragment, Error> {
-    Fragment::parse(&SourceFile::new("input.toml", &String::from_utf8_lossy(bytes)))
+    Fragment::parse(&SourceFile::new(
+        "input.toml",
+        &String::from_utf8_lossy(bytes),
+    ))
 }
 
 /// A program is audited against the machine that the probe describes.
@@ -61,7 +79,10 @@ fn probe(bytes: &[u8]) {
         std::fs::copy("/bin/true", folder.path().join("bin/program")).expect("it has room");
         folder
     });
-    let Ok((site, allow)) = fragment(bytes).and_then(|file| Site::read(&file)).inspect_err(assert_helps) else {
+    let Ok((site, allow)) = fragment(bytes)
+        .and_then(|file| Site::read(&file))
+        .inspect_err(assert_helps)
+    else {
         return;
     };
     let tree = Tree::of_folder(FOLDER.path(), false).expect("it can be read");
@@ -70,22 +91,35 @@ fn probe(bytes: &[u8]) {
 
 fn manifest(bytes: &[u8]) {
     let read = fragment(bytes).and_then(|file| Manifest::read(&file, "input"));
-    let Ok(mut manifest) = read.inspect_err(assert_helps) else { return };
+    let Ok(mut manifest) = read.inspect_err(assert_helps) else {
+        return;
+    };
     manifest.rule_files.clear();
     check::versions(&manifest, None).expect("the built-in rules are valid");
     Manifest::restate(&manifest.portable(), "input");
 }
 
 fn requirement(bytes: &[u8]) {
-    crate::model::package::requirement(&String::from_utf8_lossy(bytes)).map(|parsed| parsed.to_string()).ok();
+    crate::model::package::requirement(&String::from_utf8_lossy(bytes))
+        .map(|parsed| parsed.to_string())
+        .ok();
 }
 
 fn index(bytes: &[u8]) {
-    let base = "https://example.org/simple/a/".parse().expect("it is an address");
-    let (glibc, python) = (crate::model::version::Release::new(2, 28), crate::model::version::Release::new(3, 11));
+    let base = "https://example.org/simple/a/"
+        .parse()
+        .expect("it is an address");
+    let (glibc, python) = (
+        crate::model::version::Release::new(2, 28),
+        crate::model::version::Release::new(3, 11),
+    );
     for file in pypi::index::parse(&String::from_utf8_lossy(bytes), &base).unwrap_or_default() {
         file.version("a");
-        file.fit(&crate::model::target::Platform { arch: Arch::X86_64, glibc, python });
+        file.fit(&crate::model::target::Platform {
+            arch: Arch::X86_64,
+            glibc,
+            python,
+        });
     }
 }
 
@@ -98,7 +132,10 @@ fn index(bytes: &[u8]) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, len: usize) -> i32 {
     let wanted = std::env::var("FUZZ_TARGET").unwrap_or_default();
-    let (_, target) = TARGETS.iter().find(|(name, _)| *name == wanted).expect("`FUZZ_TARGET` names a target");
+    let (_, target) = TARGETS
+        .iter()
+        .find(|(name, _)| *name == wanted)
+        .expect("`FUZZ_TARGET` names a target");
     // SAFETY: the caller vouches for it.
     target(unsafe { std::slice::from_raw_parts(data, len) });
     0
@@ -107,12 +144,22 @@ unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, len: usize) -> i32 
 #[test]
 fn no_kept_input_makes_a_parser_panic() {
     for (name, target) in TARGETS {
-        let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz").join(name);
-        let inputs: Vec<_> = folder.read_dir().expect(name).map(|entry| entry.unwrap().path()).collect();
+        let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/fuzz")
+            .join(name);
+        let inputs: Vec<_> = folder
+            .read_dir()
+            .expect(name)
+            .map(|entry| entry.unwrap().path())
+            .collect();
         assert!(!inputs.is_empty(), "{name}");
         for input in inputs {
             let bytes = std::fs::read(&input).unwrap();
-            assert!(std::panic::catch_unwind(|| target(&bytes)).is_ok(), "{}", input.display());
+            assert!(
+                std::panic::catch_unwind(|| target(&bytes)).is_ok(),
+                "{}",
+                input.display()
+            );
         }
     }
 }

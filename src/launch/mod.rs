@@ -43,34 +43,72 @@ pub fn place(kind: LauncherKind) -> Place {
 
 /// How many nodes the allocation has, if the scheduler says so.
 pub fn allocated_nodes(kind: LauncherKind) -> Option<u32> {
-    std::env::var("SLURM_JOB_NUM_NODES").ok().filter(|_| kind == LauncherKind::Slurm)?.parse().ok()
+    std::env::var("SLURM_JOB_NUM_NODES")
+        .ok()
+        .filter(|_| kind == LauncherKind::Slurm)?
+        .parse()
+        .ok()
 }
 
 pub fn program(kind: LauncherKind) -> &'static str {
-    if kind == LauncherKind::Flux { "flux" } else { "srun" }
+    if kind == LauncherKind::Flux {
+        "flux"
+    } else {
+        "srun"
+    }
 }
 
 /// Minutes, a number with a unit, or one of Slurm's forms: `M:S`, `H:M:S`, `D-H[:M[:S]]`.
 fn seconds(time: &str) -> Option<u64> {
-    let (days, clock) = time.split_once('-').map_or((None, time), |(days, clock)| (Some(days), clock));
-    let Some(parts) = clock.split(':').map(|part| part.parse::<u32>().ok().map(u64::from)).collect::<Option<Vec<_>>>()
+    let (days, clock) = time
+        .split_once('-')
+        .map_or((None, time), |(days, clock)| (Some(days), clock));
+    let Some(parts) = clock
+        .split(':')
+        .map(|part| part.parse::<u32>().ok().map(u64::from))
+        .collect::<Option<Vec<_>>>()
     else {
-        return humantime::parse_duration(time).ok().map(|duration| duration.as_secs());
+        return humantime::parse_duration(time)
+            .ok()
+            .map(|duration| duration.as_secs());
     };
-    let units: &[u64] = if days.is_some() || parts.len() == 3 { &[3600, 60, 1] } else { &[60, 1] };
+    let units: &[u64] = if days.is_some() || parts.len() == 3 {
+        &[3600, 60, 1]
+    } else {
+        &[60, 1]
+    };
     let days = days.map_or(Some(0), |days| days.parse::<u32>().ok())?;
-    (parts.len() <= units.len())
-        .then(|| u64::from(days) * 86400 + parts.iter().zip(units).map(|(part, unit)| part * unit).sum::<u64>())
+    (parts.len() <= units.len()).then(|| {
+        u64::from(days) * 86400
+            + parts
+                .iter()
+                .zip(units)
+                .map(|(part, unit)| part * unit)
+                .sum::<u64>()
+    })
 }
 
 impl Job<'_> {
     /// No shell reads these words, so a value cannot be taken for anything else.
     pub fn command(&self, line: &[OsString]) -> Vec<OsString> {
-        let Launcher { kind, queue, account, time, args, .. } = self.launcher;
+        let Launcher {
+            kind,
+            queue,
+            account,
+            time,
+            args,
+            ..
+        } = self.launcher;
         let is_flux = *kind == LauncherKind::Flux;
-        let mut words: Vec<String> =
-            [program(*kind)].into_iter().chain(is_flux.then_some("run")).map(String::from).collect();
-        words.extend([format!("--nodes={}", self.nodes), format!("--ntasks={}", self.tasks)]);
+        let mut words: Vec<String> = [program(*kind)]
+            .into_iter()
+            .chain(is_flux.then_some("run"))
+            .map(String::from)
+            .collect();
+        words.extend([
+            format!("--nodes={}", self.nodes),
+            format!("--ntasks={}", self.tasks),
+        ]);
         words.extend((self.gpus > 0).then(|| self.gpu_request(is_flux)));
         if place(*kind) == Place::Outside {
             let [queue_flag, account_flag, time_flag] = if is_flux {
@@ -83,17 +121,34 @@ impl Job<'_> {
                 Some(seconds) => seconds.div_ceil(60).to_string(),
                 None => time.clone(),
             });
-            let options = [(queue_flag, queue), (account_flag, account), (time_flag, &time)];
-            words.extend(options.iter().filter_map(|(flag, value)| Some(format!("{flag}{}", value.as_ref()?))));
+            let options = [
+                (queue_flag, queue),
+                (account_flag, account),
+                (time_flag, &time),
+            ];
+            words.extend(
+                options
+                    .iter()
+                    .filter_map(|(flag, value)| Some(format!("{flag}{}", value.as_ref()?))),
+            );
         } else if !is_flux {
             // This process may itself be a step that holds the allocation's cores, and may have fewer than the ranks.
             words.extend(["--overlap", "--overcommit"].map(String::from));
         }
         words.push("--job-name=envbuild-smoke".to_owned());
-        words.extend(self.ending_and_mpi(is_flux).into_iter().flatten().map(String::from));
+        words.extend(
+            self.ending_and_mpi(is_flux)
+                .into_iter()
+                .flatten()
+                .map(String::from),
+        );
         // Later words win, so the manifest's can undo any of these.
         words.extend(args.iter().cloned());
-        words.into_iter().map(OsString::from).chain(line.iter().cloned()).collect()
+        words
+            .into_iter()
+            .map(OsString::from)
+            .chain(line.iter().cloned())
+            .collect()
     }
 
     /// Slurm puts each task's own GPUs in a cgroup, which blocks MPI's transfers between them.

@@ -38,16 +38,28 @@ pub struct Ending {
 }
 
 impl<'a> Submission<'a> {
-    pub fn start(job: &Job, line: &[OsString], log: &Path, report: &'a dyn Reporter) -> Result<Self> {
+    pub fn start(
+        job: &Job,
+        line: &[OsString],
+        log: &Path,
+        report: &'a dyn Reporter,
+    ) -> Result<Self> {
         let words = job.command(line);
         report.detail(&words.join(" ".as_ref()).to_string_lossy());
         let file = File::create(log).on("create", log)?;
         let mut command = Command::new(&words[0]);
         // In a group of its own, so that Ctrl-C reaches it only through `cancel`.
-        command.args(&words[1..]).stdin(Stdio::null()).process_group(0);
-        command.stdout(file.try_clone().on("write", log)?).stderr(file);
+        command
+            .args(&words[1..])
+            .stdin(Stdio::null())
+            .process_group(0);
+        command
+            .stdout(file.try_clone().on("write", log)?)
+            .stderr(file);
         interrupted()?;
-        let child = command.spawn().map_err(|cause| cannot_start(&command, &cause))?;
+        let child = command
+            .spawn()
+            .map_err(|cause| cannot_start(&command, &cause))?;
         Ok(Self {
             kind: job.launcher.kind,
             child,
@@ -60,10 +72,19 @@ impl<'a> Submission<'a> {
     /// Waits a moment, and passes on what the scheduler says of the queue.
     pub fn poll(&mut self) -> Result<Option<Ending>> {
         std::thread::sleep(POLL);
-        interrupted().map_err(|error| Error { message: "interrupted; the job is cancelled".to_owned(), ..error })?;
-        let status = self.child.try_wait().on("wait for", super::program(self.kind))?;
+        interrupted().map_err(|error| Error {
+            message: "interrupted; the job is cancelled".to_owned(),
+            ..error
+        })?;
+        let status = self
+            .child
+            .try_wait()
+            .on("wait for", super::program(self.kind))?;
         let known = self.printed.len();
-        self.log.1.read_to_end(&mut self.printed).on("read", &self.log.0)?;
+        self.log
+            .1
+            .read_to_end(&mut self.printed)
+            .on("read", &self.log.0)?;
         for line in String::from_utf8_lossy(&self.printed[known..]).lines() {
             match line.contains("queued and waiting") || line.contains("waiting for resources") {
                 true => self.report.status("Queued", line),
@@ -71,7 +92,12 @@ impl<'a> Submission<'a> {
             }
         }
         let printed = || String::from_utf8_lossy(&self.printed).into_owned();
-        Ok(status.map(|status| Ending { kind: self.kind, status, printed: printed(), log: self.log.0.clone() }))
+        Ok(status.map(|status| Ending {
+            kind: self.kind,
+            status,
+            printed: printed(),
+            log: self.log.0.clone(),
+        }))
     }
 }
 
@@ -97,25 +123,57 @@ impl Ending {
     pub fn explain(&self, has_started: bool, stuck: &[&str]) -> Error {
         let (kind, said) = (self.kind, self.printed.to_lowercase());
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
-        let on = if stuck.is_empty() { String::new() } else { format!(" on {}", quoted(stuck, "and")) };
-        let (class, what, hint) = if has_started && says(&["due to time limit", "type=timeout", "allocation expired"]) {
+        let on = if stuck.is_empty() {
+            String::new()
+        } else {
+            format!(" on {}", quoted(stuck, "and"))
+        };
+        let (class, what, hint) = if has_started
+            && says(&["due to time limit", "type=timeout", "allocation expired"])
+        {
             (
                 Kind::Incomplete,
                 format!("the job reached its time limit{on}"),
                 "raise `time` in `[launcher]`, or pass `--time`",
             )
-        } else if says(&["cancelled", "has been revoked", "type=cancel", "force terminated"]) {
-            (Kind::Incomplete, format!("the job was cancelled{on}"), "run `envbuild smoke` again")
+        } else if says(&[
+            "cancelled",
+            "has been revoked",
+            "type=cancel",
+            "force terminated",
+        ]) {
+            (
+                Kind::Incomplete,
+                format!("the job was cancelled{on}"),
+                "run `envbuild smoke` again",
+            )
         } else if has_started {
-            (Kind::Incomplete, format!("the job ended early{on}"), "check that node, and run `envbuild smoke` again")
+            (
+                Kind::Incomplete,
+                format!("the job ended early{on}"),
+                "check that node, and run `envbuild smoke` again",
+            )
         } else if says(&["execve", "smoke-node", "task.json", "no such file"]) {
             let hint = "keep envbuild and the image on a file system that the compute nodes share";
-            (Kind::Outside, "the job could not start its tests".to_owned(), hint)
+            (
+                Kind::Outside,
+                "the job could not start its tests".to_owned(),
+                hint,
+            )
         } else {
-            (Kind::Outside, format!("{kind} refused the job"), "check `[launcher]`; `--dry-run` prints the command")
+            (
+                Kind::Outside,
+                format!("{kind} refused the job"),
+                "check `[launcher]`; `--dry-run` prints the command",
+            )
         };
         let said = Some(tail(&self.printed, 8)).filter(|said| !said.is_empty());
-        let said = said.unwrap_or_else(|| format!("`{}` {}", super::program(kind), describe(self.status)));
-        Error::new(class, format!("{what}:\n{said}\nlog: {}", self.log.display())).hint(hint)
+        let said =
+            said.unwrap_or_else(|| format!("`{}` {}", super::program(kind), describe(self.status)));
+        Error::new(
+            class,
+            format!("{what}:\n{said}\nlog: {}", self.log.display()),
+        )
+        .hint(hint)
     }
 }

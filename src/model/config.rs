@@ -35,18 +35,24 @@ pub(super) fn indexes(root: &Table) -> Result<BTreeMap<String, Url>> {
     let mut indexes = BTreeMap::new();
     for field in root.entries("index")? {
         let table = field.node.table("an index", &["url"])?;
-        indexes.insert(field.key.clone(), folder_address(table.require("url", "\"https://HOST/simple\"")?)?);
+        indexes.insert(
+            field.key.clone(),
+            folder_address(table.require("url", "\"https://HOST/simple\"")?)?,
+        );
     }
     Ok(indexes)
 }
 
 pub(super) fn address(node: &Node) -> Result<Url> {
     let text = node.text()?;
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "https" | "http" | "file")).ok_or_else(|| {
-        Error::usage(format!("`{}` is not an address", redact(text)))
-            .at(&node.span)
-            .hint("start it with `https://`, `http://` or `file:///`")
-    })
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "https" | "http" | "file"))
+        .ok_or_else(|| {
+            Error::usage(format!("`{}` is not an address", redact(text)))
+                .at(&node.span)
+                .hint("start it with `https://`, `http://` or `file:///`")
+        })
 }
 
 fn folder_address(node: &Node) -> Result<Url> {

@@ -22,7 +22,10 @@ pub struct ImagePath(String);
 
 impl ImagePath {
     pub fn new(text: &str) -> Result<Self> {
-        let names: Vec<_> = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        let names: Vec<_> = text
+            .split('/')
+            .filter(|name| !matches!(*name, "" | "."))
+            .collect();
         let fault = if text.starts_with('/') || names.contains(&"..") {
             "leads outside its folder"
         } else if names.is_empty() || text.contains('\0') {
@@ -32,8 +35,10 @@ impl ImagePath {
         } else {
             return Ok(Self(names.join("/")));
         };
-        Err(Error::refused(format!("the path `{}` {fault}", text.escape_debug()))
-            .hint("the archive is faulty or hostile; use another release of it"))
+        Err(
+            Error::refused(format!("the path `{}` {fault}", text.escape_debug()))
+                .hint("the archive is faulty or hostile; use another release of it"),
+        )
     }
 
     pub fn as_str(&self) -> &str {
@@ -106,7 +111,10 @@ pub struct Content {
 
 impl Content {
     pub fn of(bytes: &[u8]) -> Self {
-        Self { sha256: Sha256::of(bytes), size: bytes.len() as u64 }
+        Self {
+            sha256: Sha256::of(bytes),
+            size: bytes.len() as u64,
+        }
     }
 }
 
@@ -115,7 +123,11 @@ impl Content {
 pub enum Entry<D> {
     Dir,
     Symlink(String),
-    File { executable: bool, content: Content, data: D },
+    File {
+        executable: bool,
+        content: Content,
+        data: D,
+    },
 }
 
 impl<D> Entry<D> {
@@ -123,9 +135,15 @@ impl<D> Entry<D> {
         match self {
             Self::Dir => Entry::Dir,
             Self::Symlink(target) => Entry::Symlink(target.clone()),
-            Self::File { executable, content, data } => {
-                Entry::File { executable: *executable, content: *content, data: convert(data) }
-            }
+            Self::File {
+                executable,
+                content,
+                data,
+            } => Entry::File {
+                executable: *executable,
+                content: *content,
+                data: convert(data),
+            },
         }
     }
 }
@@ -143,7 +161,8 @@ pub type FileTable<D> = BTreeMap<ImagePath, Entry<D>>;
 
 /// Takes a package's files as they stream out of its archive.
 pub trait Sink {
-    fn file(&mut self, path: &ImagePath, executable: bool, bytes: &mut dyn Read) -> Result<Content>;
+    fn file(&mut self, path: &ImagePath, executable: bool, bytes: &mut dyn Read)
+    -> Result<Content>;
     fn symlink(&mut self, path: &ImagePath, target: &str) -> Result<()>;
     fn dir(&mut self, path: &ImagePath) -> Result<()>;
     /// A second name for a file that came earlier.
@@ -156,7 +175,15 @@ mod tests {
 
     #[test]
     fn no_path_leads_outside() {
-        for bad in ["../x", "a/../../x", "/etc/passwd", "", ".", "a\0b", &"n".repeat(256)] {
+        for bad in [
+            "../x",
+            "a/../../x",
+            "/etc/passwd",
+            "",
+            ".",
+            "a\0b",
+            &"n".repeat(256),
+        ] {
             assert!(ImagePath::new(bad).is_err(), "{bad:?}");
         }
         assert_eq!(ImagePath::new("./a//b/").unwrap().as_str(), "a/b");
@@ -165,7 +192,10 @@ mod tests {
     #[test]
     fn links_are_followed_only_inside() {
         let link = ImagePath::new("lib/terminfo").unwrap();
-        assert_eq!(link.follow("../share/terminfo").as_deref(), Some("share/terminfo"));
+        assert_eq!(
+            link.follow("../share/terminfo").as_deref(),
+            Some("share/terminfo")
+        );
         assert_eq!(link.follow("../../etc"), None);
         assert_eq!(link.follow("/etc"), None);
     }

@@ -79,9 +79,21 @@ impl Finding {
         subjects: impl IntoIterator<Item: ToString>,
         message: impl Into<String>,
     ) -> Self {
-        let subjects = subjects.into_iter().map(|subject| subject.to_string()).collect();
+        let subjects = subjects
+            .into_iter()
+            .map(|subject| subject.to_string())
+            .collect();
         let message = message.into();
-        Self { code, severity, subjects, message, hint: None, source: None, confidence: None, spans: Vec::new() }
+        Self {
+            code,
+            severity,
+            subjects,
+            message,
+            hint: None,
+            source: None,
+            confidence: None,
+            spans: Vec::new(),
+        }
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -115,10 +127,12 @@ impl Allow {
     /// What accepts the finding. All its subjects must be accepted.
     pub fn covering(&self, finding: &Finding) -> Option<&Allowance> {
         self.0.get(&finding.code).filter(|allowance| {
-            allowance
-                .subjects
-                .as_ref()
-                .is_none_or(|globs| finding.subjects.iter().all(|one| globs.iter().any(|glob| glob.is_match(one))))
+            allowance.subjects.as_ref().is_none_or(|globs| {
+                finding
+                    .subjects
+                    .iter()
+                    .all(|one| globs.iter().any(|glob| glob.is_match(one)))
+            })
         })
     }
 

@@ -15,7 +15,9 @@ pub static FIXES: LazyLock<Vec<Fixes>> = LazyLock::new(|| {
     struct File {
         package: Vec<Fixes>,
     }
-    toml::from_str::<File>(include_str!("fixes.toml")).expect("the built-in fixes are valid").package
+    toml::from_str::<File>(include_str!("fixes.toml"))
+        .expect("the built-in fixes are valid")
+        .package
 });
 
 /// The edits for one release of one package.
@@ -52,13 +54,23 @@ fn covers(wanted: Option<&VersionSpecifiers>, bindings: &Range) -> bool {
 impl Edit {
     fn is_made_by_hand(&self, manifest: &Manifest) -> bool {
         let own = manifest.image.replace.iter().map(|located| &located.value);
-        let mut texts = own.filter(|own| own.file.as_str().ends_with(&self.file)).flat_map(|own| [&own.old, &own.new]);
-        texts.any(|text| self.marks.iter().any(|mark| text.to_lowercase().contains(mark)))
+        let mut texts = own
+            .filter(|own| own.file.as_str().ends_with(&self.file))
+            .flat_map(|own| [&own.old, &own.new]);
+        texts.any(|text| {
+            self.marks
+                .iter()
+                .any(|mark| text.to_lowercase().contains(mark))
+        })
     }
 
     fn is_needed(&self, manifest: &Manifest, bindings: &Range) -> bool {
-        let prefix = manifest.rocm.as_ref().and_then(|rocm| rocm.value.supply.prefix.as_ref());
-        covers(self.needed.as_ref(), bindings) && (prefix.is_none() || prefix != self.unless_rocm_prefix.as_ref())
+        let prefix = manifest
+            .rocm
+            .as_ref()
+            .and_then(|rocm| rocm.value.supply.prefix.as_ref());
+        covers(self.needed.as_ref(), bindings)
+            && (prefix.is_none() || prefix != self.unless_rocm_prefix.as_ref())
     }
 }
 
@@ -68,26 +80,47 @@ impl Fixes {
     }
 
     pub fn have_commit(&self, commit: &str) -> bool {
-        self.commits.iter().any(|known| is_same_commit(known, commit))
+        self.commits
+            .iter()
+            .any(|known| is_same_commit(known, commit))
     }
 
     /// The edits that suit these versions of rocm-llvm-python.
     pub fn suiting(&self, bindings: &Range) -> Vec<&Edit> {
-        self.edits.iter().filter(|edit| covers(edit.suits.as_ref(), bindings)).collect()
+        self.edits
+            .iter()
+            .filter(|edit| covers(edit.suits.as_ref(), bindings))
+            .collect()
     }
 
     /// What comes of leaving out the `unmade` edits, if anything. The manifest's own `replace` may stand in for them.
-    pub fn finding(&self, manifest: &Manifest, bindings: &Range, unmade: &[&Edit]) -> Option<Finding> {
+    pub fn finding(
+        &self,
+        manifest: &Manifest,
+        bindings: &Range,
+        unmade: &[&Edit],
+    ) -> Option<Finding> {
         let needed: Vec<_> = unmade
             .iter()
             .filter(|edit| edit.is_needed(manifest, bindings) && !edit.is_made_by_hand(manifest))
             .collect();
-        let severity = needed.iter().map(|edit| edit.severity.unwrap_or(Severity::Error)).min()?;
+        let severity = needed
+            .iter()
+            .map(|edit| edit.severity.unwrap_or(Severity::Error))
+            .min()?;
         let Self { name, version, .. } = self;
-        let lines: String = needed.iter().map(|edit| format!("\n`{}`: {}", edit.file, edit.without)).collect();
-        let message = format!("`{name}` {version} lacks {} that this stack needs:{lines}", count(needed.len(), "edit"));
+        let lines: String = needed
+            .iter()
+            .map(|edit| format!("\n`{}`: {}", edit.file, edit.without))
+            .collect();
+        let message = format!(
+            "`{name}` {version} lacks {} that this stack needs:{lines}",
+            count(needed.len(), "edit")
+        );
         let finding = Finding::new(Code::KnownIssue, severity, [name], message)
-            .hint(format!("add `fixes = [\"{name}\"]` to `[image]`, and the build makes the edits"))
+            .hint(format!(
+                "add `fixes = [\"{name}\"]` to `[image]`, and the build makes the edits"
+            ))
             .source(&self.source);
         Some(finding.at(manifest.pypi.get(name).map(|request| &request.span)))
     }

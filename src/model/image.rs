@@ -66,14 +66,24 @@ impl BuildRecord {
 
     /// An image is whole without its record, so one that cannot be read counts as missing.
     pub fn parse(json: &str) -> Option<Self> {
-        super::parse_versioned_json("the build record", json.as_bytes(), "version", Self::VERSION).ok()
+        super::parse_versioned_json(
+            "the build record",
+            json.as_bytes(),
+            "version",
+            Self::VERSION,
+        )
+        .ok()
     }
 }
 
 impl ImageInfo {
     /// A reader of format 1 would pass over a test's `rehearse`, and publish without that rehearsal.
     pub fn format_for(smoke: &Smoke) -> u32 {
-        if smoke.tests.iter().any(|test| test.rehearse) { 2 } else { 1 }
+        if smoke.tests.iter().any(|test| test.rehearse) {
+            2
+        } else {
+            1
+        }
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {
@@ -82,6 +92,9 @@ impl ImageInfo {
 
     /// Findings are kept as plain JSON, so that an image with codes from a later release still opens.
     pub fn record(findings: &[Finding]) -> Vec<serde_json::Value> {
-        findings.iter().map(|finding| serde_json::json!(finding)).collect()
+        findings
+            .iter()
+            .map(|finding| serde_json::json!(finding))
+            .collect()
     }
 }

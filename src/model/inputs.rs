@@ -27,15 +27,35 @@ impl Inputs {
         ]);
         for (key, runtime) in [("rocm", &manifest.rocm), ("cuda", &manifest.cuda)] {
             if let Some(runtime) = runtime.as_ref().map(|located| &located.value) {
-                lines.insert(key.to_owned(), format!("{} from {}", runtime.version, runtime.supply.from));
+                lines.insert(
+                    key.to_owned(),
+                    format!("{} from {}", runtime.version, runtime.supply.from),
+                );
             }
         }
-        if let Some(mpi) = manifest.mpi.as_ref().map(|mpi| &mpi.value).filter(|mpi| mpi.supply.from == Provider::Conda)
+        if let Some(mpi) = manifest
+            .mpi
+            .as_ref()
+            .map(|mpi| &mpi.value)
+            .filter(|mpi| mpi.supply.from == Provider::Conda)
         {
-            lines.insert("mpi".to_owned(), format!("{} {}", mpi.name, mpi.conda_version()));
+            lines.insert(
+                "mpi".to_owned(),
+                format!("{} {}", mpi.name, mpi.conda_version()),
+            );
         }
-        lines.extend(manifest.conda.iter().map(|(name, spec)| (format!("conda.{name}"), spec.value.clone())));
-        lines.extend(manifest.substitute.iter().map(|(old, new)| (format!("substitute.{old}"), new.value.clone())));
+        lines.extend(
+            manifest
+                .conda
+                .iter()
+                .map(|(name, spec)| (format!("conda.{name}"), spec.value.clone())),
+        );
+        lines.extend(
+            manifest
+                .substitute
+                .iter()
+                .map(|(old, new)| (format!("substitute.{old}"), new.value.clone())),
+        );
         for (name, request) in &manifest.pypi {
             let line = describe(request, &fingerprint).map_err(|error| error.at(&request.span))?;
             lines.insert(format!("pypi.{name}"), line);
@@ -44,7 +64,9 @@ impl Inputs {
     }
 
     pub fn lines(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, line)| (key.as_str(), line.as_str()))
+        self.0
+            .iter()
+            .map(|(key, line)| (key.as_str(), line.as_str()))
     }
 
     /// The packages that the manifest asks for, each with its key.
@@ -55,7 +77,9 @@ impl Inputs {
                 None if key == "python" => vec![key],
                 None if key == "mpi" => line.split(' ').take(1).collect(),
                 None if key == "rocm" && line.ends_with("conda") => vec![CONDA_ROCM],
-                None if key == "cuda" && line.ends_with("conda") => [&CONDA_CUDA[..], &["cuda-version"]].concat(),
+                None if key == "cuda" && line.ends_with("conda") => {
+                    [&CONDA_CUDA[..], &["cuda-version"]].concat()
+                }
                 _ => Vec::new(),
             };
             names.into_iter().map(move |name| (key, name))
@@ -86,7 +110,11 @@ impl Inputs {
 
 fn describe(request: &Request, fingerprint: impl Fn(&Path) -> Result<String>) -> Result<String> {
     let version = request.line("");
-    let mut words = vec![if version.is_empty() { "*".to_owned() } else { version }];
+    let mut words = vec![if version.is_empty() {
+        "*".to_owned()
+    } else {
+        version
+    }];
     let address = request.source.remote_address().unwrap_or("local");
     match &request.source {
         Source::Index { name, sdist } => {
@@ -102,7 +130,11 @@ fn describe(request: &Request, fingerprint: impl Fn(&Path) -> Result<String>) ->
             }
         }
         Source::Path(path) => words.push(format!("path={}", fingerprint(path)?)),
-        Source::Git { reference, declared, .. } => {
+        Source::Git {
+            reference,
+            declared,
+            ..
+        } => {
             words.push(format!("git={address}"));
             match reference {
                 Reference::Head => {}
@@ -110,11 +142,25 @@ fn describe(request: &Request, fingerprint: impl Fn(&Path) -> Result<String>) ->
                 Reference::Tag(tag) => words.push(format!("tag={tag}")),
                 Reference::Branch(branch) => words.push(format!("branch={branch}")),
             }
-            words.extend(declared.iter().map(|declared| format!("requires={}", unordered(&declared.requires))));
+            words.extend(
+                declared
+                    .iter()
+                    .map(|declared| format!("requires={}", unordered(&declared.requires))),
+            );
         }
     }
-    words.extend(request.subdirectory.iter().map(|folder| format!("subdirectory={folder}")));
-    words.extend(request.build_requires.iter().map(|list| format!("build-requires={}", unordered(list))));
+    words.extend(
+        request
+            .subdirectory
+            .iter()
+            .map(|folder| format!("subdirectory={folder}")),
+    );
+    words.extend(
+        request
+            .build_requires
+            .iter()
+            .map(|list| format!("build-requires={}", unordered(list))),
+    );
     Ok(words.join(" "))
 }
 

@@ -59,7 +59,11 @@ pub struct Package {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "source", rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+#[serde(
+    tag = "source",
+    rename_all = "kebab-case",
+    rename_all_fields = "kebab-case"
+)]
 pub enum Source {
     Conda {
         channel: String,
@@ -111,7 +115,11 @@ pub struct BuildRequirement {
 
 impl Archive {
     pub fn new(file: impl Into<String>, content: Content) -> Self {
-        Self { file: file.into(), sha256: content.sha256, size: content.size }
+        Self {
+            file: file.into(),
+            sha256: content.sha256,
+            size: content.size,
+        }
     }
 
     pub fn is_wheel(&self) -> bool {
@@ -122,7 +130,14 @@ impl Archive {
 impl BuildRequirement {
     /// Build requirements come from the default index.
     pub fn to_package(&self) -> Package {
-        Package::new(&self.name, &self.version, Source::Pypi { index: None, archive: self.archive.clone() })
+        Package::new(
+            &self.name,
+            &self.version,
+            Source::Pypi {
+                index: None,
+                archive: self.archive.clone(),
+            },
+        )
     }
 }
 
@@ -153,7 +168,11 @@ impl Package {
     }
 
     pub fn commit(&self) -> Option<&str> {
-        if let Source::Git { commit, .. } = &self.source { Some(commit) } else { None }
+        if let Source::Git { commit, .. } = &self.source {
+            Some(commit)
+        } else {
+            None
+        }
     }
 
     pub fn needs_build(&self) -> bool {
@@ -162,14 +181,23 @@ impl Package {
 
     /// Whether every name that becomes part of a path, an address or a command is only a name.
     fn is_plain(&self) -> bool {
-        let plain = |name: &str| !name.is_empty() && !name.starts_with(['.', '-']) && !name.contains(['/', '\0']);
-        let archives = self.archive().into_iter().chain(self.build_requires.iter().map(|needed| &needed.archive));
+        let plain = |name: &str| {
+            !name.is_empty() && !name.starts_with(['.', '-']) && !name.contains(['/', '\0'])
+        };
+        let archives = self
+            .archive()
+            .into_iter()
+            .chain(self.build_requires.iter().map(|needed| &needed.archive));
         let source_is_plain = match &self.source {
-            Source::Conda { channel, subdir, .. } => channel == CHANNEL && plain(subdir),
+            Source::Conda {
+                channel, subdir, ..
+            } => channel == CHANNEL && plain(subdir),
             Source::Git { commit, .. } => is_commit(commit),
             _ => true,
         };
-        source_is_plain && plain(&self.name) && archives.into_iter().all(|archive| plain(&archive.file))
+        source_is_plain
+            && plain(&self.name)
+            && archives.into_iter().all(|archive| plain(&archive.file))
     }
 }
 
@@ -178,18 +206,25 @@ pub fn conda_closure<'a>(packages: &'a [Package], name: &str) -> Vec<&'a Package
     let mut found = BTreeSet::new();
     let mut queue = vec![name];
     while let Some(name) = queue.pop() {
-        if let Some(package) = packages.iter().find(|package| package.is_conda() && package.name == name)
+        if let Some(package) = packages
+            .iter()
+            .find(|package| package.is_conda() && package.name == name)
             && found.insert(package.name.as_str())
         {
             queue.extend(package.dependencies.iter().map(String::as_str));
         }
     }
-    packages.iter().filter(|package| package.is_conda() && found.contains(package.name.as_str())).collect()
+    packages
+        .iter()
+        .filter(|package| package.is_conda() && found.contains(package.name.as_str()))
+        .collect()
 }
 
 /// The release of the conda package `name`.
 pub fn conda_release(packages: &[Package], name: &str) -> Option<Release> {
-    let package = packages.iter().find(|package| package.is_conda() && package.name == name)?;
+    let package = packages
+        .iter()
+        .find(|package| package.is_conda() && package.name == name)?;
     Some(Release::of(&package.version.parse().ok()?))
 }
 
@@ -205,25 +240,49 @@ pub fn rocm_release(manifest: &Manifest, packages: &[Package]) -> Option<Release
 /// The target's platform, with the very Python that is among `packages`.
 pub fn platform(manifest: &Manifest, packages: &[Package]) -> Platform {
     let python = conda_release(packages, "python").unwrap_or(manifest.python.value);
-    Platform { arch: manifest.target.arch, glibc: manifest.target.glibc, python }
+    Platform {
+        arch: manifest.target.arch,
+        glibc: manifest.target.glibc,
+        python,
+    }
 }
 
 impl Lock {
     pub fn new(manifest: &Manifest, inputs: Inputs, mut packages: Vec<Package>) -> Self {
         packages.sort_by(|a, b| (&a.name, !a.is_conda()).cmp(&(&b.name, !b.is_conda())));
-        Self { version: VERSION, revision: REVISION, inputs, site: Vec::new(), packages }.with_site_of(manifest)
+        Self {
+            version: VERSION,
+            revision: REVISION,
+            inputs,
+            site: Vec::new(),
+            packages,
+        }
+        .with_site_of(manifest)
     }
 
     /// Records what the site provides. Much of that affects no solve, so it can change while the lock stays fresh.
     pub fn with_site_of(self, manifest: &Manifest) -> Self {
         let mut site = Vec::new();
         for (name, runtime) in [("cuda", &manifest.cuda), ("rocm", &manifest.rocm)] {
-            if let Some(runtime) = runtime.as_ref().filter(|runtime| runtime.value.supply.from == Provider::Site) {
-                site.push(SitePackage { name: name.to_owned(), version: Some(runtime.value.version.to_string()) });
+            if let Some(runtime) = runtime
+                .as_ref()
+                .filter(|runtime| runtime.value.supply.from == Provider::Site)
+            {
+                site.push(SitePackage {
+                    name: name.to_owned(),
+                    version: Some(runtime.value.version.to_string()),
+                });
             }
         }
-        if let Some(mpi) = manifest.mpi.as_ref().filter(|mpi| mpi.value.supply.from == Provider::Site) {
-            site.push(SitePackage { name: mpi.value.name.to_string(), version: mpi.value.version.clone() });
+        if let Some(mpi) = manifest
+            .mpi
+            .as_ref()
+            .filter(|mpi| mpi.value.supply.from == Provider::Site)
+        {
+            site.push(SitePackage {
+                name: mpi.value.name.to_string(),
+                version: mpi.value.version.clone(),
+            });
         }
         Self { site, ..self }
     }
@@ -235,22 +294,40 @@ impl Lock {
         }
         let name = format!("the lock `{}`", file.path.display());
         let damaged = |cause: &str| {
-            Error::usage(format!("{name} is damaged: {cause}"))
-                .hint("restore it from version control, or solve anew with `envbuild lock --update`")
+            Error::usage(format!("{name} is damaged: {cause}")).hint(
+                "restore it from version control, or solve anew with `envbuild lock --update`",
+            )
         };
-        let unreadable =
-            |cause: toml::de::Error| damaged(cause.message()).at(&Span::new(file, cause.span().unwrap_or_default()));
-        super::check_format(&name, toml::from_str::<Header>(&file.text).map_err(unreadable)?.version, VERSION)?;
+        let unreadable = |cause: toml::de::Error| {
+            damaged(cause.message()).at(&Span::new(file, cause.span().unwrap_or_default()))
+        };
+        super::check_format(
+            &name,
+            toml::from_str::<Header>(&file.text)
+                .map_err(unreadable)?
+                .version,
+            VERSION,
+        )?;
         let lock: Self = toml::from_str(&file.text).map_err(unreadable)?;
         if let Some(package) = lock.packages.iter().find(|package| !package.is_plain()) {
-            return Err(damaged(&format!("`{}` has a name, file, channel or commit that cannot be", package.name)));
+            return Err(damaged(&format!(
+                "`{}` has a name, file, channel or commit that cannot be",
+                package.name
+            )));
         }
         if conda_release(&lock.packages, "python").is_none() {
             return Err(damaged("it has no Python"));
         }
         let names: BTreeSet<_> = lock.packages.iter().map(|package| &package.name).collect();
-        match lock.packages.iter().flat_map(|package| &package.dependencies).find(|needed| !names.contains(needed)) {
-            Some(missing) => Err(damaged(&format!("it lacks `{missing}`, which another package needs"))),
+        match lock
+            .packages
+            .iter()
+            .flat_map(|package| &package.dependencies)
+            .find(|needed| !names.contains(needed))
+        {
+            Some(missing) => Err(damaged(&format!(
+                "it lacks `{missing}`, which another package needs"
+            ))),
             None => Ok(lock),
         }
     }
@@ -271,6 +348,8 @@ impl Lock {
     }
 
     pub fn pypi(&self, name: &str) -> Option<&Package> {
-        self.packages.iter().find(|package| !package.is_conda() && package.name == name)
+        self.packages
+            .iter()
+            .find(|package| !package.is_conda() && package.name == name)
     }
 }

@@ -30,16 +30,29 @@ fn check_format(what: &str, found: u32, known: u32) -> Result<()> {
     if found <= known {
         return Ok(());
     }
-    Err(Error::usage(format!("{what} has format version {found}, and this envbuild reads up to {known}"))
-        .hint("upgrade envbuild"))
+    Err(Error::usage(format!(
+        "{what} has format version {found}, and this envbuild reads up to {known}"
+    ))
+    .hint("upgrade envbuild"))
 }
 
 /// Reads a JSON document whose format version is under `key`.
-fn parse_versioned_json<T: serde::de::DeserializeOwned>(what: &str, json: &[u8], key: &str, known: u32) -> Result<T> {
+fn parse_versioned_json<T: serde::de::DeserializeOwned>(
+    what: &str,
+    json: &[u8],
+    key: &str,
+    known: u32,
+) -> Result<T> {
     let hint = "get it again, or make it again with `envbuild build` and `envbuild smoke`";
     let damaged = |cause| Error::refused(format!("{what} is damaged: {cause}")).hint(hint);
     let document: serde_json::Value = serde_json::from_slice(json).map_err(damaged)?;
-    check_format(what, document[key].as_u64().map_or(0, |found| found.try_into().unwrap_or(u32::MAX)), known)?;
+    check_format(
+        what,
+        document[key]
+            .as_u64()
+            .map_or(0, |found| found.try_into().unwrap_or(u32::MAX)),
+        known,
+    )?;
     serde_json::from_value(document).map_err(damaged)
 }
 

@@ -94,9 +94,14 @@ pub struct Library {
 impl Probe {
     pub(super) fn read(node: &Node) -> Result<Self> {
         let format = node.fields()?.iter().find(|field| field.key == "format");
-        super::check_format("`[probe]`", format.map_or(Ok(FORMAT), |field| field.node.positive())?, FORMAT)?;
+        super::check_format(
+            "`[probe]`",
+            format.map_or(Ok(FORMAT), |field| field.node.positive())?,
+            FORMAT,
+        )?;
         node.to_toml().try_into().map_err(|cause: toml::de::Error| {
-            node.error(format!("`[probe]` is damaged: {}", cause.message())).hint("run `envbuild probe` again")
+            node.error(format!("`[probe]` is damaged: {}", cause.message()))
+                .hint("run `envbuild probe` again")
         })
     }
 }

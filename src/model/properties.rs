@@ -13,7 +13,12 @@ use crate::base::span::SourceFile;
 use crate::base::{Kind, Result, Sha256};
 
 pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
 fn fragment(text: &str) -> Result<Fragment> {
@@ -30,21 +35,50 @@ fn inputs(manifest: &Manifest) -> Inputs {
 
 /// Each row holds ways of typing one setting, the clean one first. The first row is needed.
 const SETTINGS: &[&[&str]] = &[
-    &["environment.python = '3.10'", "environment.python = 3.10", "environment.python = '==3.10.*'"],
+    &[
+        "environment.python = '3.10'",
+        "environment.python = 3.10",
+        "environment.python = '==3.10.*'",
+    ],
     &["environment.version = '1.10'", "environment.version = 1.10"],
-    &["target.gpus = ['sm_90']", "target.gpus = 'H100'", "target.gpus = ['SM_90', 'nvidia h200']"],
+    &[
+        "target.gpus = ['sm_90']",
+        "target.gpus = 'H100'",
+        "target.gpus = ['SM_90', 'nvidia h200']",
+    ],
     &["target.glibc = '2.30'", "target.glibc = 2.30"],
-    &["target.compressors = ['zstd']", "target.compressors = 'ZSTD'"],
+    &[
+        "target.compressors = ['zstd']",
+        "target.compressors = 'ZSTD'",
+    ],
     &[
         "rocm = { version = '6.2', prefix = '/r', modules = ['a'] }",
         "rocm = { version = 6.2, prefix = '/r/', modules = 'a' }",
     ],
-    &["mpi = { name = 'openmpi', from = 'conda' }", "mpi = { name = 'OpenMPI', from = 'Conda', gpu-aware = false }"],
-    &["conda.hdf5 = '1.10.*'", "conda.HDF5 = 1.10", "conda.hdf5.version = '1.10'"],
-    &["pypi.numba = '==0.60'", "pypi.Numba = 0.60", "pypi.numba = { version = ' == 0.60' }"],
+    &[
+        "mpi = { name = 'openmpi', from = 'conda' }",
+        "mpi = { name = 'OpenMPI', from = 'Conda', gpu-aware = false }",
+    ],
+    &[
+        "conda.hdf5 = '1.10.*'",
+        "conda.HDF5 = 1.10",
+        "conda.hdf5.version = '1.10'",
+    ],
+    &[
+        "pypi.numba = '==0.60'",
+        "pypi.Numba = 0.60",
+        "pypi.numba = { version = ' == 0.60' }",
+    ],
     &["pypi.scipy = '>=1.1,<2'", "pypi.SciPy = '< 2, >= 1.1'"],
-    &["pypi.rocm-llvm-python = '==6.2.0.*'", "pypi.ROCm_LLVM_Python = '6.2.0'", "pypi.'rocm.llvm.python' = '==6.2.0'"],
-    &["pypi.black = { version = '*', extras = ['a-b', 'c'] }", "pypi.black.extras = ['C', 'a_b']"],
+    &[
+        "pypi.rocm-llvm-python = '==6.2.0.*'",
+        "pypi.ROCm_LLVM_Python = '6.2.0'",
+        "pypi.'rocm.llvm.python' = '==6.2.0'",
+    ],
+    &[
+        "pypi.black = { version = '*', extras = ['a-b', 'c'] }",
+        "pypi.black.extras = ['C', 'a_b']",
+    ],
     &[
         "pypi.mine = { path = 'mine', build-requires = [] }",
         "pypi.Mine = { path = './src/mine/', build-requires = [] }",
@@ -53,37 +87,66 @@ const SETTINGS: &[&[&str]] = &[
         "pypi.tool = { git = 'https://example.org/t', tag = '1' }",
         "pypi.tool = { git = 'git+https://example.org/t', tag = 1 }",
     ],
-    &["substitute.old-name = 'new-name'", "substitute.Old_Name = 'New.Name'"],
-    &["image.exclude = ['lib/*.a']", "image.exclude = '/lib/*.a'", "image.exclude = '{prefix}/lib/*.a'"],
-    &["image.replace = [{ file = 'a', old = '1', new = '' }]", "image.replace = { file = './a', old = 1, new = '' }"],
+    &[
+        "substitute.old-name = 'new-name'",
+        "substitute.Old_Name = 'New.Name'",
+    ],
+    &[
+        "image.exclude = ['lib/*.a']",
+        "image.exclude = '/lib/*.a'",
+        "image.exclude = '{prefix}/lib/*.a'",
+    ],
+    &[
+        "image.replace = [{ file = 'a', old = '1', new = '' }]",
+        "image.replace = { file = './a', old = 1, new = '' }",
+    ],
     &["env.DATA = '{prefix}/1'", "env.DATA = \"{prefix}/\\u0031\""],
-    &["allow.host-leak = { reason = 'ok' }", "allow.host-leak = 'ok'"],
+    &[
+        "allow.host-leak = { reason = 'ok' }",
+        "allow.host-leak = 'ok'",
+    ],
     &[
         "allow.file-conflict = { reason = 'ok', subjects = ['a*'] }",
         "allow.file-conflict = { subjects = 'a*', reason = 'ok' }",
     ],
-    &["smoke.test = [{ name = 'a', run = ['b', 'c d'] }]", "smoke.test = { name = 'a', run = 'b \"c d\"', ranks = 1 }"],
+    &[
+        "smoke.test = [{ name = 'a', run = ['b', 'c d'] }]",
+        "smoke.test = { name = 'a', run = 'b \"c d\"', ranks = 1 }",
+    ],
 ];
 
 /// Some settings, each in its clean form and in any form.
 fn settings() -> impl Strategy<Value = Vec<(&'static str, &'static str)>> {
-    let rows = subsequence(&SETTINGS[1..], 0..SETTINGS.len()).prop_map(|rows| [&SETTINGS[..1], &rows].concat());
+    let rows = subsequence(&SETTINGS[1..], 0..SETTINGS.len())
+        .prop_map(|rows| [&SETTINGS[..1], &rows].concat());
     let forms = |row: &&'static [&'static str]| (Just(row[0]), select(*row));
-    rows.prop_flat_map(move |rows| Vec::from_iter(rows.iter().map(forms))).prop_shuffle()
+    rows.prop_flat_map(move |rows| Vec::from_iter(rows.iter().map(forms)))
+        .prop_shuffle()
 }
 
 fn typed(settings: &[(&str, &str)]) -> String {
-    settings.iter().map(|(_, typed)| format!("{typed}\n")).collect()
+    settings
+        .iter()
+        .map(|(_, typed)| format!("{typed}\n"))
+        .collect()
 }
 
 fn archive() -> impl Strategy<Value = Archive> {
     let parts = ("[a-z][^/\0]{0,20}", any::<[u8; 32]>(), 0..=i64::MAX as u64);
-    parts.prop_map(|(file, digest, size)| Archive { file, sha256: Sha256(digest), size })
+    parts.prop_map(|(file, digest, size)| Archive {
+        file,
+        sha256: Sha256(digest),
+        size,
+    })
 }
 
 fn source() -> impl Strategy<Value = Source> {
     prop_oneof![
-        archive().prop_map(|archive| Source::Conda { channel: CHANNEL.into(), subdir: "noarch".into(), archive }),
+        archive().prop_map(|archive| Source::Conda {
+            channel: CHANNEL.into(),
+            subdir: "noarch".into(),
+            archive
+        }),
         (option::of(".*"), archive()).prop_map(|(index, archive)| Source::Pypi { index, archive }),
         (option::of(".*"), archive()).prop_map(|(url, archive)| Source::Url { url, archive }),
         archive().prop_map(|archive| Source::Path { archive }),
@@ -94,9 +157,17 @@ fn source() -> impl Strategy<Value = Source> {
 
 /// A Python, and packages that need it.
 fn packages() -> impl Strategy<Value = Vec<Package>> {
-    let wheel =
-        (".*", ".*", archive()).prop_map(|(name, version, archive)| BuildRequirement { name, version, archive });
-    let details = (".*", source(), collection::btree_map(".*", ".*", 0..3), collection::vec(wheel, 0..3));
+    let wheel = (".*", ".*", archive()).prop_map(|(name, version, archive)| BuildRequirement {
+        name,
+        version,
+        archive,
+    });
+    let details = (
+        ".*",
+        source(),
+        collection::btree_map(".*", ".*", 0..3),
+        collection::vec(wheel, 0..3),
+    );
     let package = |(name, (version, source, provides, build_requires))| Package {
         name,
         version,
@@ -105,10 +176,21 @@ fn packages() -> impl Strategy<Value = Vec<Package>> {
         provides,
         build_requires,
     };
-    (collection::btree_map("[a-o][a-z0-9._+-]{0,8}", details, 0..6), archive()).prop_map(move |(all, archive)| {
-        let source = Source::Conda { channel: CHANNEL.into(), subdir: "linux-64".into(), archive };
-        all.into_iter().map(package).chain([Package::new("python", "3.10.8", source)]).collect()
-    })
+    (
+        collection::btree_map("[a-o][a-z0-9._+-]{0,8}", details, 0..6),
+        archive(),
+    )
+        .prop_map(move |(all, archive)| {
+            let source = Source::Conda {
+                channel: CHANNEL.into(),
+                subdir: "linux-64".into(),
+                archive,
+            };
+            all.into_iter()
+                .map(package)
+                .chain([Package::new("python", "3.10.8", source)])
+                .collect()
+        })
 }
 
 proptest! {

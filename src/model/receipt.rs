@@ -120,14 +120,21 @@ impl Outcome {
     }
 
     pub fn because(status: Status, reason: impl Into<String>) -> Self {
-        Self { status, reason: Some(reason.into()), ..Self::passed() }
+        Self {
+            status,
+            reason: Some(reason.into()),
+            ..Self::passed()
+        }
     }
 
     /// Whether a reader of format 1 would take this for a result on hardware, or fail to read it.
     fn needs_format_2(&self) -> bool {
         self.emulated
             || self.devices.iter().any(|device| device.driver.is_none())
-            || self.findings.iter().any(|finding| matches!(finding.code, Code::JitIncomplete | Code::LlvmMismatch))
+            || self
+                .findings
+                .iter()
+                .any(|finding| matches!(finding.code, Code::JitIncomplete | Code::LlvmMismatch))
     }
 }
 
@@ -140,12 +147,21 @@ pub struct Waiver {
 
 impl std::fmt::Display for Waiver {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "published without {}: {}", crate::base::text::quoted(&self.tests, "and"), self.reason)
+        write!(
+            f,
+            "published without {}: {}",
+            crate::base::text::quoted(&self.tests, "and"),
+            self.reason
+        )
     }
 }
 
 fn format_for(tests: &[TestResult]) -> u32 {
-    if tests.iter().any(|test| test.outcome.needs_format_2()) { 2 } else { 1 }
+    if tests.iter().any(|test| test.outcome.needs_format_2()) {
+        2
+    } else {
+        1
+    }
 }
 
 impl Receipt {
@@ -157,11 +173,16 @@ impl Receipt {
     pub fn new(image: &Sha256, mut earlier: Vec<TestResult>, mut results: Vec<TestResult>) -> Self {
         let has_run = |test: &TestResult| test.outcome.status != Status::NotRun;
         let is_redone = |old: &TestResult| {
-            results.iter().any(|new| has_run(new) && new.is_same_test_as(old) && new.host == old.host)
+            results
+                .iter()
+                .any(|new| has_run(new) && new.is_same_test_as(old) && new.host == old.host)
         };
         // Every run tells of every test, unless it is cut off.
         let is_restated = |old: &TestResult| {
-            !has_run(old) && results.iter().any(|new| new.outcome.status != Status::Failed || new.name == old.name)
+            !has_run(old)
+                && results
+                    .iter()
+                    .any(|new| new.outcome.status != Status::Failed || new.name == old.name)
         };
         earlier.retain(|old| !is_redone(old) && !is_restated(old));
         results.retain(|new| has_run(new) || !earlier.iter().any(|old| old.is_same_test_as(new)));
@@ -178,14 +199,27 @@ impl Receipt {
 
     /// As it is published, so that every release can read its waiver. What ran only on the emulator is `not-run`.
     pub fn without_emulated(self) -> Self {
-        let (emulated, mut tests): (Vec<_>, Vec<_>) = self.tests.into_iter().partition(|test| test.outcome.emulated);
+        let (emulated, mut tests): (Vec<_>, Vec<_>) = self
+            .tests
+            .into_iter()
+            .partition(|test| test.outcome.emulated);
         for test in emulated {
             if !tests.iter().any(|real| real.name == test.name) {
-                let reason = format!("it {} on the emulator, and has not run on hardware", test.outcome.status);
-                tests.push(TestResult { outcome: Outcome::because(Status::NotRun, reason), ..test });
+                let reason = format!(
+                    "it {} on the emulator, and has not run on hardware",
+                    test.outcome.status
+                );
+                tests.push(TestResult {
+                    outcome: Outcome::because(Status::NotRun, reason),
+                    ..test
+                });
             }
         }
-        Self { version: format_for(&tests), tests, ..self }
+        Self {
+            version: format_for(&tests),
+            tests,
+            ..self
+        }
     }
 
     pub fn path_for(image: &Path) -> PathBuf {
@@ -193,28 +227,41 @@ impl Receipt {
     }
 
     pub fn parse(path: &Path, json: &str) -> Result<Self> {
-        super::parse_versioned_json(&format!("the receipt `{}`", path.display()), json.as_bytes(), "version", VERSION)
+        super::parse_versioned_json(
+            &format!("the receipt `{}`", path.display()),
+            json.as_bytes(),
+            "version",
+            VERSION,
+        )
     }
 
     pub fn with_status(&self, status: Status) -> impl Iterator<Item = &TestResult> {
-        self.tests.iter().filter(move |test| test.outcome.status == status)
+        self.tests
+            .iter()
+            .filter(move |test| test.outcome.status == status)
     }
 
     /// Whether the test has passed with no emulator.
     pub fn has_passed(&self, name: &str) -> bool {
-        self.with_status(Status::Passed).any(|test| test.name == name && !test.outcome.emulated)
+        self.with_status(Status::Passed)
+            .any(|test| test.name == name && !test.outcome.emulated)
     }
 
     /// The failures that count. An emulator has faults of its own, so one seen there gives way to a pass on hardware.
     pub fn failures(&self) -> impl Iterator<Item = &TestResult> {
-        self.with_status(Status::Failed).filter(|test| !(test.outcome.emulated && self.has_passed(&test.name)))
+        self.with_status(Status::Failed)
+            .filter(|test| !(test.outcome.emulated && self.has_passed(&test.name)))
     }
 }
 
 /// The tests' names, each once.
 pub fn names<'a>(tests: impl IntoIterator<Item = &'a TestResult>) -> Vec<String> {
     let mut seen = BTreeSet::new();
-    tests.into_iter().map(|test| test.name.clone()).filter(|name| seen.insert(name.clone())).collect()
+    tests
+        .into_iter()
+        .map(|test| test.name.clone())
+        .filter(|name| seen.insert(name.clone()))
+        .collect()
 }
 
 #[cfg(test)]
@@ -243,17 +290,40 @@ mod tests {
             ("~failed passed", true, 0),
         ] {
             let receipt = after(runs);
-            assert_eq!((receipt.has_passed("device"), receipt.failures().count()), (has_passed, failures), "{runs}");
+            assert_eq!(
+                (receipt.has_passed("device"), receipt.failures().count()),
+                (has_passed, failures),
+                "{runs}"
+            );
         }
-        assert_eq!(after("~passed not-run").with_status(Status::NotRun).count(), 1);
+        assert_eq!(
+            after("~passed not-run").with_status(Status::NotRun).count(),
+            1
+        );
     }
 
     #[test]
     fn only_a_receipt_that_needs_format_2_has_it() {
-        assert_eq!([after("failed passed").version, after("passed ~passed").version], [1, 2]);
-        for (runs, status) in [("~passed", Status::NotRun), ("~failed passed", Status::Passed)] {
+        assert_eq!(
+            [
+                after("failed passed").version,
+                after("passed ~passed").version
+            ],
+            [1, 2]
+        );
+        for (runs, status) in [
+            ("~passed", Status::NotRun),
+            ("~failed passed", Status::Passed),
+        ] {
             let published = after(runs).without_emulated();
-            assert_eq!((published.version, published.tests.len(), published.tests[0].outcome.status), (1, 1, status));
+            assert_eq!(
+                (
+                    published.version,
+                    published.tests.len(),
+                    published.tests[0].outcome.status
+                ),
+                (1, 1, status)
+            );
         }
     }
 
@@ -261,7 +331,10 @@ mod tests {
     fn format_2_opens_whole() {
         let json = include_str!("../../tests/formats/2/emulated.sqfs.smoke.json");
         let receipt = Receipt::parse("fixture".as_ref(), json).unwrap();
-        assert_eq!(serde_json::json!(receipt), json.parse::<serde_json::Value>().unwrap());
+        assert_eq!(
+            serde_json::json!(receipt),
+            json.parse::<serde_json::Value>().unwrap()
+        );
         assert!(receipt.has_passed("link:gfx942") && !receipt.has_passed("device:gfx942"));
     }
 }

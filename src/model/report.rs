@@ -36,7 +36,9 @@ pub struct Metered<'a, W> {
 
 impl<W: std::io::Write> std::io::Write for Metered<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.inner.write(bytes).inspect(|written| self.bar.advance(*written as u64))
+        self.inner
+            .write(bytes)
+            .inspect(|written| self.bar.advance(*written as u64))
     }
 
     fn flush(&mut self) -> std::io::Result<()> {

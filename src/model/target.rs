@@ -36,13 +36,20 @@ pub const CRAY_LIBFABRIC: &str = "/opt/cray/libfabric";
 
 /// Below ROCm's prefix, the folders that belong on the search path. From 7.9 on it has its own zlib and the like.
 pub fn rocm_library_folders(version: Release) -> &'static [&'static str] {
-    if version >= Release::new(7, 9) { &["lib", "lib/rocm_sysdeps/lib"] } else { &["lib"] }
+    if version >= Release::new(7, 9) {
+        &["lib", "lib/rocm_sysdeps/lib"]
+    } else {
+        &["lib"]
+    }
 }
 
 impl Arch {
     /// This machine's processor, if envbuild knows it.
     pub fn host() -> Option<Self> {
-        std::env::consts::ARCH.replace("powerpc64", "ppc64le").parse().ok()
+        std::env::consts::ARCH
+            .replace("powerpc64", "ppc64le")
+            .parse()
+            .ok()
     }
 }
 
@@ -78,7 +85,11 @@ impl GpuArch {
     }
 
     pub fn vendor(&self) -> Vendor {
-        if self.0.starts_with("gfx") { Vendor::Amd } else { Vendor::Nvidia }
+        if self.0.starts_with("gfx") {
+            Vendor::Amd
+        } else {
+            Vendor::Nvidia
+        }
     }
 }
 
@@ -94,21 +105,37 @@ impl FromStr for GpuArch {
     fn from_str(text: &str) -> Result<Self> {
         let name = text.trim().to_lowercase();
         let words: Vec<_> = name.split([' ', ',', ';', '/']).collect();
-        if words.len() > 1 && words.iter().filter(|word| word.parse::<Self>().is_ok()).count() > 1 {
+        if words.len() > 1
+            && words
+                .iter()
+                .filter(|word| word.parse::<Self>().is_ok())
+                .count()
+                > 1
+        {
             return Err(Error::usage(format!("`{text}` names several GPUs"))
                 .hint("list each GPU by itself, like `[\"gfx90a\", \"gfx942\"]`"));
         }
         // Code that is compiled for the plain name runs with or without these features.
         let features = [":xnack+", ":xnack-", ":sramecc+", ":sramecc-"];
-        let name = features.iter().fold(name.clone(), |name, feature| name.replace(feature, ""));
+        let name = features
+            .iter()
+            .fold(name.clone(), |name, feature| name.replace(feature, ""));
         let product = name.rsplit(' ').next().unwrap_or_default();
-        if let Some((arch, _)) = PRODUCTS.iter().find(|(_, products)| products.contains(&product)) {
+        if let Some((arch, _)) = PRODUCTS
+            .iter()
+            .find(|(_, products)| products.contains(&product))
+        {
             return Ok(Self((*arch).to_owned()));
         }
-        let amd = (name.strip_prefix("gfx"))
-            .is_some_and(|id| (3..=4).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        let nvidia = (name.strip_prefix("sm_").map(|id| id.strip_suffix(['a', 'f']).unwrap_or(id)))
-            .is_some_and(|id| (2..=3).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_digit()));
+        let amd = (name.strip_prefix("gfx")).is_some_and(|id| {
+            (3..=4).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+        });
+        let nvidia = (name
+            .strip_prefix("sm_")
+            .map(|id| id.strip_suffix(['a', 'f']).unwrap_or(id)))
+        .is_some_and(|id| {
+            (2..=3).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_digit())
+        });
         if amd || nvidia {
             return Ok(Self(name));
         }
@@ -166,15 +193,26 @@ pub struct Mpi {
 impl Mpi {
     /// The site's folder: as declared, or where cray-mpich always is.
     pub fn site_prefix(&self) -> Option<String> {
-        let version = self.version.as_ref().filter(|_| self.name == MpiKind::CrayMpich);
-        self.supply.prefix.clone().or_else(|| Some(format!("{CRAY_MPICH}/{}", version?)))
+        let version = self
+            .version
+            .as_ref()
+            .filter(|_| self.name == MpiKind::CrayMpich);
+        self.supply
+            .prefix
+            .clone()
+            .or_else(|| Some(format!("{CRAY_MPICH}/{}", version?)))
     }
 
     /// What a GPU-aware cray-mpich needs preloaded.
     pub fn gtl_library(&self, target: &Target) -> Option<String> {
-        let prefix = self.site_prefix().filter(|_| self.gpu_aware && self.name == MpiKind::CrayMpich)?;
+        let prefix = self
+            .site_prefix()
+            .filter(|_| self.gpu_aware && self.name == MpiKind::CrayMpich)?;
         let for_cuda = target.gpus.iter().any(|gpu| gpu.vendor() == Vendor::Nvidia);
-        Some(format!("{prefix}/gtl/lib/libmpi_gtl_{}.so", if for_cuda { "cuda" } else { "hsa" }))
+        Some(format!(
+            "{prefix}/gtl/lib/libmpi_gtl_{}.so",
+            if for_cuda { "cuda" } else { "hsa" }
+        ))
     }
 
     pub fn conda_version(&self) -> String {

@@ -40,13 +40,22 @@ pub struct Located<T> {
 
 /// Names what is hard to see in a line that was pasted from a web page or a word processor.
 fn syntax_hint(span: &Span) -> &'static str {
-    let Excerpt { before, marked, after, .. } = span.excerpt();
+    let Excerpt {
+        before,
+        marked,
+        after,
+        ..
+    } = span.excerpt();
     let line = [before, marked, after].concat();
     match () {
         () if line.contains('\u{a0}') => "that line has a no-break space; type an ordinary one",
-        () if line.contains(['“', '”', '‘', '’']) => "that line has curly quotes; type straight ones",
+        () if line.contains(['“', '”', '‘', '’']) => {
+            "that line has curly quotes; type straight ones"
+        }
         () if line.starts_with("```") => "remove the Markdown fence around the text",
-        () if span.file.text.replace("\r\n", "").contains('\r') => "its lines end in a bare CR; save it with LF",
+        () if span.file.text.replace("\r\n", "").contains('\r') => {
+            "its lines end in a bare CR; save it with LF"
+        }
         () => "mend that line; versions and other text go in double quotes",
     }
 }
@@ -55,15 +64,24 @@ impl Node {
     pub fn parse(file: &Arc<SourceFile>) -> Result<Self> {
         let table = DeTable::parse(&file.text).map_err(|cause| {
             let span = Span::new(file, cause.span().unwrap_or_default());
-            Error::usage(format!("`{}` is not valid TOML: {}", file.path.display(), cause.message()))
-                .at(&span)
-                .hint(syntax_hint(&span))
+            Error::usage(format!(
+                "`{}` is not valid TOML: {}",
+                file.path.display(),
+                cause.message()
+            ))
+            .at(&span)
+            .hint(syntax_hint(&span))
         })?;
-        Ok(Self::convert(file, &DeValue::Table(table.into_inner()), 0..0))
+        Ok(Self::convert(
+            file,
+            &DeValue::Table(table.into_inner()),
+            0..0,
+        ))
     }
 
     fn convert(file: &Arc<SourceFile>, value: &DeValue, range: std::ops::Range<usize>) -> Self {
-        let inner = |item: &toml::Spanned<DeValue>| Self::convert(file, item.get_ref(), item.span());
+        let inner =
+            |item: &toml::Spanned<DeValue>| Self::convert(file, item.get_ref(), item.span());
         let value = match value {
             DeValue::String(text) => Value::Text(text.to_string()),
             DeValue::Boolean(flag) => Value::Bool(*flag),
@@ -81,7 +99,10 @@ impl Node {
                     .collect(),
             ),
         };
-        Self { value, span: Span::new(file, range) }
+        Self {
+            value,
+            span: Span::new(file, range),
+        }
     }
 
     pub fn to_toml(&self) -> toml::Value {
@@ -89,9 +110,12 @@ impl Node {
             Value::Text(text) => text.as_str().into(),
             Value::Bool(flag) => (*flag).into(),
             Value::List(items) => toml::Value::Array(items.iter().map(Self::to_toml).collect()),
-            Value::Table(fields) => {
-                toml::Value::Table(fields.iter().map(|field| (field.key.clone(), field.node.to_toml())).collect())
-            }
+            Value::Table(fields) => toml::Value::Table(
+                fields
+                    .iter()
+                    .map(|field| (field.key.clone(), field.node.to_toml()))
+                    .collect(),
+            ),
         }
     }
 
@@ -106,14 +130,15 @@ impl Node {
             Value::List(_) => "a list",
             Value::Table(_) => "a table",
         };
-        self.error(format!("expected {wanted}, found {found}")).hint(format!("write it like {example}"))
+        self.error(format!("expected {wanted}, found {found}"))
+            .hint(format!("write it like {example}"))
     }
 
     pub fn text(&self) -> Result<&str> {
         match &self.value {
-            Value::Text(text) if text.contains('\0') => {
-                Err(self.error("text cannot hold a NUL character").hint("remove `\\u0000`"))
-            }
+            Value::Text(text) if text.contains('\0') => Err(self
+                .error("text cannot hold a NUL character")
+                .hint("remove `\\u0000`")),
             Value::Text(text) => Ok(text),
             _ => Err(self.expected("text", "`\"this\"`")),
         }
@@ -131,16 +156,28 @@ impl Node {
     }
 
     pub fn positive(&self) -> Result<u32> {
-        let number = self.text().ok().and_then(|text| text.replace('_', "").parse().ok()).filter(|number| *number > 0);
-        number.ok_or_else(|| self.error("expected a whole number above zero").hint("write it like `2`"))
+        let number = self
+            .text()
+            .ok()
+            .and_then(|text| text.replace('_', "").parse().ok())
+            .filter(|number| *number > 0);
+        number.ok_or_else(|| {
+            self.error("expected a whole number above zero")
+                .hint("write it like `2`")
+        })
     }
 
     pub fn parsed<T: FromStr<Err = Error>>(&self) -> Result<T> {
-        self.text()?.parse().map_err(|error: Error| error.at(&self.span))
+        self.text()?
+            .parse()
+            .map_err(|error: Error| error.at(&self.span))
     }
 
     pub fn located<T>(&self, value: T) -> Located<T> {
-        Located { value, span: self.span.clone() }
+        Located {
+            value,
+            span: self.span.clone(),
+        }
     }
 
     /// The items of a list. Any other value is a list of one.
@@ -172,10 +209,19 @@ impl Node {
     /// A table that may hold only the `known` keys. `name` says in messages which table it is.
     pub fn table<'a>(&'a self, name: &'a str, known: &[&str]) -> Result<Table<'a>> {
         let fields = self.fields()?;
-        if let Some(Field { key, key_span, .. }) = fields.iter().find(|field| !known.contains(&field.key.as_str())) {
-            return Err(Error::usage(format!("unknown key `{key}` in {name}")).at(key_span).hint(suggest(key, known)));
+        if let Some(Field { key, key_span, .. }) = fields
+            .iter()
+            .find(|field| !known.contains(&field.key.as_str()))
+        {
+            return Err(Error::usage(format!("unknown key `{key}` in {name}"))
+                .at(key_span)
+                .hint(suggest(key, known)));
         }
-        Ok(Table { name, span: &self.span, fields })
+        Ok(Table {
+            name,
+            span: &self.span,
+            fields,
+        })
     }
 }
 
@@ -187,7 +233,10 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn get(&self, key: &str) -> Option<&'a Node> {
-        self.fields.iter().find(|field| field.key == key).map(|field| &field.node)
+        self.fields
+            .iter()
+            .find(|field| field.key == key)
+            .map(|field| &field.node)
     }
 
     pub fn require(&self, key: &str, example: &str) -> Result<&'a Node> {
@@ -198,18 +247,33 @@ impl<'a> Table<'a> {
         })
     }
 
-    pub fn optional<T>(&self, key: &str, read: impl FnOnce(&'a Node) -> Result<T>) -> Result<Option<T>> {
+    pub fn optional<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&'a Node) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.get(key).map(read).transpose()
     }
 
     /// Each item of a list, which is empty if the key is absent.
     pub fn list<T>(&self, key: &str, read: impl FnMut(&'a Node) -> Result<T>) -> Result<Vec<T>> {
-        self.get(key).map_or(&[][..], Node::items).iter().map(read).collect()
+        self.get(key)
+            .map_or(&[][..], Node::items)
+            .iter()
+            .map(read)
+            .collect()
     }
 
     /// The table under `key`, which is empty if the key is absent.
     pub fn section(&self, key: &str, name: &'a str, known: &[&str]) -> Result<Table<'a>> {
-        self.get(key).map_or(Ok(Table { name, span: self.span, fields: &[] }), |node| node.table(name, known))
+        self.get(key).map_or(
+            Ok(Table {
+                name,
+                span: self.span,
+                fields: &[],
+            }),
+            |node| node.table(name, known),
+        )
     }
 
     /// The fields of the table under `key`, whose keys are the user's own names.

@@ -47,7 +47,9 @@ pub fn range(specifiers: &VersionSpecifiers) -> Range {
 pub fn conda_spec(version: &str) -> String {
     match version.trim() {
         "" => "*".to_owned(),
-        bare if bare.starts_with(|c: char| c.is_ascii_digit()) && !bare.contains(['*', ',', '|', ' ', '=']) => {
+        bare if bare.starts_with(|c: char| c.is_ascii_digit())
+            && !bare.contains(['*', ',', '|', ' ', '=']) =>
+        {
             format!("{bare}.*")
         }
         other => other.to_owned(),
@@ -64,17 +66,28 @@ pub struct Release {
 
 impl Release {
     pub const fn new(major: u64, minor: u64) -> Self {
-        Self { major, minor, patch: None }
+        Self {
+            major,
+            minor,
+            patch: None,
+        }
     }
 
     /// The first three numbers of a package's version.
     pub fn of(version: &Version) -> Self {
         let part = |index: usize| version.release().get(index).copied();
-        Self { major: part(0).unwrap_or(0), minor: part(1).unwrap_or(0), patch: part(2) }
+        Self {
+            major: part(0).unwrap_or(0),
+            minor: part(1).unwrap_or(0),
+            patch: part(2),
+        }
     }
 
     pub fn series(self) -> Self {
-        Self { patch: None, ..self }
+        Self {
+            patch: None,
+            ..self
+        }
     }
 
     pub fn version(self) -> Version {
@@ -101,11 +114,22 @@ impl FromStr for Release {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bare = text.trim().trim_start_matches('=').trim().trim_end_matches(".*");
-        let numbers: Option<Vec<u64>> = bare.split('.').map(|part| part.parse::<u32>().ok().map(u64::from)).collect();
+        let bare = text
+            .trim()
+            .trim_start_matches('=')
+            .trim()
+            .trim_end_matches(".*");
+        let numbers: Option<Vec<u64>> = bare
+            .split('.')
+            .map(|part| part.parse::<u32>().ok().map(u64::from))
+            .collect();
         match numbers.as_deref() {
             Some(&[major, minor]) => Ok(Self::new(major, minor)),
-            Some(&[major, minor, patch]) => Ok(Self { major, minor, patch: Some(patch) }),
+            Some(&[major, minor, patch]) => Ok(Self {
+                major,
+                minor,
+                patch: Some(patch),
+            }),
             _ => Err(Error::usage(format!("`{text}` is not a release number"))
                 .hint("write `MAJOR.MINOR` or `MAJOR.MINOR.PATCH`, with no range")),
         }

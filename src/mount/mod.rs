@@ -54,7 +54,11 @@ impl Drop for Mounted {
 
 impl Mounted {
     fn new(root: PathBuf, hold: Hold) -> Self {
-        Self { root, hold, _scratch: None }
+        Self {
+            root,
+            hold,
+            _scratch: None,
+        }
     }
 
     /// Whether this process has to outlive its command, to clean up.
@@ -65,7 +69,9 @@ impl Mounted {
     /// The command, in a form that sees the image.
     pub fn wrap(&self, command: Command) -> Command {
         match &self.hold {
-            Hold::Helper(helper, image) => kernel::through_helper(helper, image, &self.root, &command),
+            Hold::Helper(helper, image) => {
+                kernel::through_helper(helper, image, &self.root, &command)
+            }
             _ => command,
         }
     }
@@ -87,14 +93,23 @@ fn first_that_works<T>(
             Err(error) => context.report.detail(&error.message),
         }
     }
-    let method = if method == Method::Auto { Method::Extract } else { method };
-    attempt(method).map(|done| (method, done)).map_err(|error| match method {
-        Method::Kernel => {
-            error.hint(format!("that takes root, or the site's `{}`; use `--mount auto`", kernel::HELPER))
-        }
-        Method::Fuse => error.hint("that takes FUSE, and squashfuse on `PATH`; use `--mount auto`"),
-        _ => error,
-    })
+    let method = if method == Method::Auto {
+        Method::Extract
+    } else {
+        method
+    };
+    attempt(method)
+        .map(|done| (method, done))
+        .map_err(|error| match method {
+            Method::Kernel => error.hint(format!(
+                "that takes root, or the site's `{}`; use `--mount auto`",
+                kernel::HELPER
+            )),
+            Method::Fuse => {
+                error.hint("that takes FUSE, and squashfuse on `PATH`; use `--mount auto`")
+            }
+            _ => error,
+        })
 }
 
 fn tell(context: &Context, (method, mounted): (Method, Mounted)) -> Mounted {
@@ -104,30 +119,45 @@ fn tell(context: &Context, (method, mounted): (Method, Mounted)) -> Mounted {
         (Method::Fuse, _) => "mounted by FUSE",
         _ => "unpacked",
     };
-    context.report.detail(&format!("the image is {how} at `{}`", mounted.root.display()));
+    context.report.detail(&format!(
+        "the image is {how} at `{}`",
+        mounted.root.display()
+    ));
     mounted
 }
 
 /// Like `shared`, for one command, which a site's helper can serve too.
 pub fn for_command(context: &Context, image: &Image, method: Method) -> Result<Mounted> {
-    let wants_helper = matches!(method, Method::Auto | Method::Kernel) && !rustix::process::geteuid().is_root();
+    let wants_helper =
+        matches!(method, Method::Auto | Method::Kernel) && !rustix::process::geteuid().is_root();
     let path = image.absolute_path()?;
     // The helper takes these characters for separators.
-    let Some(helper) = program(kernel::HELPER).filter(|_| wants_helper && !path.to_string_lossy().contains([':', ',']))
+    let Some(helper) = program(kernel::HELPER)
+        .filter(|_| wants_helper && !path.to_string_lossy().contains([':', ',']))
     else {
         return shared(context, image, method);
     };
     let root = context.local.dir("mounts")?.join(image.seal.short());
     fs::create_dir_all(&root)?;
-    Ok(tell(context, (Method::Kernel, Mounted::new(root, Hold::Helper(helper, path)))))
+    Ok(tell(
+        context,
+        (
+            Method::Kernel,
+            Mounted::new(root, Hold::Helper(helper, path)),
+        ),
+    ))
 }
 
 /// One mount or copy for all the processes that ask. An unpacked copy is made once and kept.
 pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounted> {
-    let suits =
-        |kept: &kept::Kept| kept.seal == image.seal && [Method::Auto, kept.method].contains(&method) && kept.is_there();
+    let suits = |kept: &kept::Kept| {
+        kept.seal == image.seal && [Method::Auto, kept.method].contains(&method) && kept.is_there()
+    };
     if let Some(kept) = kept::all(context)?.into_iter().find(suits) {
-        return Ok(tell(context, (kept.method, Mounted::new(kept.root, Hold::Nothing))));
+        return Ok(tell(
+            context,
+            (kept.method, Mounted::new(kept.root, Hold::Nothing)),
+        ));
     }
     let (path, mounts) = (image.absolute_path()?, context.local.dir("mounts")?);
     let attempt = |method| match method {
@@ -137,7 +167,8 @@ pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounte
         }
         Method::Fuse => {
             // A scheduler ends a step's daemons with it, so two steps must not share one.
-            let step = ["SLURM_JOB_ID", "SLURM_STEP_ID", "FLUX_JOB_ID"].map(|name| std::env::var(name).ok());
+            let step = ["SLURM_JOB_ID", "SLURM_STEP_ID", "FLUX_JOB_ID"]
+                .map(|name| std::env::var(name).ok());
             let root = mounts.join(Sha256::key(&(image.seal, step)).short());
             fuse::Share::join(&path, &root).map(|share| Mounted::new(root, Hold::Fuse(share)))
         }
@@ -146,7 +177,12 @@ pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounte
             rustix::io::fcntl_setfd(&users, rustix::io::FdFlags::empty()).on("lock", &path)?;
             // The copy is filed under the seal's digest, so that must be true.
             let fill = |root: &Path| image.verify().and_then(|_| unpack(context, image, root));
-            Ok(Mounted::new(context.local.once("images", &image.seal, TRUSTED_FOR, fill)?, Hold::Copy(users)))
+            Ok(Mounted::new(
+                context
+                    .local
+                    .once("images", &image.seal, TRUSTED_FOR, fill)?,
+                Hold::Copy(users),
+            ))
         }
     };
     first_that_works(context, method, attempt).map(|found| tell(context, found))
@@ -159,7 +195,9 @@ pub fn fresh(context: &Context, image: &Image, method: Method) -> Result<Mounted
     let attempt = |method| {
         let root = scratch.join("image");
         match method {
-            Method::Kernel => kernel::mount_privately(&path, &root).map(|()| Mounted::new(root, Hold::Namespace)),
+            Method::Kernel => {
+                kernel::mount_privately(&path, &root).map(|()| Mounted::new(root, Hold::Namespace))
+            }
             Method::Fuse => {
                 let root = context.local.dir("mounts")?.join(&unique);
                 fuse::Share::join(&path, &root).map(|share| Mounted::new(root, Hold::Fuse(share)))
@@ -175,6 +213,8 @@ pub fn fresh(context: &Context, image: &Image, method: Method) -> Result<Mounted
 }
 
 fn unpack(context: &Context, image: &Image, root: &Path) -> Result<()> {
-    context.report.status("Unpacking", &format!("`{}`", image.path.display()));
+    context
+        .report
+        .status("Unpacking", &format!("`{}`", image.path.display()));
     Reader::open(&image.path)?.unpack(root)
 }

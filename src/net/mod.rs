@@ -72,14 +72,20 @@ impl From<reqwest::Error> for Failure {
 /// An address as messages show it: no user, password or query, and no token where conda's servers put one.
 pub fn shown(url: &Url) -> String {
     let text = redact(&url[..url::Position::AfterPath]);
-    match url.path().strip_prefix("/t/").and_then(|rest| rest.split_once('/')).filter(|_| url.has_host()) {
+    match url
+        .path()
+        .strip_prefix("/t/")
+        .and_then(|rest| rest.split_once('/'))
+        .filter(|_| url.has_host())
+    {
         Some((token, _)) => text.replacen(&format!("/t/{token}/"), "/t/***/", 1),
         None => text,
     }
 }
 
 pub fn not_cached(what: impl Display) -> Error {
-    Error::outside(format!("{what} is not in the cache")).hint("run the command once without `--offline`")
+    Error::outside(format!("{what} is not in the cache"))
+        .hint("run the command once without `--offline`")
 }
 
 pub fn unreachable(what: impl Display, cause: impl Display) -> Error {
@@ -100,23 +106,34 @@ pub fn unreachable(what: impl Display, cause: impl Display) -> Error {
 
 impl Net {
     pub fn new(offline: bool) -> Result<Self> {
-        let timeout = match std::env::var(TIMEOUT_VARIABLE).ok().filter(|text| !text.is_empty()) {
+        let timeout = match std::env::var(TIMEOUT_VARIABLE)
+            .ok()
+            .filter(|text| !text.is_empty())
+        {
             None => DEFAULT_TIMEOUT,
             Some(text) => Duration::from_secs(
                 text.parse::<std::num::NonZeroU32>()
                     .map_err(|_| {
-                        Error::usage(format!("`{TIMEOUT_VARIABLE}` is `{text}`")).hint("set it to a number of seconds")
+                        Error::usage(format!("`{TIMEOUT_VARIABLE}` is `{text}`"))
+                            .hint("set it to a number of seconds")
                     })?
                     .get()
                     .into(),
             ),
         };
-        Ok(Self { offline, timeout, link: OnceLock::new() })
+        Ok(Self {
+            offline,
+            timeout,
+            link: OnceLock::new(),
+        })
     }
 
     fn link(&self) -> Result<&Link> {
         let connect = || {
-            let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+            let runtime = tokio::runtime::Builder::new_multi_thread()
+                .worker_threads(2)
+                .enable_all()
+                .build();
             let client = reqwest::Client::builder()
                 .user_agent(concat!("envbuild/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(CONNECT_TIMEOUT)
@@ -127,7 +144,8 @@ impl Net {
             })
         };
         self.link.get_or_init(connect).as_ref().map_err(|cause| {
-            Error::outside(format!("cannot set up HTTPS: {cause}")).hint("set `SSL_CERT_FILE` to a CA bundle")
+            Error::outside(format!("cannot set up HTTPS: {cause}"))
+                .hint("set `SSL_CERT_FILE` to a CA bundle")
         })
     }
 
@@ -139,11 +157,23 @@ impl Net {
 
     /// A document of one of the types in `accept`. `None` means that the server has no such thing.
     pub fn document(&self, url: &Url, accept: &str) -> Result<Option<Reply<Vec<u8>>>> {
-        self.get(&Wanted { url, accept: Some(accept), limit: HELD_BYTES, folder: "".as_ref() }, || Ok(Vec::new()))
+        self.get(
+            &Wanted {
+                url,
+                accept: Some(accept),
+                limit: HELD_BYTES,
+                folder: "".as_ref(),
+            },
+            || Ok(Vec::new()),
+        )
     }
 
     /// Fetches into a writer from `open`, which is called anew for each attempt.
-    pub fn get<W: Write>(&self, wanted: &Wanted, mut open: impl FnMut() -> Result<W>) -> Result<Option<Reply<W>>> {
+    pub fn get<W: Write>(
+        &self,
+        wanted: &Wanted,
+        mut open: impl FnMut() -> Result<W>,
+    ) -> Result<Option<Reply<W>>> {
         let name = format!("`{}`", shown(wanted.url));
         if wanted.url.scheme() == "file" {
             return copy_local(wanted, open()?);
@@ -158,16 +188,25 @@ impl Net {
                 Ok(reply) => return Ok(Some(reply)),
                 Err(Failure::Missing) => return Ok(None),
                 Err(Failure::Final(error)) => return Err(error),
-                Err(Failure::Passing(failure)) => {
-                    tries.wait_after(failure).map_err(|cause| unreachable(&name, cause))?
-                }
+                Err(Failure::Passing(failure)) => tries
+                    .wait_after(failure)
+                    .map_err(|cause| unreachable(&name, cause))?,
             }
         }
     }
 }
 
-async fn request<W: Write>(client: reqwest::Client, wanted: &Wanted<'_>, mut body: W) -> Result<Reply<W>, Failure> {
-    let Wanted { url, accept, limit, folder } = *wanted;
+async fn request<W: Write>(
+    client: reqwest::Client,
+    wanted: &Wanted<'_>,
+    mut body: W,
+) -> Result<Reply<W>, Failure> {
+    let Wanted {
+        url,
+        accept,
+        limit,
+        folder,
+    } = *wanted;
     let request = match accept {
         Some(types) => client.get(url.clone()).header(ACCEPT, types),
         None => client.get(url.clone()).header(ACCEPT_ENCODING, "identity"),
@@ -177,7 +216,9 @@ async fn request<W: Write>(client: reqwest::Client, wanted: &Wanted<'_>, mut bod
         return Err(Failure::Passing(failure));
     }
     let give_up = |why: String, hint: &str| {
-        Err(Failure::Final(Error::outside(format!("cannot fetch `{}`: {why}", shown(url))).hint(hint)))
+        Err(Failure::Final(
+            Error::outside(format!("cannot fetch `{}`: {why}", shown(url))).hint(hint),
+        ))
     };
     match response.status() {
         status if status.is_success() => {}
@@ -196,15 +237,21 @@ async fn request<W: Write>(client: reqwest::Client, wanted: &Wanted<'_>, mut bod
                 "check the address or the mirror",
             );
         }
-        body.write_all(&chunk).on("save a download in", folder).map_err(Failure::Final)?;
+        body.write_all(&chunk)
+            .on("save a download in", folder)
+            .map_err(Failure::Final)?;
     }
-    Ok(Reply { body, url: response.url().clone() })
+    Ok(Reply {
+        body,
+        url: response.url().clone(),
+    })
 }
 
 fn copy_local<W: Write>(wanted: &Wanted, mut body: W) -> Result<Option<Reply<W>>> {
     let url = wanted.url;
     let mut path = url.to_file_path().map_err(|()| {
-        Error::usage(format!("`{url}` is not a path on this machine")).hint("write it as `file:///absolute/path`")
+        Error::usage(format!("`{url}` is not a path on this machine"))
+            .hint("write it as `file:///absolute/path`")
     })?;
     if path.is_dir() {
         path.push("index.html");
@@ -214,13 +261,19 @@ fn copy_local<W: Write>(wanted: &Wanted, mut body: W) -> Result<Option<Reply<W>>
         file => {
             io::copy(&mut file.on("read", &path)?, &mut body)
                 .on(&format!("copy `{}` to", path.display()), wanted.folder)?;
-            Ok(Some(Reply { body, url: url.clone() }))
+            Ok(Some(Reply {
+                body,
+                url: url.clone(),
+            }))
         }
     }
 }
 
 /// Maps `items` on enough threads to keep several transfers going, however few cores there are.
-pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+pub fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
     use rayon::prelude::*;
     if items.is_empty() {
         return Ok(Vec::new());

@@ -20,13 +20,21 @@ pub struct Passing {
 
 impl Passing {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), wait: Duration::ZERO }
+        Self {
+            cause: cause.into(),
+            wait: Duration::ZERO,
+        }
     }
 
     /// `None` unless the server is overloaded or faulty.
     pub fn of_answer(status: StatusCode, headers: &HeaderMap) -> Option<Self> {
-        let seconds = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
-        let is_busy = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
+        let seconds = headers
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        let is_busy = matches!(
+            status,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT
+        );
         (is_busy || status.is_server_error()).then(|| Self {
             cause: format!("the server answered {status}"),
             wait: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_WAIT),

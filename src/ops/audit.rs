@@ -42,29 +42,53 @@ pub fn audit(request: &Request) -> Result<Audited> {
     let path = request.path;
     if path.is_dir() {
         let root = path.canonicalize().on("find", path)?;
-        return audit_tree(request, &Tree::of_folder(&root, true)?, Some(&root.to_string_lossy()));
+        return audit_tree(
+            request,
+            &Tree::of_folder(&root, true)?,
+            Some(&root.to_string_lossy()),
+        );
     }
     if !image::is_squashfs(path) {
-        let what = if path.exists() { "is neither a folder nor a squashfs" } else { "does not exist" };
-        return Err(
-            Error::usage(format!("`{}` {what}", path.display())).hint("give a venv, a conda prefix or an image")
-        );
+        let what = if path.exists() {
+            "is neither a folder nor a squashfs"
+        } else {
+            "does not exist"
+        };
+        return Err(Error::usage(format!("`{}` {what}", path.display()))
+            .hint("give a venv, a conda prefix or an image"));
     }
     let reader = Reader::open(path)?;
     let mut audited = audit_tree(request, &Tree::of_squashfs(&reader), None)?;
     let mountable = &audited.target.compressors;
-    if let Some(compressor) = reader.compressor().filter(|own| !mountable.is_empty() && !mountable.contains(own)) {
-        let message = format!("the target's kernel cannot mount an image that is compressed with `{compressor}`");
-        let finding = Finding::new(Code::CompressorUnsupported, Severity::Error, [compressor], message);
-        audited.findings.push(finding.hint("make the image again with gzip"));
+    if let Some(compressor) = reader
+        .compressor()
+        .filter(|own| !mountable.is_empty() && !mountable.contains(own))
+    {
+        let message = format!(
+            "the target's kernel cannot mount an image that is compressed with `{compressor}`"
+        );
+        let finding = Finding::new(
+            Code::CompressorUnsupported,
+            Severity::Error,
+            [compressor],
+            message,
+        );
+        audited
+            .findings
+            .push(finding.hint("make the image again with gzip"));
     }
     Ok(audited)
 }
 
 /// `place` is where a folder is. An image has none.
 fn audit_tree(request: &Request, tree: &Tree, place: Option<&str>) -> Result<Audited> {
-    let info = tree.read(INFO).map(|json| ImageInfo::parse(&json)).transpose()?;
-    let uenv: Option<serde_json::Value> = tree.read(UENV).and_then(|json| serde_json::from_slice(&json).ok());
+    let info = tree
+        .read(INFO)
+        .map(|json| ImageInfo::parse(&json))
+        .transpose()?;
+    let uenv: Option<serde_json::Value> = tree
+        .read(UENV)
+        .and_then(|json| serde_json::from_slice(&json).ok());
     let (mut site, mut allow) = match request.target {
         Some(file) => project::load_site(file)?,
         None => (Site::bare(machine::target()?), Allow::default()),
@@ -76,24 +100,52 @@ fn audit_tree(request: &Request, tree: &Tree, place: Option<&str>) -> Result<Aud
             site.target.gpus.clone_from(&info.target.gpus);
         }
         imports.extend(info.smoke.imports.iter().cloned());
-        allow.0.extend(Allow::of_manifest(&tree.text(MANIFEST).unwrap_or_default())?.0);
+        allow
+            .0
+            .extend(Allow::of_manifest(&tree.text(MANIFEST).unwrap_or_default())?.0);
     }
 
     let is_system = tree.get("etc/os-release").is_some();
-    let usual =
-        if is_system { "/" } else { uenv.as_ref().and_then(|uenv| uenv["mount"].as_str()).unwrap_or(DEFAULT_PREFIX) };
-    let mount = request.mount.or(place.filter(|_| !is_system)).unwrap_or(usual);
-    let sight = if request.target.is_some() { Sight::Site } else { Sight::ThisMachine };
+    let usual = if is_system {
+        "/"
+    } else {
+        uenv.as_ref()
+            .and_then(|uenv| uenv["mount"].as_str())
+            .unwrap_or(DEFAULT_PREFIX)
+    };
+    let mount = request
+        .mount
+        .or(place.filter(|_| !is_system))
+        .unwrap_or(usual);
+    let sight = if request.target.is_some() {
+        Sight::Site
+    } else {
+        Sight::ThisMachine
+    };
     let target = site.target.clone();
     // A uenv is made for one mount point.
-    let mut setting =
-        Setting { relocatable: info.is_some() || uenv.is_none(), imports, ..Setting::new(mount, site, sight) };
+    let mut setting = Setting {
+        relocatable: info.is_some() || uenv.is_none(),
+        imports,
+        ..Setting::new(mount, site, sight)
+    };
     if info.is_none() && !is_system {
         setting.activate_by_hand();
     }
     uenv.iter().for_each(|uenv| setting.activate(uenv));
-    let audit::Audit { findings, binaries, gpu_code, .. } = audit::audit(tree, &setting, &allow);
-    Ok(Audited { binaries, gpu_code, target, findings, allow })
+    let audit::Audit {
+        findings,
+        binaries,
+        gpu_code,
+        ..
+    } = audit::audit(tree, &setting, &allow);
+    Ok(Audited {
+        binaries,
+        gpu_code,
+        target,
+        findings,
+        allow,
+    })
 }
 
 /// The audit of an image that is being built.
@@ -113,22 +165,34 @@ pub(super) fn of_draft(context: &Context, manifest: &Manifest, draft: &Draft) ->
     let uenv = draft.uenv();
     let with = |sight| {
         let setting = Setting::new(&manifest.image.prefix, manifest.site(), sight);
-        let mut setting = Setting { relocatable: true, imports: manifest.smoke.imports.clone(), ..setting };
+        let mut setting = Setting {
+            relocatable: true,
+            imports: manifest.smoke.imports.clone(),
+            ..setting
+        };
         setting.activate(&uenv);
         audit::audit(&tree, &setting, &manifest.allow)
     };
     let (here, portable) = rayon::join(|| with(Sight::Site), || with(Sight::Nothing));
     let digest = |path: String| {
         let probed = || manifest.probe.as_ref()?.libraries.get(&path)?.sha256;
-        Some((path.clone(), context.store.digest_of(path.as_ref()).or_else(probed)?))
+        Some((
+            path.clone(),
+            context.store.digest_of(path.as_ref()).or_else(probed)?,
+        ))
     };
     let site_files = here.site_files.into_iter().filter_map(digest).collect();
     let looked_at = here.looked_at;
     let here = context.judge(&manifest.allow, here.findings)?;
     // What is an error only for want of sight is no fact about the image.
-    let portable = portable.findings.into_iter().map(|finding| manifest.allow.apply(finding));
+    let portable = portable
+        .findings
+        .into_iter()
+        .map(|finding| manifest.allow.apply(finding));
     Ok(OfBuild {
-        portable: portable.filter(|finding| finding.severity != Severity::Error).collect(),
+        portable: portable
+            .filter(|finding| finding.severity != Severity::Error)
+            .collect(),
         here,
         site_files,
         looked_at,

@@ -57,18 +57,39 @@ pub fn build(
     let key = Sha256::key(&("last build", place.as_os_str().as_encoded_bytes()));
     let own_program = stamp("/proc/self/exe".as_ref());
     let checked = (&verdict.versions, &verdict.site);
-    let inputs = Sha256::key(&(identity(manifest, &lock)?, &manifest.launcher, &manifest.probe, checked, own_program));
-    let holds = |last: &Last| last.inputs == inputs && last.stamps.iter().all(|(path, then)| stamp(path) == *then);
+    let inputs = Sha256::key(&(
+        identity(manifest, &lock)?,
+        &manifest.launcher,
+        &manifest.probe,
+        checked,
+        own_program,
+    ));
+    let holds = |last: &Last| {
+        last.inputs == inputs && last.stamps.iter().all(|(path, then)| stamp(path) == *then)
+    };
     if let Some(last) = context.store.memo::<Last>(&key).filter(holds) {
-        last.findings.iter().for_each(|finding| context.report.finding(finding));
-        return Ok(Built { path, unchanged: true, ..last.built });
+        last.findings
+            .iter()
+            .for_each(|finding| context.report.finding(finding));
+        return Ok(Built {
+            path,
+            unchanged: true,
+            ..last.built
+        });
     }
 
-    let jobs = jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from).min(DEFAULT_JOBS));
+    let jobs = jobs.unwrap_or_else(|| {
+        std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(DEFAULT_JOBS)
+    });
     let (assembly, audited) = thread_pool(jobs)?.install(|| {
         let draft = assemble(context, environment, &lock)?;
         let audited = super::audit::of_draft(context, manifest, &draft)?;
-        Result::<_>::Ok((draft.finish([verdict.versions, audited.portable.clone()].concat())?, audited))
+        Result::<_>::Ok((
+            draft.finish([verdict.versions, audited.portable.clone()].concat())?,
+            audited,
+        ))
     })?;
     let compression = manifest.image.compression;
     let content = image::write(&assembly, compression, &path, &*context.report)?;
@@ -77,19 +98,36 @@ pub fn build(
         version: BuildRecord::VERSION,
         image: content.sha256.tagged(),
         launcher: manifest.launcher.clone(),
-        findings: ImageInfo::record(&[&verdict.site[..], &assembly.local_findings, &audited.here].concat()),
+        findings: ImageInfo::record(
+            &[&verdict.site[..], &assembly.local_findings, &audited.here].concat(),
+        ),
         site_files: audited.site_files,
     };
     write_json(&BuildRecord::path_for(&path), &record)?;
-    let files = assembly.files.values().filter(|entry| matches!(entry, Entry::File { .. })).count();
-    let built =
-        Built { image: content.sha256.tagged(), path, size: content.size, files, compression, unchanged: false };
+    let files = assembly
+        .files
+        .values()
+        .filter(|entry| matches!(entry, Entry::File { .. }))
+        .count();
+    let built = Built {
+        image: content.sha256.tagged(),
+        path,
+        size: content.size,
+        files,
+        compression,
+        unchanged: false,
+    };
 
-    let watched =
-        [BuildRecord::path_for(&place), place].into_iter().chain(audited.looked_at.into_iter().map(PathBuf::from));
+    let watched = [BuildRecord::path_for(&place), place]
+        .into_iter()
+        .chain(audited.looked_at.into_iter().map(PathBuf::from));
     let stamps = watched.map(|path| (path.clone(), stamp(&path))).collect();
-    let last =
-        Last { inputs, stamps, built, findings: [assembly.local_findings, assembly.findings, audited.here].concat() };
+    let last = Last {
+        inputs,
+        stamps,
+        built,
+        findings: [assembly.local_findings, assembly.findings, audited.here].concat(),
+    };
     // Without this the next build only takes longer, as for a path that is not UTF-8.
     context.store.remember(&key, &last).ok();
     Ok(last.built)

@@ -20,7 +20,9 @@ pub fn check(context: &Context, environment: &Environment) -> Result<Checked> {
     };
     enforce(context, &environment.manifest, lock.as_ref())?;
     crate::assemble::smoke_files(&environment.manifest)?;
-    Ok(Checked { checked: if lock.is_some() { "lock" } else { "manifest" } })
+    Ok(Checked {
+        checked: if lock.is_some() { "lock" } else { "manifest" },
+    })
 }
 
 /// What the checks found, after `[allow]`.
@@ -35,6 +37,14 @@ pub fn enforce(context: &Context, manifest: &Manifest, lock: Option<&Lock>) -> R
     let versions = crate::check::versions(manifest, lock)?;
     let site = crate::check::site(manifest, lock)?;
     context.judge(&manifest.allow, [site.as_slice(), &versions].concat())?;
-    let allowed = |findings: Vec<Finding>| findings.into_iter().map(|finding| manifest.allow.apply(finding)).collect();
-    Ok(Verdict { versions: allowed(versions), site: allowed(site) })
+    let allowed = |findings: Vec<Finding>| {
+        findings
+            .into_iter()
+            .map(|finding| manifest.allow.apply(finding))
+            .collect()
+    };
+    Ok(Verdict {
+        versions: allowed(versions),
+        site: allowed(site),
+    })
 }

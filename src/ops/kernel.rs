@@ -11,13 +11,19 @@ use crate::model::manifest::Name;
 /// Registers a Jupyter kernel for this user, and returns its file.
 pub fn kernel(subject: &Subject, name: Option<&Name>) -> Result<PathBuf> {
     let (info, lock) = subject.image.info_and_lock()?;
-    if !lock.packages.iter().any(|package| package.name == "ipykernel") {
+    if !lock
+        .packages
+        .iter()
+        .any(|package| package.name == "ipykernel")
+    {
         return Err(Error::refused("the image has no `ipykernel`")
             .hint("add `ipykernel = \"*\"` to `[pypi]`, and build it again"));
     }
-    let data = path_variable("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+    let data =
+        path_variable("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
     let jupyter = path_variable("JUPYTER_DATA_DIR").or(data.map(|data| data.join("jupyter")));
-    let jupyter = jupyter.ok_or_else(|| Error::usage("there is no home folder").hint("set `JUPYTER_DATA_DIR`"))?;
+    let jupyter = jupyter
+        .ok_or_else(|| Error::usage("there is no home folder").hint("set `JUPYTER_DATA_DIR`"))?;
 
     // A published version's own copy lasts as long as the image does.
     let image = subject.image.absolute_path()?;
@@ -31,7 +37,12 @@ pub fn kernel(subject: &Subject, name: Option<&Name>) -> Result<PathBuf> {
         // A signal would reach the kernel twice where envbuild stays as its parent.
         "interrupt_mode": "message",
     });
-    let name = name.map_or_else(|| format!("{}-{}", info.name, info.version), Name::to_string).to_lowercase();
+    let name = name
+        .map_or_else(
+            || format!("{}-{}", info.name, info.version),
+            Name::to_string,
+        )
+        .to_lowercase();
     let path = jupyter.join("kernels").join(name).join("kernel.json");
     fs::write_json(&path, &specification).map(|()| path)
 }

@@ -37,37 +37,78 @@ pub struct Published {
 }
 
 pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Result<Published> {
-    if options.without_device.is_some_and(|reason| reason.trim().is_empty()) {
-        return Err(Error::usage("`--without-device` needs a reason").hint("say why the image was not tested on a GPU"));
+    if options
+        .without_device
+        .is_some_and(|reason| reason.trim().is_empty())
+    {
+        return Err(Error::usage("`--without-device` needs a reason")
+            .hint("say why the image was not tested on a GPU"));
     }
-    let key = options.key.map(|path| signing::secret_key(path, options.ask_password)).transpose()?;
+    let key = options
+        .key
+        .map(|path| signing::secret_key(path, options.ask_password))
+        .transpose()?;
     let image = &subject.image;
-    let content = Content { sha256: image.verify()?, size: image.size };
+    let content = Content {
+        sha256: image.verify()?,
+        size: image.size,
+    };
     let (info, lock) = image.info_and_lock()?;
     subject.warn_if_outdated(context, &info);
-    let receipt =
-        Receipt { published: Some(now()), ..gate::admit(image, &content.sha256, &info, options.without_device)? };
+    let receipt = Receipt {
+        published: Some(now()),
+        ..gate::admit(image, &content.sha256, &info, options.without_device)?
+    };
 
     let (name, version) = (info.name.as_str(), info.version.as_str());
     let mut files = BTreeMap::from([
         (publish::RECEIPT, json(&receipt).into_bytes()),
         (publish::LOCK, lock.render().into_bytes()),
-        (publish::SBOM, json(&sbom(name, Some(version), Some(content.sha256), &lock)).into_bytes()),
+        (
+            publish::SBOM,
+            json(&sbom(name, Some(version), Some(content.sha256), &lock)).into_bytes(),
+        ),
     ]);
     if let Some(key) = &key {
         let comment = format!("{name}:{version} {}", receipt.image);
-        files.insert(publish::SIGNATURE, signing::sign(key, &files[publish::RECEIPT], &comment)?);
+        files.insert(
+            publish::SIGNATURE,
+            signing::sign(key, &files[publish::RECEIPT], &comment)?,
+        );
     }
-    let release = Release { image: &image.path, content, info: &info, receipt: &receipt, files };
+    let release = Release {
+        image: &image.path,
+        content,
+        info: &info,
+        receipt: &receipt,
+        files,
+    };
     let (already_published, path) = match &options.to {
-        Place::Folder(to) => (directory::publish(&release, to)?, directory::image_path(to, name, version)),
-        Place::Registry { host, path, plain_http } => {
-            let registry = Registry { context, host, path, plain_http: *plain_http };
-            (registry.publish(&release)?, registry.reference(name, version).into())
+        Place::Folder(to) => (
+            directory::publish(&release, to)?,
+            directory::image_path(to, name, version),
+        ),
+        Place::Registry {
+            host,
+            path,
+            plain_http,
+        } => {
+            let registry = Registry {
+                context,
+                host,
+                path,
+                plain_http: *plain_http,
+            };
+            (
+                registry.publish(&release)?,
+                registry.reference(name, version).into(),
+            )
         }
     };
     if already_published && key.is_some() {
-        context.report.warn("a published version never changes, so it keeps the signature that it has, or none");
+        context.report.warn(
+            "a published version never changes, so it keeps the signature that it has, or none",
+        );
     }
     Ok(Published {
         image: receipt.image,
@@ -82,10 +123,24 @@ pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Resul
 pub fn list(context: &Context, place: &Place) -> Result<Vec<Listed>> {
     let mut listed = match place {
         Place::Folder(folder) => directory::list(folder)?,
-        Place::Registry { host, path, plain_http } => {
-            Registry { context, host, path, plain_http: *plain_http }.list()?
+        Place::Registry {
+            host,
+            path,
+            plain_http,
+        } => Registry {
+            context,
+            host,
+            path,
+            plain_http: *plain_http,
         }
+        .list()?,
     };
-    listed.sort_by_cached_key(|one| (one.name.clone(), numbers_in(&one.version), one.version.clone()));
+    listed.sort_by_cached_key(|one| {
+        (
+            one.name.clone(),
+            numbers_in(&one.version),
+            one.version.clone(),
+        )
+    });
     Ok(listed)
 }

@@ -25,8 +25,21 @@ pub fn pull(
     let path = output.map_or_else(|| format!("{name}-{version}.sqfs").into(), Path::to_owned);
     image::may_replace(&path)?;
     let registry = match place {
-        Place::Registry { host, path, plain_http } => Ok(Registry { context, host, path, plain_http: *plain_http }),
-        Place::Folder(folder) => Err(directory::image_path(folder, name.as_str(), version.as_str())),
+        Place::Registry {
+            host,
+            path,
+            plain_http,
+        } => Ok(Registry {
+            context,
+            host,
+            path,
+            plain_http: *plain_http,
+        }),
+        Place::Folder(folder) => Err(directory::image_path(
+            folder,
+            name.as_str(),
+            version.as_str(),
+        )),
     };
     let cover = match &registry {
         Ok(registry) => registry.cover(name.as_str(), version.as_str()),
@@ -37,10 +50,14 @@ pub fn pull(
             .hint("`envbuild list DEST` shows what is")
     })?;
     let what = format!("`{name}` {version} in `{place}`");
-    key.iter().try_for_each(|key| signing::verify(key, &what, &cover.receipt, cover.signature.as_deref()))?;
+    key.iter().try_for_each(|key| {
+        signing::verify(key, &what, &cover.receipt, cover.signature.as_deref())
+    })?;
     let receipt = cover.parse_receipt()?;
-    let other_image =
-        || Error::refused(format!("{what} is not the image in its receipt")).hint("do not use it; ask its publisher");
+    let other_image = || {
+        Error::refused(format!("{what} is not the image in its receipt"))
+            .hint("do not use it; ask its publisher")
+    };
     let sha256: Sha256 = receipt.image.parse().map_err(|_| other_image())?;
     if cover.sha256.is_some_and(|own| own != sha256) {
         return Err(other_image());
@@ -49,15 +66,30 @@ pub fn pull(
     // All three files are written before the first gets its name, so that a full disk leaves the last pull's files.
     let (receipt_path, signature_path) = (Receipt::path_for(&path), signature_path(&path));
     let new_receipt = AtomicFile::holding(&receipt_path, &cover.receipt)?;
-    let new_signature =
-        cover.signature.as_ref().map(|bytes| AtomicFile::holding(&signature_path, bytes)).transpose()?;
+    let new_signature = cover
+        .signature
+        .as_ref()
+        .map(|bytes| AtomicFile::holding(&signature_path, bytes))
+        .transpose()?;
     // It stays after a failure, so that the next `pull` goes on from there.
     let partial = with_suffix(&path, ".partial");
     let file = locked(&partial)?;
     let fetched = match &registry {
-        Ok(registry) => registry.download(name.as_str(), Content { sha256, size: cover.size }, &file, &partial),
+        Ok(registry) => registry.download(
+            name.as_str(),
+            Content {
+                sha256,
+                size: cover.size,
+            },
+            &file,
+            &partial,
+        ),
         Err(source) => {
-            match file.set_len(0).and_then(|()| directory::copy_file(source, &file)).on("copy the image to", &path) {
+            match file
+                .set_len(0)
+                .and_then(|()| directory::copy_file(source, &file))
+                .on("copy the image to", &path)
+            {
                 Ok(found) if found != sha256 => Err(other_image()),
                 copied => copied.map(drop),
             }
@@ -65,9 +97,16 @@ pub fn pull(
     };
     // A signature holds for one version, which must not be passed off as another.
     let is_asked_for = || match Image::open(&partial)?.info()? {
-        info if info.name.as_str().eq_ignore_ascii_case(name.as_str()) && info.version == *version => Ok(()),
-        info => Err(Error::refused(format!("what is published there is `{}` {}", info.name, info.version))
-            .hint("ask its publisher")),
+        info if info.name.as_str().eq_ignore_ascii_case(name.as_str())
+            && info.version == *version =>
+        {
+            Ok(())
+        }
+        info => Err(Error::refused(format!(
+            "what is published there is `{}` {}",
+            info.name, info.version
+        ))
+        .hint("ask its publisher")),
     };
     if let Err(error) = fetched.and_then(|()| is_asked_for()) {
         if error.kind != crate::base::Kind::Outside
@@ -78,22 +117,37 @@ pub fn pull(
         }
         return Err(error);
     }
-    file.sync_all().and_then(|()| std::fs::rename(&partial, &path)).on("write", &path)?;
+    file.sync_all()
+        .and_then(|()| std::fs::rename(&partial, &path))
+        .on("write", &path)?;
     new_receipt.commit(&receipt_path)?;
     match new_signature {
         Some(signature) => signature.commit(&signature_path)?,
         None => drop(std::fs::remove_file(signature_path)),
     }
-    Ok(Verified { image: receipt.image, path, receipt: true, signed: key.is_some(), waiver: receipt.waiver })
+    Ok(Verified {
+        image: receipt.image,
+        path,
+        receipt: true,
+        signed: key.is_some(),
+        waiver: receipt.waiver,
+    })
 }
 
 /// Waits for any other `pull` to this name, which renames the file when it is done.
 fn locked(path: &Path) -> Result<File> {
     use std::os::unix::fs::MetadataExt;
     loop {
-        let file = File::options().create(true).append(true).open(path).on("create", path)?;
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .on("create", path)?;
         file.lock().ok();
-        if path.metadata().is_ok_and(|named| file.metadata().is_ok_and(|own| own.ino() == named.ino())) {
+        if path
+            .metadata()
+            .is_ok_and(|named| file.metadata().is_ok_and(|own| own.ino() == named.ino()))
+        {
             return Ok(file);
         }
     }

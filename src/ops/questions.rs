@@ -38,11 +38,24 @@ pub enum Prefer {
 
 impl Described {
     pub fn find(context: &Context, argument: Option<&Path>, prefer: Prefer) -> Result<Self> {
-        if let Some(path) = argument.filter(|path| path.extension().is_some_and(|extension| extension == "lock")) {
-            let missing = || Error::usage(format!("there is no lock `{}`", path.display())).hint("check the path");
-            let lock = Lock::parse(&SourceFile::new(path, &read_optional(path)?.ok_or_else(missing)?))?;
+        if let Some(path) = argument.filter(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == "lock")
+        }) {
+            let missing = || {
+                Error::usage(format!("there is no lock `{}`", path.display()))
+                    .hint("check the path")
+            };
+            let lock = Lock::parse(&SourceFile::new(
+                path,
+                &read_optional(path)?.ok_or_else(missing)?,
+            ))?;
             return Ok(Self {
-                name: path.file_stem().unwrap_or_default().to_string_lossy().into(),
+                name: path
+                    .file_stem()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into(),
                 lock,
                 image: None,
                 manifest: None,
@@ -53,13 +66,19 @@ impl Described {
         }
         let environment = project::find(argument, &*context.report)?;
         if prefer == Prefer::Image && environment.image_path().is_file() {
-            let subject = Subject { image: Image::open(&environment.image_path())?, environment: Some(environment) };
+            let subject = Subject {
+                image: Image::open(&environment.image_path())?,
+                environment: Some(environment),
+            };
             subject.warn_if_outdated(context, &subject.image.info()?);
             return Self::of_image(subject.image);
         }
         let lock = match environment.lock_state()? {
             LockState::Missing if prefer == Prefer::Anything => {
-                context.report.warn(&format!("`{}` has no lock, so its packages are not compared", environment.stem));
+                context.report.warn(&format!(
+                    "`{}` has no lock, so its packages are not compared",
+                    environment.stem
+                ));
                 Lock::new(&environment.manifest, environment.inputs()?, Vec::new())
             }
             _ => environment.fresh_lock()?,
@@ -74,21 +93,36 @@ impl Described {
 
     fn of_image(image: Image) -> Result<Self> {
         let (info, lock) = image.info_and_lock()?;
-        Ok(Self { name: info.name.to_string(), lock, image: Some((image, info)), manifest: None })
+        Ok(Self {
+            name: info.name.to_string(),
+            lock,
+            image: Some((image, info)),
+            manifest: None,
+        })
     }
 
     /// The merged manifest, unless only a lock's file was given.
     fn manifest_text(&self) -> Result<Option<String>> {
-        let Some((image, _)) = &self.image else { return Ok(self.manifest.as_ref().map(Manifest::portable)) };
+        let Some((image, _)) = &self.image else {
+            return Ok(self.manifest.as_ref().map(Manifest::portable));
+        };
         let held = Reader::open(&image.path)?.read(MANIFEST)?;
-        Ok(Some(Manifest::restate(&String::from_utf8_lossy(&held), &self.name)))
+        Ok(Some(Manifest::restate(
+            &String::from_utf8_lossy(&held),
+            &self.name,
+        )))
     }
 
     /// The image's digest, and the receipt for those bytes if there is one.
     pub fn digest_and_receipt(&self) -> Result<Option<(Sha256, Option<Receipt>)>> {
-        let Some((image, _)) = &self.image else { return Ok(None) };
+        let Some((image, _)) = &self.image else {
+            return Ok(None);
+        };
         let (digest, receipt) = (image.verify()?, image.receipt()?);
-        Ok(Some((digest, receipt.filter(|receipt| receipt.image == digest.tagged()))))
+        Ok(Some((
+            digest,
+            receipt.filter(|receipt| receipt.image == digest.tagged()),
+        )))
     }
 }
 
@@ -101,27 +135,45 @@ pub struct Difference {
 
 fn flatten(key: String, value: &toml::Value, into: &mut BTreeMap<String, (String, ())>) {
     match value {
-        toml::Value::Table(table) => {
-            table.iter().for_each(|(name, value)| flatten(format!("{key}.{name}"), value, into))
-        }
-        other => drop(into.insert(key[1..].to_owned(), (other.as_str().map_or(other.to_string(), str::to_owned), ()))),
+        toml::Value::Table(table) => table
+            .iter()
+            .for_each(|(name, value)| flatten(format!("{key}.{name}"), value, into)),
+        other => drop(into.insert(
+            key[1..].to_owned(),
+            (other.as_str().map_or(other.to_string(), str::to_owned), ()),
+        )),
     }
 }
 
 pub fn diff(sides: [&Described; 2]) -> Result<Difference> {
     let manifests = [sides[0].manifest_text()?, sides[1].manifest_text()?];
     let has_manifests = manifests.iter().all(Option::is_some);
-    let settings = [(sides[0], &manifests[0]), (sides[1], &manifests[1])].map(|(side, manifest)| {
-        let mut settings = BTreeMap::new();
-        match manifest.as_ref().filter(|_| has_manifests).and_then(|text| text.parse().ok()) {
-            Some(table) => flatten(String::new(), &toml::Value::Table(table), &mut settings),
-            None => {
-                settings.extend(side.lock.inputs.lines().map(|(key, line)| (key.to_owned(), (line.to_owned(), ()))))
+    let settings =
+        [(sides[0], &manifests[0]), (sides[1], &manifests[1])].map(|(side, manifest)| {
+            let mut settings = BTreeMap::new();
+            match manifest
+                .as_ref()
+                .filter(|_| has_manifests)
+                .and_then(|text| text.parse().ok())
+            {
+                Some(table) => flatten(String::new(), &toml::Value::Table(table), &mut settings),
+                None => settings.extend(
+                    side.lock
+                        .inputs
+                        .lines()
+                        .map(|(key, line)| (key.to_owned(), (line.to_owned(), ()))),
+                ),
             }
-        }
-        settings
-    });
+            settings
+        });
     let has_packages = sides.iter().all(|side| !side.lock.packages.is_empty());
-    let changes = if has_packages { changes(&sides[0].lock, &sides[1].lock) } else { Vec::new() };
-    Ok(Difference { settings: differences(settings, String::clone), changes })
+    let changes = if has_packages {
+        changes(&sides[0].lock, &sides[1].lock)
+    } else {
+        Vec::new()
+    };
+    Ok(Difference {
+        settings: differences(settings, String::clone),
+        changes,
+    })
 }

@@ -26,21 +26,34 @@ pub fn rehearse(
     stderr: Box<dyn Write + Send>,
 ) -> Result<()> {
     let info = subject.image.info()?;
-    let Some(gpu) = gpu.or(info.target.amd_gpus().next()).filter(|gpu| gpu.vendor() == Vendor::Amd) else {
-        return Err(Error::usage("a rehearsal needs an AMD GPU to compile for").hint("name one, as in `--gpu gfx942`"));
+    let Some(gpu) = gpu
+        .or(info.target.amd_gpus().next())
+        .filter(|gpu| gpu.vendor() == Vendor::Amd)
+    else {
+        return Err(Error::usage("a rehearsal needs an AMD GPU to compile for")
+            .hint("name one, as in `--gpu gfx942`"));
     };
     let rehearsal = Rehearsal::new(context, gpu)?;
     let (_mounted, command) = enter(context, subject, entry, &rehearsal.wrap(line))?;
-    context.report.status("Rehearsing", &format!("for {gpu}, with no GPU"));
+    context
+        .report
+        .status("Rehearsing", &format!("for {gpu}, with no GPU"));
     let log = rehearsal.folder().join("log");
-    let status = supervise_and_copy(command, [stderr, Box::new(File::create(&log).on("create", &log)?)])?;
+    let status = supervise_and_copy(
+        command,
+        [stderr, Box::new(File::create(&log).on("create", &log)?)],
+    )?;
 
     if !rehearsal.has_stopped() && !status.success() {
         if matches!(status.signal(), Some(SIGINT | SIGTERM)) {
             return Err(Error::new(Kind::Interrupted, "interrupted"));
         }
-        let causes = File::open(&log).and_then(crate::explain::explain).on("read", &log)?;
-        causes.iter().for_each(|cause| context.report.finding(cause));
+        let causes = File::open(&log)
+            .and_then(crate::explain::explain)
+            .on("read", &log)?;
+        causes
+            .iter()
+            .for_each(|cause| context.report.finding(cause));
         return Err(Error::refused(format!(
             "the rehearsal failed: the command {} before any launch",
             describe(status)
@@ -50,7 +63,14 @@ pub fn rehearse(
         Error::refused(format!("the rehearsal failed: {fault}"))
             .hint("give the command with the options that make it use the GPU, and do not name an architecture in it")
     })?;
-    let ending = if rehearsal.has_stopped() { "stopped before the first launch" } else { "launched nothing" };
-    context.report.status("Rehearsed", &format!("it made {made} for {gpu}, and {ending}"));
+    let ending = if rehearsal.has_stopped() {
+        "stopped before the first launch"
+    } else {
+        "launched nothing"
+    };
+    context.report.status(
+        "Rehearsed",
+        &format!("it made {made} for {gpu}, and {ending}"),
+    );
     Ok(())
 }

@@ -28,7 +28,12 @@ pub struct Entry {
 }
 
 /// Brings the image into view, and becomes `line` in it, or as near to that as the mount allows.
-pub fn run(context: &Context, subject: &Subject, entry: Entry, line: &[OsString]) -> Result<Infallible> {
+pub fn run(
+    context: &Context,
+    subject: &Subject,
+    entry: Entry,
+    line: &[OsString],
+) -> Result<Infallible> {
     let (mounted, mut command) = enter(context, subject, entry, line)?;
     if !mounted.needs_keeper() {
         let cause = command.exec();
@@ -43,7 +48,10 @@ pub fn run(context: &Context, subject: &Subject, entry: Entry, line: &[OsString]
 pub(super) fn enter(
     context: &Context,
     subject: &Subject,
-    Entry { method, fresh_cache }: Entry,
+    Entry {
+        method,
+        fresh_cache,
+    }: Entry,
     line: &[OsString],
 ) -> Result<(Mounted, Command)> {
     let image = &subject.image;
@@ -51,27 +59,37 @@ pub(super) fn enter(
         context.report.warn(&format!("this image was {waiver}"));
     }
     if fresh_cache
-        && let Some(id) =
-            Some(image.info()?.id).filter(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        && let Some(id) = Some(image.info()?.id)
+            .filter(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     {
         fs::remove_tree(&context.local.dir("caches")?.join(id))?;
     }
     let mounted = mount::for_command(context, image, method)?;
     let mut command = site::activated(&mounted.root.join(ACTIVATE), &mounted.root, line);
     // A venv that is made inside finds its way back with these.
-    command.env("ENVBUILD_IMAGE", image.absolute_path()?).envs(own_path().map(|program| ("ENVBUILD_PROGRAM", program)));
+    command
+        .env("ENVBUILD_IMAGE", image.absolute_path()?)
+        .envs(own_path().map(|program| ("ENVBUILD_PROGRAM", program)));
     let command = mounted.wrap(command);
     Ok((mounted, command))
 }
 
 /// The line that starts the user's shell.
 pub fn shell_line(context: &Context, subject: &Subject) -> Result<Vec<OsString>> {
-    let shell = std::env::var_os("SHELL").filter(|shell| Path::new(shell).is_file()).unwrap_or("bash".into());
+    let shell = std::env::var_os("SHELL")
+        .filter(|shell| Path::new(shell).is_file())
+        .unwrap_or("bash".into());
     if !Path::new(&shell).ends_with("bash") {
         return Ok(vec![shell]);
     }
     let file = context.local.dir("shell")?.join("bashrc");
     fs::write_atomic(&file, BASHRC)?;
     let name = format!("ENVBUILD_NAME={}", subject.image.info()?.name);
-    Ok(vec!["env".into(), name.into(), shell, "--rcfile".into(), file.into()])
+    Ok(vec![
+        "env".into(),
+        name.into(),
+        shell,
+        "--rcfile".into(),
+        file.into(),
+    ])
 }

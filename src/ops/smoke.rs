@@ -41,18 +41,32 @@ pub enum Smoked {
 
 fn launcher(context: &Context, stated: Launcher, options: &Options) -> Result<Launcher> {
     // The emulator is there to spare the wait in the queue.
-    let usual = if options.emulate.is_some() { LauncherKind::Local } else { stated.kind };
-    let mut launcher = Launcher { kind: options.kind.unwrap_or(usual), ..options.launcher.clone().or(stated) };
+    let usual = if options.emulate.is_some() {
+        LauncherKind::Local
+    } else {
+        stated.kind
+    };
+    let mut launcher = Launcher {
+        kind: options.kind.unwrap_or(usual),
+        ..options.launcher.clone().or(stated)
+    };
     let (kind, program) = (launcher.kind, launch::program(launcher.kind));
     if launch::place(kind) == Place::Task {
-        context.report.detail("this is a task of a job already, so the tests run here");
+        context
+            .report
+            .detail("this is a task of a job already, so the tests run here");
         launcher.kind = LauncherKind::Local;
-    } else if kind != LauncherKind::Local && !options.dry_run && machine::program(program).is_none() {
+    } else if kind != LauncherKind::Local && !options.dry_run && machine::program(program).is_none()
+    {
         if options.kind.is_some() {
-            return Err(Error::usage(format!("there is no `{program}` on this machine"))
-                .hint("run this on the cluster, or pass `--launcher local`"));
+            return Err(
+                Error::usage(format!("there is no `{program}` on this machine"))
+                    .hint("run this on the cluster, or pass `--launcher local`"),
+            );
         }
-        context.report.warn(&format!("there is no `{program}` on this machine, so the tests run here"));
+        context.report.warn(&format!(
+            "there is no `{program}` on this machine, so the tests run here"
+        ));
         launcher.kind = LauncherKind::Local;
     }
     Ok(launcher)
@@ -60,13 +74,18 @@ fn launcher(context: &Context, stated: Launcher, options: &Options) -> Result<La
 
 /// Beside the image, or in the cache if that is not writable or the image is published. Nodes can reach both.
 fn log_folder(context: &Context, image: &Image, path: &Path) -> PathBuf {
-    let may_write = rustix::fs::access(crate::base::fs::parent(path), rustix::fs::Access::WRITE_OK).is_ok();
+    let may_write =
+        rustix::fs::access(crate::base::fs::parent(path), rustix::fs::Access::WRITE_OK).is_ok();
     let all = if may_write && image.published_receipt().is_none() {
         with_suffix(path, ".logs")
     } else {
         context.store.dir("logs")
     };
-    all.join(format!("{}-{}", now().replace([':', '-'], ""), std::process::id()))
+    all.join(format!(
+        "{}-{}",
+        now().replace([':', '-'], ""),
+        std::process::id()
+    ))
 }
 
 /// Runs the tests and writes the receipt, whatever they show. A run that is cut off adds only its failures.
@@ -75,20 +94,35 @@ pub fn smoke(context: &Context, subject: &Subject, options: &Options) -> Result<
     let image = &subject.image;
     let path = std::path::absolute(&image.path).on("find", &image.path)?;
     let Measurement { sha256, intact } = image.measure()?;
-    let info = image.info().map_err(|error| if intact { error } else { image.damaged() })?;
+    let info = image
+        .info()
+        .map_err(|error| if intact { error } else { image.damaged() })?;
     subject.warn_if_outdated(context, &info);
-    let record = read_optional(&BuildRecord::path_for(&path))?.and_then(|json| BuildRecord::parse(&json));
-    let record = record.filter(|record| record.image == sha256.tagged()).unwrap_or_default();
-    let stated =
-        subject.environment.as_ref().map_or(record.launcher, |environment| environment.manifest.launcher.clone());
+    let record =
+        read_optional(&BuildRecord::path_for(&path))?.and_then(|json| BuildRecord::parse(&json));
+    let record = record
+        .filter(|record| record.image == sha256.tagged())
+        .unwrap_or_default();
+    let stated = subject
+        .environment
+        .as_ref()
+        .map_or(record.launcher, |environment| {
+            environment.manifest.launcher.clone()
+        });
     let launcher = launcher(context, stated, options)?;
-    let nodes = options.launcher.nodes.or(launch::allocated_nodes(launcher.kind)).or(launcher.nodes);
+    let nodes = options
+        .launcher
+        .nodes
+        .or(launch::allocated_nodes(launcher.kind))
+        .or(launcher.nodes);
     let task = Task {
         folder: log_folder(context, image, &path),
         image: path,
         sha256,
         tests: Vec::new(),
-        nodes: nodes.filter(|_| launcher.kind != LauncherKind::Local).unwrap_or(1),
+        nodes: nodes
+            .filter(|_| launcher.kind != LauncherKind::Local)
+            .unwrap_or(1),
         is_rank: false,
         no_device: options.no_device,
         emulation,
@@ -96,25 +130,41 @@ pub fn smoke(context: &Context, subject: &Subject, options: &Options) -> Result<
         mount: options.mount,
         site_files: record.site_files,
     };
-    let session = Session { info: &info, launcher: &launcher, task };
+    let session = Session {
+        info: &info,
+        launcher: &launcher,
+        task,
+    };
     if options.dry_run {
         return Ok(Smoked::Planned(session.commands()?));
     }
 
-    context.report.status("Testing", &format!("`{}`", image.path.display()));
+    context
+        .report
+        .status("Testing", &format!("`{}`", image.path.display()));
     let mut results = Vec::new();
     let ending = session.run(context, intact, &mut results);
     if let Some(file) = options.junit {
         let error = ending.as_ref().err().map(|error| error.message.as_str());
         write_atomic(file, junit::render(info.name.as_str(), &results, error))?;
     }
-    let has_failure = results.iter().any(|result| result.outcome.status == Status::Failed);
-    if !has_failure && ending.as_ref().err().is_none_or(|error| error.kind == Kind::Interrupted) {
+    let has_failure = results
+        .iter()
+        .any(|result| result.outcome.status == Status::Failed);
+    if !has_failure
+        && ending
+            .as_ref()
+            .err()
+            .is_none_or(|error| error.kind == Kind::Interrupted)
+    {
         remove_tree(&session.task.folder)?;
         session.task.folder.parent().map(std::fs::remove_dir);
     }
     match ending {
-        Ok(()) => Ok(Smoked::Tested(record_results(context, image, &sha256, results.clone(), options.fresh)?, results)),
+        Ok(()) => Ok(Smoked::Tested(
+            record_results(context, image, &sha256, results.clone(), options.fresh)?,
+            results,
+        )),
         Err(error) if has_failure => {
             results.retain(|result| result.outcome.status == Status::Failed);
             record_results(context, image, &sha256, results, options.fresh).and(Err(error))
@@ -134,11 +184,20 @@ fn record_results(
     let lock = std::fs::File::open(&image.path).on("read", &image.path)?;
     lock.lock().ok();
     let earlier = image.receipt().ok().flatten();
-    let is_published = earlier.as_ref().is_some_and(|receipt| receipt.published.is_some());
-    let earlier = earlier.filter(|receipt| !fresh && !is_published && receipt.image == sha256.tagged());
-    let receipt = Receipt::new(sha256, earlier.map(|receipt| receipt.tests).unwrap_or_default(), results);
+    let is_published = earlier
+        .as_ref()
+        .is_some_and(|receipt| receipt.published.is_some());
+    let earlier =
+        earlier.filter(|receipt| !fresh && !is_published && receipt.image == sha256.tagged());
+    let receipt = Receipt::new(
+        sha256,
+        earlier.map(|receipt| receipt.tests).unwrap_or_default(),
+        results,
+    );
     if is_published {
-        context.report.warn("this image is published, so its receipt stays as it is");
+        context
+            .report
+            .warn("this image is published, so its receipt stays as it is");
     } else {
         write_json(&Receipt::path_for(&image.path), &receipt)?;
     }
@@ -147,10 +206,21 @@ fn record_results(
 
 /// Fails if the receipt has a failure, or a test that did not run and that `no_device` does not excuse.
 pub fn verdict(receipt: &Receipt, own: &[TestResult], no_device: bool) -> Result<()> {
-    let has_several_hosts = receipt.tests.iter().any(|test| test.host != receipt.tests[0].host);
+    let has_several_hosts = receipt
+        .tests
+        .iter()
+        .any(|test| test.host != receipt.tests[0].host);
     let name = |test: &&TestResult| {
-        let emulated = if test.outcome.emulated { " (emulated)" } else { "" };
-        let host = if has_several_hosts { format!(" on {}", test.host) } else { String::new() };
+        let emulated = if test.outcome.emulated {
+            " (emulated)"
+        } else {
+            ""
+        };
+        let host = if has_several_hosts {
+            format!(" on {}", test.host)
+        } else {
+            String::new()
+        };
         format!("`{}`{emulated}{host}", test.name)
     };
     let named = |tests: &[&TestResult]| join(tests.iter().map(name), "and");
@@ -161,16 +231,28 @@ pub fn verdict(receipt: &Receipt, own: &[TestResult], no_device: bool) -> Result
     }
     let failed: Vec<_> = receipt.failures().collect();
     if !failed.is_empty() {
-        return Err(Error::refused(format!("{} failed in an earlier run", named(&failed)))
-            .hint("test there again; or if that node is at fault, start a new receipt with `--fresh`"));
+        return Err(
+            Error::refused(format!("{} failed in an earlier run", named(&failed))).hint(
+                "test there again; or if that node is at fault, start a new receipt with `--fresh`",
+            ),
+        );
     }
-    let missed: Vec<_> = receipt.with_status(Status::NotRun).filter(|test| !(no_device && test.needs_gpu)).collect();
+    let missed: Vec<_> = receipt
+        .with_status(Status::NotRun)
+        .filter(|test| !(no_device && test.needs_gpu))
+        .collect();
     if missed.is_empty() {
         return Ok(());
     }
     let hint = match missed.iter().all(|test| test.needs_gpu) {
-        true => "test on a node with that GPU, as with `--launcher`, or pass `--no-device` to test without one",
+        true => {
+            "test on a node with that GPU, as with `--launcher`, or pass `--no-device` to test without one"
+        }
         false => "run `envbuild smoke` on the target",
     };
-    Err(Error::new(Kind::Incomplete, format!("{} could not run here", named(&missed))).hint(hint))
+    Err(Error::new(
+        Kind::Incomplete,
+        format!("{} could not run here", named(&missed)),
+    )
+    .hint(hint))
 }

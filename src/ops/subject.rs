@@ -18,7 +18,9 @@ impl Subject {
     /// The image's file, unless the argument names an environment.
     pub fn as_image(argument: Option<&Path>) -> Option<PathBuf> {
         argument.and_then(|path| {
-            let named_so = path.extension().is_some_and(|extension| extension == "sqfs" || extension == "squashfs");
+            let named_so = path
+                .extension()
+                .is_some_and(|extension| extension == "sqfs" || extension == "squashfs");
             let published = Some(path.join(IMAGE_NAME)).filter(|inside| inside.is_file());
             published.or_else(|| (named_so || image::is_squashfs(path)).then(|| path.to_owned()))
         })
@@ -32,15 +34,23 @@ impl Subject {
                 let versions = argument
                     .filter(|path| path.is_dir() && !path.with_extension("toml").exists())
                     .and_then(|folder| Some((folder, directory::list(folder).ok()?)));
-                if let Some((folder, [.., last])) = versions.as_ref().map(|(folder, versions)| (folder, &versions[..]))
+                if let Some((folder, [.., last])) = versions
+                    .as_ref()
+                    .map(|(folder, versions)| (folder, &versions[..]))
                 {
-                    let named =
-                        if folder.ends_with(&last.name) { folder.to_path_buf() } else { folder.join(&last.name) };
+                    let named = if folder.ends_with(&last.name) {
+                        folder.to_path_buf()
+                    } else {
+                        folder.join(&last.name)
+                    };
                     return Err(Error::usage(format!(
                         "`{}` holds published versions, and is none itself",
                         folder.display()
                     ))
-                    .hint(format!("name one, such as `{}`", named.join(&last.version).display())));
+                    .hint(format!(
+                        "name one, such as `{}`",
+                        named.join(&last.version).display()
+                    )));
                 }
                 let environment = project::find(argument, &*context.report)?;
                 (environment.image_path(), Some(environment))
@@ -51,26 +61,34 @@ impl Subject {
                 Some(environment) => format!("run `envbuild build {}`", environment.argument()),
                 None => "check the path; `envbuild build` prints where it puts an image".to_owned(),
             };
-            return Err(Error::usage(format!("there is no image at `{}`", path.display())).hint(hint));
+            return Err(
+                Error::usage(format!("there is no image at `{}`", path.display())).hint(hint),
+            );
         }
-        Ok(Self { image: Image::open(&path)?, environment })
+        Ok(Self {
+            image: Image::open(&path)?,
+            environment,
+        })
     }
 
     /// Warns if the environment has changed since its image was built.
     pub fn warn_if_outdated(&self, context: &Context, info: &ImageInfo) {
-        let Some(environment) = &self.environment else { return };
+        let Some(environment) = &self.environment else {
+            return;
+        };
         let manifest = &environment.manifest;
         let is_current = match environment.lock_state() {
             Ok(LockState::Fresh(lock)) => {
-                crate::assemble::identity(manifest, &lock.with_site_of(manifest)).is_ok_and(|id| id == info.id)
+                crate::assemble::identity(manifest, &lock.with_site_of(manifest))
+                    .is_ok_and(|id| id == info.id)
             }
             _ => false,
         };
         if !is_current {
             let (image, argument) = (self.image.path.display(), environment.argument());
-            context
-                .report
-                .warn(&format!("`{image}` is older than its manifest or lock; `envbuild up {argument}` renews it"));
+            context.report.warn(&format!(
+                "`{image}` is older than its manifest or lock; `envbuild up {argument}` renews it"
+            ));
         }
     }
 }

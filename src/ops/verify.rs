@@ -44,13 +44,25 @@ pub fn verify(image: &Image, key: Option<&Path>) -> Result<Verified> {
     }
     let receipt = text.map(|text| Receipt::parse(&path, &text)).transpose()?;
     // A rebuilt image has outdated its receipt, which is no damage. A published one never changes.
-    if receipt.as_ref().is_some_and(|receipt| receipt.image != digest && (receipt.published.is_some() || key.is_some()))
-    {
-        return Err(
-            Error::refused(format!("`{}` is not the image in its receipt", image.path.display())).hint("pull it again")
-        );
+    if receipt.as_ref().is_some_and(|receipt| {
+        receipt.image != digest && (receipt.published.is_some() || key.is_some())
+    }) {
+        return Err(Error::refused(format!(
+            "`{}` is not the image in its receipt",
+            image.path.display()
+        ))
+        .hint("pull it again"));
     }
     let receipt = receipt.filter(|receipt| receipt.image == digest);
-    let (has_receipt, waiver) = (receipt.is_some(), receipt.and_then(|receipt| receipt.waiver));
-    Ok(Verified { image: digest, path: image.path.clone(), receipt: has_receipt, signed: key.is_some(), waiver })
+    let (has_receipt, waiver) = (
+        receipt.is_some(),
+        receipt.and_then(|receipt| receipt.waiver),
+    );
+    Ok(Verified {
+        image: digest,
+        path: image.path.clone(),
+        receipt: has_receipt,
+        signed: key.is_some(),
+        waiver,
+    })
 }

@@ -29,14 +29,19 @@ impl Reading {
         })?;
         let identity = path.canonicalize().on("find", path)?;
         if self.chain.contains(&identity) {
-            return Err(Error::usage(format!("`{}` extends itself", path.display())).hint("remove this from `extends`"));
+            return Err(Error::usage(format!("`{}` extends itself", path.display()))
+                .hint("remove this from `extends`"));
         }
         self.count(text.len())?;
         let mut fragment = Fragment::parse(&SourceFile::new(path, &text))?;
         self.chain.push(identity);
         let mut base = None;
         for other in std::mem::take(&mut fragment.extends) {
-            base = Some(self.merged(&other.value).map_err(|error| error.at(&other.span))?.over(base)?);
+            base = Some(
+                self.merged(&other.value)
+                    .map_err(|error| error.at(&other.span))?
+                    .over(base)?,
+            );
         }
         self.chain.pop();
         fragment.over(base)
@@ -45,12 +50,18 @@ impl Reading {
     fn count(&mut self, bytes: usize) -> Result<()> {
         (self.files, self.bytes) = (self.files + 1, self.bytes + bytes as u64);
         let excess = match () {
-            () if self.chain.len() > EXTENDS_DEPTH => format!("is nested more than {EXTENDS_DEPTH} deep"),
+            () if self.chain.len() > EXTENDS_DEPTH => {
+                format!("is nested more than {EXTENDS_DEPTH} deep")
+            }
             () if self.files > EXTENDS_FILES => format!("leads to more than {EXTENDS_FILES} files"),
-            () if self.bytes > TYPED_BYTES => format!("leads to more than {}", limits::size(TYPED_BYTES)),
+            () if self.bytes > TYPED_BYTES => {
+                format!("leads to more than {}", limits::size(TYPED_BYTES))
+            }
             () => return Ok(()),
         };
-        Err(Error::usage(format!("`extends` {excess}, which is envbuild's limit"))
-            .hint("merge some of the files, and name each only once"))
+        Err(
+            Error::usage(format!("`extends` {excess}, which is envbuild's limit"))
+                .hint("merge some of the files, and name each only once"),
+        )
     }
 }

@@ -28,19 +28,37 @@ pub fn find(argument: Option<&Path>, report: &dyn Reporter) -> Result<Environmen
 /// Makes this the environment that later commands take by default.
 pub fn remember(environment: &Environment) {
     let state = environment.root.join(STATE);
-    let (file, name) = (state.join(LAST_LOCKED), environment.path.file_name().unwrap_or_default().to_string_lossy());
+    let (file, name) = (
+        state.join(LAST_LOCKED),
+        environment
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy(),
+    );
     let in_root = environment.path.with_file_name("") == environment.root;
-    let relative = if in_root { name.into_owned() } else { format!("{ENVIRONMENTS}/{name}") };
+    let relative = if in_root {
+        name.into_owned()
+    } else {
+        format!("{ENVIRONMENTS}/{name}")
+    };
     if read_optional(&file).ok().flatten().as_ref() != Some(&relative) {
         // In a project that is read-only, commands just need their argument.
-        write_atomic(&state.join(".gitignore"), "*\n").and_then(|()| write_atomic(&file, relative)).ok();
+        write_atomic(&state.join(".gitignore"), "*\n")
+            .and_then(|()| write_atomic(&file, relative))
+            .ok();
     }
 }
 
 pub(super) fn named(argument: &Path) -> Option<PathBuf> {
     let mut names = vec![with_suffix(argument, ".toml"), argument.to_owned()];
     if argument.components().count() == 1 {
-        names.extend(names.clone().iter().map(|name| Path::new(ENVIRONMENTS).join(name)));
+        names.extend(
+            names
+                .clone()
+                .iter()
+                .map(|name| Path::new(ENVIRONMENTS).join(name)),
+        );
     }
     names.into_iter().find(|path| path.is_file())
 }
@@ -58,7 +76,11 @@ fn choices() -> Vec<PathBuf> {
                 Err(_) => text.contains("[environment]"),
             };
             let is_manifest = || read_typed(&path).map_or(true, |text| text.is_some_and(describes));
-            if path.extension().is_some_and(|extension| extension == "toml") && is_manifest() {
+            if path
+                .extension()
+                .is_some_and(|extension| extension == "toml")
+                && is_manifest()
+            {
                 found.push(path);
             }
         }
@@ -68,10 +90,14 @@ fn choices() -> Vec<PathBuf> {
 }
 
 fn stems(paths: &[PathBuf]) -> Vec<String> {
-    paths.iter().filter_map(|path| Some(path.file_stem()?.to_string_lossy().into_owned())).collect()
+    paths
+        .iter()
+        .filter_map(|path| Some(path.file_stem()?.to_string_lossy().into_owned()))
+        .collect()
 }
 
-const START_HINT: &str = "write `NAME.toml` with `[environment]` and `python = \"3.11\"`, or give a manifest's path";
+const START_HINT: &str =
+    "write `NAME.toml` with `[environment]` and `python = \"3.11\"`, or give a manifest's path";
 
 fn implied() -> Result<(PathBuf, &'static str)> {
     let root = root_of(Path::new(""));
@@ -83,15 +109,20 @@ fn implied() -> Result<(PathBuf, &'static str)> {
     match choices().as_slice() {
         [] => Err(Error::usage("there is no manifest here or in `environments/`").hint(START_HINT)),
         [only] => Ok((only.clone(), "the only environment here")),
-        several => Err(Error::usage("there are several environments here, and none has been locked yet")
-            .hint(format!("name one: {}", quoted(stems(several), "or")))),
+        several => Err(Error::usage(
+            "there are several environments here, and none has been locked yet",
+        )
+        .hint(format!("name one: {}", quoted(stems(several), "or")))),
     }
 }
 
 fn not_found(argument: &Path) -> Error {
     let stems = stems(&choices());
     let wanted = argument.to_string_lossy();
-    let hint = match nearest(wanted.trim_end_matches(".toml"), stems.iter().map(String::as_str)) {
+    let hint = match nearest(
+        wanted.trim_end_matches(".toml"),
+        stems.iter().map(String::as_str),
+    ) {
         Some(near) => format!("did you mean `{near}`?"),
         None if stems.is_empty() => START_HINT.to_owned(),
         None => format!("choose {}", quoted(&stems, "or")),

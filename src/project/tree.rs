@@ -31,18 +31,31 @@ impl Tree {
             .filter_entry(move |entry| {
                 !matches!(entry.file_name().to_str(), Some(".git" | "__pycache__"))
                     && !skipped.iter().any(|path| path == entry.path())
-                    && entry.file_type().is_some_and(|kind| kind.is_dir() || kind.is_file() || kind.is_symlink())
+                    && entry
+                        .file_type()
+                        .is_some_and(|kind| kind.is_dir() || kind.is_file() || kind.is_symlink())
             })
             .build();
-        let members: Result<_, _> = walk.map(|entry| entry.map(ignore::DirEntry::into_path)).collect();
-        Ok(Self { members: members.map_err(std::io::Error::other).on("read", &root)?, root })
+        let members: Result<_, _> = walk
+            .map(|entry| entry.map(ignore::DirEntry::into_path))
+            .collect();
+        Ok(Self {
+            members: members.map_err(std::io::Error::other).on("read", &root)?,
+            root,
+        })
     }
 
     /// What `nix hash path` prints for a folder of just these files.
     pub fn nar_hash(&self) -> Result<String> {
         let archive = nix_nar::Encoder::new_with_filesystem(&self.root, Members(&self.members));
-        let (digest, _) = archive.map_err(std::io::Error::other).and_then(Sha256::of_reader).on("hash", &self.root)?;
-        Ok(format!("sha256-{}", base64::engine::general_purpose::STANDARD.encode(digest.0)))
+        let (digest, _) = archive
+            .map_err(std::io::Error::other)
+            .and_then(Sha256::of_reader)
+            .on("hash", &self.root)?;
+        Ok(format!(
+            "sha256-{}",
+            base64::engine::general_purpose::STANDARD.encode(digest.0)
+        ))
     }
 
     /// Copies the tree with no more than its hash covers: no times, and of the modes only what is executable.
@@ -53,7 +66,9 @@ impl Tree {
             if status.is_dir() {
                 create_dir_all(&copy)?;
             } else if status.is_symlink() {
-                fs::read_link(path).and_then(|target| std::os::unix::fs::symlink(target, &copy)).on("copy", path)?;
+                fs::read_link(path)
+                    .and_then(|target| std::os::unix::fs::symlink(target, &copy))
+                    .on("copy", path)?;
             } else {
                 fs::copy(path, &copy).on("copy", path)?;
                 set_mode(&copy, if is_executable(&status) { 0o755 } else { 0o644 })?;
@@ -79,7 +94,10 @@ impl FileSystem for Members<'_> {
         if !status.is_file() {
             return NativeFileSystem {}.metadata(path);
         }
-        Ok(FileSystemMetadata::File { executable: is_executable(&status), length: status.len() })
+        Ok(FileSystemMetadata::File {
+            executable: is_executable(&status),
+            length: status.len(),
+        })
     }
 
     fn read_dir(&self, path: &Utf8Path) -> std::io::Result<Vec<String>> {

@@ -18,7 +18,10 @@ pub fn image_path(to: &Path, name: &str, version: &str) -> PathBuf {
 
 /// Whoever can reach the destination may read, whatever the publisher's umask.
 fn create_readable(folder: &Path) -> Result<()> {
-    let missing: Vec<_> = folder.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists()).collect();
+    let missing: Vec<_> = folder
+        .ancestors()
+        .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())
+        .collect();
     create_dir_all(folder)?;
     missing.into_iter().try_for_each(|dir| add_mode(dir, 0o755))
 }
@@ -54,11 +57,21 @@ fn add_version(release: &Release, path: &Path) -> Result<bool> {
     let copy = staged.join(IMAGE_NAME);
     let written = File::create_new(&copy).and_then(|file| copy_file(release.image, &file));
     if written.on("copy the image to", versions)? != release.content.sha256 {
-        return Err(Error::refused(format!("`{}` changed while it was being published", release.image.display()))
-            .hint("test it again, then publish"));
+        return Err(Error::refused(format!(
+            "`{}` changed while it was being published",
+            release.image.display()
+        ))
+        .hint("test it again, then publish"));
     }
-    release.files.iter().try_for_each(|(name, bytes)| fs::write_atomic(&staged.join(name), bytes))?;
-    release.files.keys().chain([&IMAGE_NAME]).try_for_each(|name| set_mode(&staged.join(name), 0o444))?;
+    release
+        .files
+        .iter()
+        .try_for_each(|(name, bytes)| fs::write_atomic(&staged.join(name), bytes))?;
+    release
+        .files
+        .keys()
+        .chain([&IMAGE_NAME])
+        .try_for_each(|name| set_mode(&staged.join(name), 0o444))?;
     modulefile::write_commands(&staged, &copy)?;
     match std::fs::rename(&staged, folder) {
         Err(_) if path.exists() => Ok(false),
@@ -69,31 +82,52 @@ fn add_version(release: &Release, path: &Path) -> Result<bool> {
 /// Returns the digest of what was written.
 pub fn copy_file(from: &Path, to: &File) -> io::Result<Sha256> {
     let mut out = Hashing::new(to);
-    io::copy(&mut BufReader::with_capacity(1 << 20, File::open(from)?), &mut out)?;
-    out.flush().and_then(|()| to.sync_all()).map(|()| out.digest())
+    io::copy(
+        &mut BufReader::with_capacity(1 << 20, File::open(from)?),
+        &mut out,
+    )?;
+    out.flush()
+        .and_then(|()| to.sync_all())
+        .map(|()| out.digest())
 }
 
 /// `None` if there is no such version.
 pub fn cover(image: &Path) -> Result<Option<Cover>> {
     let read = |name| Ok(fs::read_optional(&image.with_file_name(name))?.map(String::into_bytes));
-    let (Ok(status), Some(receipt)) = (image.metadata(), read(RECEIPT)?) else { return Ok(None) };
-    Ok(Some(Cover { receipt, signature: read(SIGNATURE)?, size: status.len(), sha256: None }))
+    let (Ok(status), Some(receipt)) = (image.metadata(), read(RECEIPT)?) else {
+        return Ok(None);
+    };
+    Ok(Some(Cover {
+        receipt,
+        signature: read(SIGNATURE)?,
+        size: status.len(),
+        sha256: None,
+    }))
 }
 
 /// The versions in a destination, or in one name's folder.
 pub fn list(folder: &Path) -> Result<Vec<Listed>> {
     if !folder.is_dir() {
-        return Err(Error::usage(format!("there is no folder `{}`", folder.display()))
-            .hint("give what `publish --to` was given"));
+        return Err(
+            Error::usage(format!("there is no folder `{}`", folder.display()))
+                .hint("give what `publish --to` was given"),
+        );
     }
     let folder = folder.canonicalize().on("find", folder)?;
-    let is_visible =
-        |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-    let entries =
-        walkdir::WalkDir::new(folder).follow_links(true).max_depth(2).into_iter().filter_entry(is_visible).flatten();
+    let is_visible = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let entries = walkdir::WalkDir::new(folder)
+        .follow_links(true)
+        .max_depth(2)
+        .into_iter()
+        .filter_entry(is_visible)
+        .flatten();
     let listed = entries.filter_map(|entry| {
         let name = entry.path().parent()?.file_name()?.to_str()?;
-        cover(&entry.path().join(IMAGE_NAME)).ok()??.listed(name, entry.file_name().to_str()?)
+        cover(&entry.path().join(IMAGE_NAME))
+            .ok()??
+            .listed(name, entry.file_name().to_str()?)
     });
     Ok(listed.collect())
 }

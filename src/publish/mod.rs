@@ -26,7 +26,11 @@ pub const SBOM: &str = "sbom.cdx.json";
 
 pub enum Place {
     Folder(PathBuf),
-    Registry { host: String, path: String, plain_http: bool },
+    Registry {
+        host: String,
+        path: String,
+        plain_http: bool,
+    },
 }
 
 /// All that is published under one version.
@@ -65,15 +69,35 @@ impl Cover {
     }
 
     fn listed(&self, name: &str, version: &str) -> Option<Listed> {
-        let Receipt { image, published, waiver, .. } = self.parse_receipt().ok()?;
-        let (name, version, signed) = (name.to_owned(), version.to_owned(), self.signature.is_some());
-        Some(Listed { name, version, image, size: self.size, published, signed, waiver })
+        let Receipt {
+            image,
+            published,
+            waiver,
+            ..
+        } = self.parse_receipt().ok()?;
+        let (name, version, signed) = (
+            name.to_owned(),
+            version.to_owned(),
+            self.signature.is_some(),
+        );
+        Some(Listed {
+            name,
+            version,
+            image,
+            size: self.size,
+            published,
+            signed,
+            waiver,
+        })
     }
 }
 
 fn already_published(info: &ImageInfo) -> Error {
-    Error::refused(format!("`{}` {} is already published, as another image", info.name, info.version))
-        .hint("a published version never changes; raise `version` in `[environment]`, and build again")
+    Error::refused(format!(
+        "`{}` {} is already published, as another image",
+        info.name, info.version
+    ))
+    .hint("a published version never changes; raise `version` in `[environment]`, and build again")
 }
 
 impl std::fmt::Display for Place {
@@ -88,9 +112,13 @@ impl std::fmt::Display for Place {
 impl Place {
     pub fn parse(text: &Path, plain_http: bool) -> Result<Self> {
         let shown = text.to_string_lossy();
-        let Some((scheme, rest)) = shown.split_once("://") else { return Ok(Self::Folder(text.to_owned())) };
+        let Some((scheme, rest)) = shown.split_once("://") else {
+            return Ok(Self::Folder(text.to_owned()));
+        };
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_./".contains(&byte);
+        let is_plain = |byte: u8| {
+            byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_./".contains(&byte)
+        };
         if scheme != "oci"
             || host.is_empty()
             || host.contains('@')
@@ -101,17 +129,36 @@ impl Place {
                 "write a registry as `oci://HOST/REPO`, in lower case; log in with `oras login` or `docker login`",
             ));
         }
-        Ok(Self::Registry { host: host.to_owned(), path: path.trim_matches('/').to_owned(), plain_http })
+        Ok(Self::Registry {
+            host: host.to_owned(),
+            path: path.trim_matches('/').to_owned(),
+            plain_http,
+        })
     }
 
     /// `DEST/NAME:VERSION`.
     pub fn parse_reference(text: &Path, plain_http: bool) -> Result<(Self, Name, Name)> {
         let last = text.file_name().unwrap_or_default().to_string_lossy();
-        let place = text.to_string_lossy().trim_end_matches('/').strip_suffix(&*last).unwrap_or_default().to_owned();
-        let (name, version) = last.split_once(':').filter(|_| !place.ends_with("//")).ok_or_else(|| {
-            Error::usage(format!("`{}` names no version", redact(&text.to_string_lossy())))
+        let place = text
+            .to_string_lossy()
+            .trim_end_matches('/')
+            .strip_suffix(&*last)
+            .unwrap_or_default()
+            .to_owned();
+        let (name, version) = last
+            .split_once(':')
+            .filter(|_| !place.ends_with("//"))
+            .ok_or_else(|| {
+                Error::usage(format!(
+                    "`{}` names no version",
+                    redact(&text.to_string_lossy())
+                ))
                 .hint("write `DEST/NAME:VERSION`; `envbuild list DEST` shows them")
-        })?;
-        Ok((Self::parse(place.as_ref(), plain_http)?, name.parse()?, version.parse()?))
+            })?;
+        Ok((
+            Self::parse(place.as_ref(), plain_http)?,
+            name.parse()?,
+            version.parse()?,
+        ))
     }
 }

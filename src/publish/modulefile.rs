@@ -16,13 +16,19 @@ fn commands(image: &Path) -> Result<Vec<String>> {
     let reader = Reader::open(image)?;
     let is_python_script = |number| {
         let mut head = Vec::new();
-        reader.file(number).map(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, 300), &mut head));
+        reader
+            .file(number)
+            .map(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, 300), &mut head));
         head.starts_with(b"#!") && memchr::memmem::find(&head, b"/python3").is_some()
     };
     let wanted = reader.names().filter_map(|(path, kind)| {
-        let name = path.strip_prefix("bin/").filter(|name| !name.contains('/'))?;
-        let is_script = matches!(kind, Name::File { executable: true, data } if is_python_script(data));
-        (is_script || name.starts_with("python") || name.starts_with("mpi")).then(|| name.to_owned())
+        let name = path
+            .strip_prefix("bin/")
+            .filter(|name| !name.contains('/'))?;
+        let is_script =
+            matches!(kind, Name::File { executable: true, data } if is_python_script(data));
+        (is_script || name.starts_with("python") || name.starts_with("mpi"))
+            .then(|| name.to_owned())
     });
     Ok(wanted.collect())
 }
@@ -36,14 +42,19 @@ pub fn write_commands(folder: &Path, image: &Path) -> Result<()> {
     );
     fs::write_atomic(&libexec.join("command"), script)?;
     let program = libexec.join("envbuild");
-    let copied = std::fs::copy("/proc/self/exe", &program).and_then(|_| std::fs::File::open(&program)?.sync_all());
+    let copied = std::fs::copy("/proc/self/exe", &program)
+        .and_then(|_| std::fs::File::open(&program)?.sync_all());
     copied.on("write in", &libexec)?;
-    ["command", "envbuild"].iter().try_for_each(|name| fs::set_mode(&libexec.join(name), 0o555))?;
+    ["command", "envbuild"]
+        .iter()
+        .try_for_each(|name| fs::set_mode(&libexec.join(name), 0o555))?;
     fs::create_dir_all(&bin)?;
     for name in commands(image)? {
         std::os::unix::fs::symlink("../libexec/command", bin.join(name)).on("write in", &bin)?;
     }
-    [bin, libexec].iter().try_for_each(|folder| fs::add_mode(folder, 0o755))
+    [bin, libexec]
+        .iter()
+        .try_for_each(|folder| fs::add_mode(folder, 0o755))
 }
 
 /// As a Tcl word that stays text. Lmod passes it on inside Lua's long brackets, so those go.
@@ -68,7 +79,10 @@ pub fn text(release: &Release) -> String {
     );
     if let Some(waiver) = &release.receipt.waiver {
         let warning = format!("{name}/{version} was {waiver}");
-        text += &format!("if {{[module-info mode load]}} {{\n    puts stderr {}\n}}\n", word(&warning));
+        text += &format!(
+            "if {{[module-info mode load]}} {{\n    puts stderr {}\n}}\n",
+            word(&warning)
+        );
     }
     text
 }

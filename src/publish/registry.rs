@@ -43,7 +43,9 @@ fn titled(mut descriptor: Value, title: &str) -> Value {
 
 fn push_bytes(client: &Client, media_type: &str, bytes: &[u8]) -> Result<Value> {
     let content = Content::of(bytes);
-    client.push_blob(&mut Cursor::new(bytes), content, None).map(|()| descriptor(media_type, content))
+    client
+        .push_blob(&mut Cursor::new(bytes), content, None)
+        .map(|()| descriptor(media_type, content))
 }
 
 fn manifest(client: &Client, artifact_type: &str, layers: Vec<Value>) -> Result<Value> {
@@ -55,17 +57,24 @@ fn manifest(client: &Client, artifact_type: &str, layers: Vec<Value>) -> Result<
 
 fn image_layer(manifest: &Value) -> Option<Content> {
     let layer = Some(&manifest["layers"][0]).filter(|_| manifest["artifactType"] == ARTIFACT)?;
-    Some(Content { sha256: layer["digest"].as_str()?.parse().ok()?, size: layer["size"].as_u64()? })
+    Some(Content {
+        sha256: layer["digest"].as_str()?.parse().ok()?,
+        size: layer["size"].as_u64()?,
+    })
 }
 
 /// The folder `meta` as oras packs one, which uenv pulls to learn an image's views.
 fn uenv_meta(client: &Client, image: &Path) -> Result<Value> {
     let uenv = Reader::open(image)?.read(UENV)?;
     let pack = || {
-        let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()));
-        for (path, kind, mode, bytes) in
-            [("meta", tar::EntryType::Directory, 0o755, &[][..]), (UENV, tar::EntryType::Regular, 0o644, &uenv)]
-        {
+        let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(
+            Vec::new(),
+            flate2::Compression::default(),
+        ));
+        for (path, kind, mode, bytes) in [
+            ("meta", tar::EntryType::Directory, 0o755, &[][..]),
+            (UENV, tar::EntryType::Regular, 0o644, &uenv),
+        ] {
             let mut header = tar::Header::new_gnu();
             header.set_entry_type(kind);
             header.set_mode(mode);
@@ -74,7 +83,10 @@ fn uenv_meta(client: &Client, image: &Path) -> Result<Value> {
         }
         tar.into_inner()?.finish()
     };
-    let mut layer = titled(push_bytes(client, &format!("{LAYER}+gzip"), &pack().on("pack", UENV)?)?, "meta");
+    let mut layer = titled(
+        push_bytes(client, &format!("{LAYER}+gzip"), &pack().on("pack", UENV)?)?,
+        "meta",
+    );
     layer["annotations"]["io.deis.oras.content.unpack"] = "true".into();
     manifest(client, "uenv/meta", vec![layer])
 }
@@ -92,7 +104,12 @@ fn attach(client: &Client, subject: Content, referrers: [Value; 2]) -> Result<()
     }
     if !is_native {
         let index = json!({ "schemaVersion": 2, "mediaType": INDEX, "manifests": listed });
-        client.put_manifest(&format!("sha256-{}", subject.sha256), INDEX, index.to_string().as_bytes(), false)?;
+        client.put_manifest(
+            &format!("sha256-{}", subject.sha256),
+            INDEX,
+            index.to_string().as_bytes(),
+            false,
+        )?;
     }
     Ok(())
 }
@@ -100,11 +117,18 @@ fn attach(client: &Client, subject: Content, referrers: [Value; 2]) -> Result<()
 impl Registry<'_> {
     /// A repository's name has no capitals.
     fn repository(&self, name: &str) -> String {
-        format!("{}/{}", self.path, name.to_lowercase()).trim_matches('/').to_owned()
+        format!("{}/{}", self.path, name.to_lowercase())
+            .trim_matches('/')
+            .to_owned()
     }
 
     fn client(&self, name: &str) -> Result<Client<'_>> {
-        Client::new(&self.context.net, self.host, &self.repository(name), self.plain_http)
+        Client::new(
+            &self.context.net,
+            self.host,
+            &self.repository(name),
+            self.plain_http,
+        )
     }
 
     pub fn reference(&self, name: &str, version: &str) -> String {
@@ -113,17 +137,33 @@ impl Registry<'_> {
 
     /// Returns whether these very bytes were there before. The tag is set last, so a version appears whole.
     pub fn publish(&self, release: &Release) -> Result<bool> {
-        let (client, tag) = (self.client(release.info.name.as_str())?, release.info.version.as_str());
+        let (client, tag) = (
+            self.client(release.info.name.as_str())?,
+            release.info.version.as_str(),
+        );
         let is_there = || match client.manifest(tag)? {
-            Some(theirs) if image_layer(&theirs) != Some(release.content) => Err(already_published(release.info)),
+            Some(theirs) if image_layer(&theirs) != Some(release.content) => {
+                Err(already_published(release.info))
+            }
             found => Ok(found.is_some()),
         };
         if is_there()? {
             return Ok(true);
         }
-        let bar = self.context.report.bar("uploading", Unit::Bytes, release.content.size);
-        client.push_blob(&mut File::open(release.image).on("read", release.image)?, release.content, Some(&*bar))?;
-        let mut own = manifest(&client, ARTIFACT, vec![titled(descriptor(LAYER, release.content), "store.squashfs")])?;
+        let bar = self
+            .context
+            .report
+            .bar("uploading", Unit::Bytes, release.content.size);
+        client.push_blob(
+            &mut File::open(release.image).on("read", release.image)?,
+            release.content,
+            Some(&*bar),
+        )?;
+        let mut own = manifest(
+            &client,
+            ARTIFACT,
+            vec![titled(descriptor(LAYER, release.content), "store.squashfs")],
+        )?;
         own["annotations"]["org.opencontainers.image.created"] = json!(release.receipt.published);
         let mut layers = Vec::new();
         for (name, media_type, key) in [
@@ -132,14 +172,24 @@ impl Registry<'_> {
             (LOCK, "application/toml", None),
             (SBOM, "application/vnd.cyclonedx+json", None),
         ] {
-            let Some(bytes) = release.files.get(name) else { continue };
+            let Some(bytes) = release.files.get(name) else {
+                continue;
+            };
             layers.push(titled(push_bytes(&client, media_type, bytes)?, name));
-            key.into_iter().for_each(|key| own["annotations"][key] = Sha256::of(bytes).tagged().into());
+            key.into_iter()
+                .for_each(|key| own["annotations"][key] = Sha256::of(bytes).tagged().into());
         }
         let body = own.to_string().into_bytes();
         let subject = Content::of(&body);
         client.put_manifest(&subject.sha256.tagged(), MANIFEST, &body, false)?;
-        attach(&client, subject, [manifest(&client, ATTACHMENTS, layers)?, uenv_meta(&client, release.image)?])?;
+        attach(
+            &client,
+            subject,
+            [
+                manifest(&client, ATTACHMENTS, layers)?,
+                uenv_meta(&client, release.image)?,
+            ],
+        )?;
 
         if is_there()? {
             return Ok(true);
@@ -151,10 +201,19 @@ impl Registry<'_> {
     }
 
     fn cover_of(client: &Client, version: &str) -> Result<Option<Cover>> {
-        let Some(manifest) = client.manifest(version)? else { return Ok(None) };
-        let blob =
-            |key: &str| manifest["annotations"][key].as_str()?.parse().ok().map(|digest| client.small_blob(&digest));
-        let (Some(content), Some(receipt)) = (image_layer(&manifest), blob(RECEIPT_KEY)) else { return Ok(None) };
+        let Some(manifest) = client.manifest(version)? else {
+            return Ok(None);
+        };
+        let blob = |key: &str| {
+            manifest["annotations"][key]
+                .as_str()?
+                .parse()
+                .ok()
+                .map(|digest| client.small_blob(&digest))
+        };
+        let (Some(content), Some(receipt)) = (image_layer(&manifest), blob(RECEIPT_KEY)) else {
+            return Ok(None);
+        };
         Ok(Some(Cover {
             receipt: receipt?,
             signature: blob(SIGNATURE_KEY).transpose()?,
@@ -179,7 +238,10 @@ impl Registry<'_> {
         let has_tags = !self.path.is_empty() && own.tags().is_ok_and(|tags| !tags.is_empty());
         let catalog = own.catalog().or_else(|error| match has_tags {
             true => Ok(Vec::new()),
-            false => Err(Error { message: error.message + "; where it has no catalogue, list `DEST/NAME`", ..error }),
+            false => Err(Error {
+                message: error.message + "; where it has no catalogue, list `DEST/NAME`",
+                ..error
+            }),
         })?;
         let names = catalog.iter().filter_map(|repository| match self.path {
             "" => Some(repository.as_str()),
@@ -188,9 +250,19 @@ impl Registry<'_> {
         let mut listed = Vec::new();
         for name in names.chain(has_tags.then_some("")) {
             let client = self.client(name)?;
-            let shown = if name.is_empty() { self.path.rsplit('/').next().unwrap_or_default() } else { name };
-            for tag in client.tags()?.iter().filter(|tag| !tag.starts_with("sha256-")) {
-                listed.extend(Self::cover_of(&client, tag)?.and_then(|cover| cover.listed(shown, tag)));
+            let shown = if name.is_empty() {
+                self.path.rsplit('/').next().unwrap_or_default()
+            } else {
+                name
+            };
+            for tag in client
+                .tags()?
+                .iter()
+                .filter(|tag| !tag.starts_with("sha256-"))
+            {
+                listed.extend(
+                    Self::cover_of(&client, tag)?.and_then(|cover| cover.listed(shown, tag)),
+                );
             }
         }
         Ok(listed)

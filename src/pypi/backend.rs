@@ -55,13 +55,19 @@ impl SourceProject {
         let dir = root.join(subdirectory.unwrap_or_default());
         let pyproject = match fs::read_optional(&dir.join("pyproject.toml"))? {
             Some(text) => toml::from_str(&text).map_err(|cause| {
-                Error::refused(format!("its `pyproject.toml` is not valid: {}", cause.message()))
-                    .hint("mend that file, or use another release")
+                Error::refused(format!(
+                    "its `pyproject.toml` is not valid: {}",
+                    cause.message()
+                ))
+                .hint("mend that file, or use another release")
             })?,
             None if dir.join("setup.py").exists() => Pyproject::default(),
             None => {
-                return Err(Error::usage("it has neither `pyproject.toml` nor `setup.py`")
-                    .hint("check the source; `subdirectory` names a project that is not at its root"));
+                return Err(
+                    Error::usage("it has neither `pyproject.toml` nor `setup.py`").hint(
+                        "check the source; `subdirectory` names a project that is not at its root",
+                    ),
+                );
             }
         };
         Ok(Self { dir, pyproject })
@@ -70,26 +76,45 @@ impl SourceProject {
     /// What must be installed before the backend can be asked anything.
     pub fn build_requires(&self) -> Vec<String> {
         let system = self.pyproject.build_system.as_ref();
-        system.map_or_else(|| vec![LEGACY_REQUIRES.to_owned()], |system| system.requires.clone())
+        system.map_or_else(
+            || vec![LEGACY_REQUIRES.to_owned()],
+            |system| system.requires.clone(),
+        )
     }
 
     /// The metadata, if `pyproject.toml` states all of it.
     pub fn static_metadata(&self) -> Option<Metadata> {
         let project = self.pyproject.project.as_ref()?;
-        if project.dynamic.iter().any(|key| key.ends_with("dependencies") || key == "requires-python") {
+        if project
+            .dynamic
+            .iter()
+            .any(|key| key.ends_with("dependencies") || key == "requires-python")
+        {
             return None;
         }
-        let optional = project.optional_dependencies.iter().flat_map(|(extra, requirements)| {
-            requirements.iter().map(move |requirement| match requirement.split_once(';') {
-                Some((requirement, marker)) => format!("{requirement} ; ({marker}) and extra == '{extra}'"),
-                None => format!("{requirement} ; extra == '{extra}'"),
-            })
-        });
+        let optional = project
+            .optional_dependencies
+            .iter()
+            .flat_map(|(extra, requirements)| {
+                requirements
+                    .iter()
+                    .map(move |requirement| match requirement.split_once(';') {
+                        Some((requirement, marker)) => {
+                            format!("{requirement} ; ({marker}) and extra == '{extra}'")
+                        }
+                        None => format!("{requirement} ; extra == '{extra}'"),
+                    })
+            });
         Some(Metadata {
             name: normalize(&project.name),
             version: project.version.clone()?,
             requires_python: project.requires_python.clone(),
-            requires: project.dependencies.iter().cloned().chain(optional).collect(),
+            requires: project
+                .dependencies
+                .iter()
+                .cloned()
+                .chain(optional)
+                .collect(),
             extras: project.optional_dependencies.keys().cloned().collect(),
         })
     }
@@ -103,16 +128,37 @@ pub struct BuildEnvironment<'a> {
 
 impl<'a> BuildEnvironment<'a> {
     /// `wheels` are file names with the places of their bytes.
-    pub fn new(context: &Context, uv: &'a Uv, python: &Path, wheels: &[(&str, PathBuf)]) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        uv: &'a Uv,
+        python: &Path,
+        wheels: &[(&str, PathBuf)],
+    ) -> Result<Self> {
         let scratch = context.local.scratch()?;
-        check(uv.isolated(scratch.path()).args(LOCAL).args(["venv", "venv", "--python"]).arg(python), broken)?;
+        check(
+            uv.isolated(scratch.path())
+                .args(LOCAL)
+                .args(["venv", "venv", "--python"])
+                .arg(python),
+            broken,
+        )?;
         for (name, path) in wheels {
-            std::os::unix::fs::symlink(path, scratch.join(name)).on("create", scratch.join(name))?;
+            std::os::unix::fs::symlink(path, scratch.join(name))
+                .on("create", scratch.join(name))?;
         }
         if !wheels.is_empty() {
             let mut install = uv.isolated(scratch.path());
-            install.args(LOCAL).args(["pip", "install", "--no-deps", "--no-index", "--python=./venv"]);
-            check(install.args(wheels.iter().map(|(name, _)| format!("./{name}"))), broken)?;
+            install.args(LOCAL).args([
+                "pip",
+                "install",
+                "--no-deps",
+                "--no-index",
+                "--python=./venv",
+            ]);
+            check(
+                install.args(wheels.iter().map(|(name, _)| format!("./{name}"))),
+                broken,
+            )?;
         }
         Ok(Self { uv, scratch })
     }
@@ -132,19 +178,30 @@ impl<'a> BuildEnvironment<'a> {
         command
             .args(["-I", "-c", include_str!("ask_backend.py"), question])
             .arg(answers.path())
-            .arg(system.and_then(|system| system.build_backend.as_deref()).unwrap_or(LEGACY_BACKEND))
+            .arg(
+                system
+                    .and_then(|system| system.build_backend.as_deref())
+                    .unwrap_or(LEGACY_BACKEND),
+            )
             .args(system.iter().flat_map(|system| &system.backend_path))
             .current_dir(&project.dir)
             .env_clear()
             .envs([("HOME", answers.path()), ("TMPDIR", answers.path())])
-            .env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", self.bin().display()));
+            .env(
+                "PATH",
+                format!("{}:/usr/local/bin:/usr/bin:/bin", self.bin().display()),
+            );
         check(&mut command, backend_failed)?;
         Ok(fs::read_optional(&answers.join("answer"))?.unwrap_or_default())
     }
 
     /// What the backend needs beyond what the project states.
     pub fn further_requirements(&self, project: &SourceProject) -> Result<Vec<String>> {
-        Ok(self.ask(project, "requirements")?.lines().map(str::to_owned).collect())
+        Ok(self
+            .ask(project, "requirements")?
+            .lines()
+            .map(str::to_owned)
+            .collect())
     }
 
     pub fn metadata(&self, project: &SourceProject) -> Result<Metadata> {
@@ -162,10 +219,26 @@ impl<'a> BuildEnvironment<'a> {
     ) -> Result<PathBuf> {
         let mut line: Vec<OsString> = vec![self.uv.program.clone().into()];
         let flags = ["build", "--wheel", "--no-build-isolation", "--no-sources"];
-        line.extend(flags.into_iter().chain(QUIET).chain(LOCAL).map(OsString::from));
-        line.extend(["--python".into(), self.bin().join("python").into(), "--out-dir".into(), out.into(), ".".into()]);
+        line.extend(
+            flags
+                .into_iter()
+                .chain(QUIET)
+                .chain(LOCAL)
+                .map(OsString::from),
+        );
+        line.extend([
+            "--python".into(),
+            self.bin().join("python").into(),
+            "--out-dir".into(),
+            out.into(),
+            ".".into(),
+        ]);
         check(start(&line).current_dir(&project.dir), backend_failed)?;
-        let mut built = out.read_dir().on("read", out)?.flatten().map(|entry| entry.path());
+        let mut built = out
+            .read_dir()
+            .on("read", out)?
+            .flatten()
+            .map(|entry| entry.path());
         let wheel = built.find(|path| path.extension().is_some_and(|extension| extension == "whl"));
         wheel.ok_or_else(|| backend_failed("it made no wheel".to_owned()))
     }

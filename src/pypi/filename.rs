@@ -27,19 +27,44 @@ pub struct Fit {
 impl<'a> WheelName<'a> {
     pub fn parse(file: &'a str) -> Option<Self> {
         match *file.strip_suffix(".whl")?.split('-').collect::<Vec<_>>() {
-            [_, version, pythons, abis, platforms] => Some(Self { version, build: "", pythons, abis, platforms }),
-            [_, version, build, pythons, abis, platforms] => Some(Self { version, build, pythons, abis, platforms }),
+            [_, version, pythons, abis, platforms] => Some(Self {
+                version,
+                build: "",
+                pythons,
+                abis,
+                platforms,
+            }),
+            [_, version, build, pythons, abis, platforms] => Some(Self {
+                version,
+                build,
+                pythons,
+                abis,
+                platforms,
+            }),
             _ => None,
         }
     }
 
     /// `None` if the wheel does not run there.
     pub fn fit(&self, platform: &Platform) -> Option<Fit> {
-        let pairs = self.pythons.split('.').flat_map(|python| self.abis.split('.').map(move |abi| (python, abi)));
-        let build = self.build.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+        let pairs = self
+            .pythons
+            .split('.')
+            .flat_map(|python| self.abis.split('.').map(move |abi| (python, abi)));
+        let build = self
+            .build
+            .split(|c: char| !c.is_ascii_digit())
+            .next()
+            .unwrap_or_default();
         Some(Fit {
-            python: pairs.filter_map(|(python, abi)| python_fit(python, abi, platform.python)).max()?,
-            system: self.platforms.split('.').filter_map(|tag| system_fit(tag, platform)).max()?,
+            python: pairs
+                .filter_map(|(python, abi)| python_fit(python, abi, platform.python))
+                .max()?,
+            system: self
+                .platforms
+                .split('.')
+                .filter_map(|tag| system_fit(tag, platform))
+                .max()?,
             build: build.parse().unwrap_or(0),
         })
     }
@@ -80,8 +105,12 @@ pub fn version(name: &str, file: &str) -> Option<Version> {
     if let Some(wheel) = WheelName::parse(file) {
         return wheel.version.replace('_', "-").parse().ok();
     }
-    let stem = SDIST_ENDINGS.iter().find_map(|ending| file.strip_suffix(ending))?;
-    let (at, _) = stem.match_indices('-').find(|(at, _)| normalize(&stem[..*at]) == name)?;
+    let stem = SDIST_ENDINGS
+        .iter()
+        .find_map(|ending| file.strip_suffix(ending))?;
+    let (at, _) = stem
+        .match_indices('-')
+        .find(|(at, _)| normalize(&stem[..*at]) == name)?;
     stem[at + 1..].parse().ok()
 }
 
@@ -92,8 +121,16 @@ mod tests {
 
     #[test]
     fn wheels_are_ranked_for_the_target() {
-        let rhel8 = Platform { arch: Arch::X86_64, glibc: Release::new(2, 28), python: Release::new(3, 11) };
-        let fit = |tags: &str| WheelName::parse(&format!("a-1-{tags}.whl")).unwrap().fit(&rhel8);
+        let rhel8 = Platform {
+            arch: Arch::X86_64,
+            glibc: Release::new(2, 28),
+            python: Release::new(3, 11),
+        };
+        let fit = |tags: &str| {
+            WheelName::parse(&format!("a-1-{tags}.whl"))
+                .unwrap()
+                .fit(&rhel8)
+        };
         let rising = [
             "py2.py3-none-any",
             "py3-none-manylinux1_x86_64",
@@ -102,7 +139,9 @@ mod tests {
             "cp311-cp311-manylinux_2_28_x86_64",
             "2-cp311-cp311-manylinux_2_28_x86_64",
         ];
-        assert!(fit(rising[0]).is_some() && rising.windows(2).all(|pair| fit(pair[0]) < fit(pair[1])));
+        assert!(
+            fit(rising[0]).is_some() && rising.windows(2).all(|pair| fit(pair[0]) < fit(pair[1]))
+        );
         for unfit in [
             "cp311-cp311-manylinux_2_34_x86_64",
             "cp311-cp311-manylinux_2_17_aarch64",
@@ -118,7 +157,10 @@ mod tests {
 
     #[test]
     fn an_sdist_s_name_may_hold_dashes() {
-        assert_eq!(version("hip-python", "HIP-Python-6.2.0.tar.gz"), "6.2.0".parse().ok());
+        assert_eq!(
+            version("hip-python", "HIP-Python-6.2.0.tar.gz"),
+            "6.2.0".parse().ok()
+        );
         assert_eq!(version("hip", "hip-python-6.2.0.tar.gz"), None);
     }
 }

@@ -27,7 +27,11 @@ impl<'a> Repository<'a> {
         fs::create_dir_all(dir)?;
         // git runs in the clone, where a relative path would mean something else.
         let is_path = !is_remote(url) && !url.starts_with("file:");
-        let origin = if is_path { std::path::absolute(url).on("find", url)? } else { url.into() };
+        let origin = if is_path {
+            std::path::absolute(url).on("find", url)?
+        } else {
+            url.into()
+        };
         let repository = Self { url, dir };
         repository.git(&["init", "--quiet"])?;
         repository.git(&["remote", "add", "--", "origin", &origin.to_string_lossy()])?;
@@ -39,7 +43,10 @@ impl<'a> Repository<'a> {
         for inherited in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
             command.env_remove(inherited);
         }
-        command.current_dir(self.dir).env("GIT_TERMINAL_PROMPT", "0").args(["-c", "core.autocrlf=false"]);
+        command
+            .current_dir(self.dir)
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .args(["-c", "core.autocrlf=false"]);
         check(command.args(arguments), |complaint| {
             Error::outside(format!("cannot fetch `{}`:\n{complaint}", self.url))
                 .hint("check that `git ls-remote` reaches that address from here")
@@ -47,7 +54,8 @@ impl<'a> Repository<'a> {
     }
 
     fn fetch(&self, what: &[&str]) -> Result<()> {
-        self.git(&[&["fetch", "--quiet", "origin"], what].concat()).map(drop)
+        self.git(&[&["fetch", "--quiet", "origin"], what].concat())
+            .map(drop)
     }
 
     /// Checks out `revision` with its submodules, and returns its commit.
@@ -71,8 +79,12 @@ pub fn clone(context: &Context, url: &str, reference: &Reference, dir: &Path) ->
     repository.fetch(&["--tags"])?;
     match reference {
         Reference::Tag(tag) => repository.check_out(&format!("refs/tags/{tag}"), tag),
-        Reference::Branch(branch) => repository.check_out(&format!("refs/remotes/origin/{branch}"), branch),
-        Reference::Head => repository.fetch(&["HEAD"]).and_then(|()| repository.check_out("FETCH_HEAD", "HEAD")),
+        Reference::Branch(branch) => {
+            repository.check_out(&format!("refs/remotes/origin/{branch}"), branch)
+        }
+        Reference::Head => repository
+            .fetch(&["HEAD"])
+            .and_then(|()| repository.check_out("FETCH_HEAD", "HEAD")),
         // A server gives a full commit or any of its references by name, but not a shortened commit.
         Reference::Rev(rev) => match repository.fetch(&[rev]) {
             Ok(()) if !is_commit(rev) => repository.check_out("FETCH_HEAD", rev),
@@ -92,37 +104,62 @@ pub fn adopt(context: &Context, commit: &str, archive: &Sha256) -> Result<()> {
 
 /// The files of a commit as a tar archive in the store.
 pub fn snapshot(context: &Context, url: &str, commit: &str) -> Result<PathBuf> {
-    if let Some(path) = context.store.memo(&key(commit)).and_then(|sha256| context.store.blob(&sha256)) {
+    if let Some(path) = context
+        .store
+        .memo(&key(commit))
+        .and_then(|sha256| context.store.blob(&sha256))
+    {
         return Ok(path);
     }
     let scratch = context.local.scratch()?;
     let repository = Repository::new(context, url, scratch.path())?;
-    repository.fetch(&["--depth=1", commit]).or_else(|_| repository.fetch(&["--tags"]))?;
+    repository
+        .fetch(&["--depth=1", commit])
+        .or_else(|_| repository.fetch(&["--tags"]))?;
     repository.check_out(commit, commit)?;
 
     let mut tar = tar::Builder::new(BufWriter::new(context.store.new_blob()?));
     tar.mode(tar::HeaderMode::Deterministic);
     tar.follow_symlinks(false);
-    let walk = walkdir::WalkDir::new(scratch.path()).min_depth(1).sort_by_file_name().into_iter();
+    let walk = walkdir::WalkDir::new(scratch.path())
+        .min_depth(1)
+        .sort_by_file_name()
+        .into_iter();
     for entry in walk.filter_entry(|entry| entry.file_name() != ".git") {
         let path = entry.on("read", scratch.path())?.into_path();
         let name = Path::new("source").join(path.strip_prefix(scratch.path()).unwrap_or(&path));
-        tar.append_path_with_name(&path, name).on("archive", &path)?;
+        tar.append_path_with_name(&path, name)
+            .on("archive", &path)?;
     }
-    let blob = tar.into_inner().and_then(|out| Ok(out.into_inner()?)).on("archive", scratch.path())?;
+    let blob = tar
+        .into_inner()
+        .and_then(|out| Ok(out.into_inner()?))
+        .on("archive", scratch.path())?;
     adopt(context, commit, &blob.content().sha256)?;
     context.store.keep_blob(blob)
 }
 
 /// Makes a folder a repository with one commit, which is the same for the same files.
 pub fn commit_all(dir: &Path) -> Result<()> {
-    for arguments in
-        [&["init", "--quiet"][..], &["add", "--all", "--force"], &["commit", "--quiet", "--message=source"]]
-    {
+    for arguments in [
+        &["init", "--quiet"][..],
+        &["add", "--all", "--force"],
+        &["commit", "--quiet", "--message=source"],
+    ] {
         let mut git = Command::new("git");
-        crate::base::process::scrub(&mut git, |name| name == "PATH").env("GIT_CONFIG_NOSYSTEM", "1").current_dir(dir);
-        git.envs(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|name| (name, "1980-01-02T00:00:00Z")));
-        git.args(["-c", "user.name=envbuild", "-c", "user.email=envbuild@localhost"]).args(arguments);
+        crate::base::process::scrub(&mut git, |name| name == "PATH")
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .current_dir(dir);
+        git.envs(
+            ["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|name| (name, "1980-01-02T00:00:00Z")),
+        );
+        git.args([
+            "-c",
+            "user.name=envbuild",
+            "-c",
+            "user.email=envbuild@localhost",
+        ])
+        .args(arguments);
         check(&mut git, |complaint| {
             Error::outside(format!("git failed:\n{complaint}")).hint("check that `git` works here")
         })?;

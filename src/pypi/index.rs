@@ -35,21 +35,35 @@ impl IndexFile {
     /// `None` for an sdist, and for a wheel that does not run there.
     pub fn fit(&self, platform: &Platform) -> Option<Fit> {
         let fit = WheelName::parse(&self.name)?.fit(platform)?;
-        let python = self.requires_python.as_ref().and_then(|text| text.parse::<VersionSpecifiers>().ok());
+        let python = self
+            .requires_python
+            .as_ref()
+            .and_then(|text| text.parse::<VersionSpecifiers>().ok());
         // Like uv, this heeds only the lower bound: an upper one is mostly a guess made at release time.
         let ours_or_older = Range::lower_than(platform.python.version());
-        python.is_none_or(|python| !range(&python).is_disjoint(&ours_or_older)).then_some(fit)
+        python
+            .is_none_or(|python| !range(&python).is_disjoint(&ours_or_older))
+            .then_some(fit)
     }
 
     /// The address, with the index's credentials if it is on the same server.
     pub fn url(&self, index: &Url) -> Result<Url> {
         let usable = |url: &Url| url.scheme() != "file" || index.scheme() == "file";
-        let mut url = Url::parse(&self.address).ok().filter(usable).ok_or_else(|| {
-            Error::outside(format!("`{}` gives no usable address for `{}`", shown(index), self.name))
+        let mut url = Url::parse(&self.address)
+            .ok()
+            .filter(usable)
+            .ok_or_else(|| {
+                Error::outside(format!(
+                    "`{}` gives no usable address for `{}`",
+                    shown(index),
+                    self.name
+                ))
                 .hint("tell those who run that index")
-        })?;
+            })?;
         if url.origin() == index.origin() {
-            url.set_username(index.username()).and_then(|()| url.set_password(index.password())).ok();
+            url.set_username(index.username())
+                .and_then(|()| url.set_password(index.password()))
+                .ok();
         }
         Ok(url)
     }
@@ -63,7 +77,11 @@ pub fn files(
     suffices: impl Fn(&[IndexFile]) -> bool,
 ) -> Result<Vec<IndexFile>> {
     let key = Sha256::key(&("index", index.as_str(), package));
-    let lifetime = if context.net.offline { Duration::MAX } else { LIFETIME };
+    let lifetime = if context.net.offline {
+        Duration::MAX
+    } else {
+        LIFETIME
+    };
     if index.scheme() != "file"
         && let Some(files) = context.store.recent_memo::<Vec<IndexFile>>(&key, lifetime)
         && (context.net.offline || suffices(&files))
@@ -73,10 +91,15 @@ pub fn files(
     let mut page = index.clone();
     page.set_path(&format!("{}{package}/", index.path()));
     let files = match context.net.document(&page, ACCEPT)? {
-        Some(reply) => parse(&String::from_utf8_lossy(&reply.body), &reply.url).map_err(|cause| {
-            Error::outside(format!("`{}` is not a page of a package index: {cause}", shown(&page)))
+        Some(reply) => {
+            parse(&String::from_utf8_lossy(&reply.body), &reply.url).map_err(|cause| {
+                Error::outside(format!(
+                    "`{}` is not a page of a package index: {cause}",
+                    shown(&page)
+                ))
                 .hint("check the index's address, which usually ends in `/simple`")
-        })?,
+            })?
+        }
         None => Vec::new(),
     };
     context.store.remember(&key, &files)?;
@@ -106,13 +129,23 @@ struct Hashes {
 
 pub fn parse(text: &str, base: &Url) -> serde_json::Result<Vec<IndexFile>> {
     let is_json = text.trim_start().starts_with('{');
-    let links = if is_json { serde_json::from_str::<Page>(text)?.files } else { anchors(text) };
+    let links = if is_json {
+        serde_json::from_str::<Page>(text)?.files
+    } else {
+        anchors(text)
+    };
     let file = |link: Link| {
         let mut url = base.join(&link.url).ok()?;
-        let sha256 = link.hashes.sha256.as_deref().or_else(|| url.fragment()?.strip_prefix("sha256="));
+        let sha256 = link
+            .hashes
+            .sha256
+            .as_deref()
+            .or_else(|| url.fragment()?.strip_prefix("sha256="));
         let sha256 = sha256.and_then(|digest| digest.parse().ok());
         url.set_fragment(None);
-        url.set_username("").and_then(|()| url.set_password(None)).ok();
+        url.set_username("")
+            .and_then(|()| url.set_password(None))
+            .ok();
         Some(IndexFile {
             name: file_name(&url)?,
             sha256,
@@ -127,7 +160,9 @@ pub fn parse(text: &str, base: &Url) -> serde_json::Result<Vec<IndexFile>> {
 
 /// The last name in an address.
 pub fn file_name(url: &Url) -> Option<String> {
-    let name = percent_encoding::percent_decode_str(url.path_segments()?.next_back()?).decode_utf8().ok()?;
+    let name = percent_encoding::percent_decode_str(url.path_segments()?.next_back()?)
+        .decode_utf8()
+        .ok()?;
     (!name.is_empty() && !name.contains('/')).then(|| name.into_owned())
 }
 
@@ -137,7 +172,11 @@ fn anchors(html: &str) -> Vec<Link> {
         let mut link = Link::default();
         let mut rest = &html[at + 2..];
         while let Some((name, value, after)) = attribute(rest) {
-            let value = value.replace("&gt;", ">").replace("&lt;", "<").replace("&#43;", "+").replace("&amp;", "&");
+            let value = value
+                .replace("&gt;", ">")
+                .replace("&lt;", "<")
+                .replace("&#43;", "+")
+                .replace("&amp;", "&");
             match name.to_ascii_lowercase().as_str() {
                 "href" => link.url = value,
                 "data-requires-python" => link.requires_python = Some(value),
@@ -155,8 +194,13 @@ fn anchors(html: &str) -> Vec<Link> {
 fn attribute(tag: &str) -> Option<(&str, &str, &str)> {
     let ends_word = |c: char| c.is_whitespace() || c == '>';
     let tag = tag.trim_start();
-    let (name, rest) = tag.split_at(tag.find(|c| ends_word(c) || c == '=').filter(|end| *end > 0)?);
-    let Some(rest) = rest.trim_start().strip_prefix('=').map(str::trim_start) else { return Some((name, "", rest)) };
+    let (name, rest) = tag.split_at(
+        tag.find(|c| ends_word(c) || c == '=')
+            .filter(|end| *end > 0)?,
+    );
+    let Some(rest) = rest.trim_start().strip_prefix('=').map(str::trim_start) else {
+        return Some((name, "", rest));
+    };
     let (value, rest) = match rest.chars().next()? {
         quote @ ('"' | '\'') => rest[1..].split_once(quote)?,
         _ => rest.split_at(rest.find(ends_word)?),
@@ -180,12 +224,22 @@ mod tests {
                 "requires-python": ">=3.9", "yanked": "broken"}}]}}"#
         );
         for page in [html, json] {
-            let [file] = &parse(&page, &base).unwrap()[..] else { panic!("one file in {page}") };
-            assert_eq!((file.name.as_str(), file.sha256, file.yanked), ("a-1+x.tar.gz", Some(sum), true));
+            let [file] = &parse(&page, &base).unwrap()[..] else {
+                panic!("one file in {page}")
+            };
+            assert_eq!(
+                (file.name.as_str(), file.sha256, file.yanked),
+                ("a-1+x.tar.gz", Some(sum), true)
+            );
             assert_eq!(file.requires_python.as_deref(), Some(">=3.9"));
             assert_eq!(file.address, "https://index.example/f/a-1%2Bx.tar.gz");
             assert_eq!(file.url(&base).unwrap().password(), Some("secret"));
-            assert_eq!(file.url(&Url::parse("https://me:secret@other.example/").unwrap()).unwrap().password(), None);
+            assert_eq!(
+                file.url(&Url::parse("https://me:secret@other.example/").unwrap())
+                    .unwrap()
+                    .password(),
+                None
+            );
         }
     }
 }

@@ -16,13 +16,24 @@ use crate::model::files::ImagePath;
 pub fn unpack(archive: &Path, name: &str, into: &Path) -> Result<PathBuf> {
     create_dir_all(into)?;
     let file = BufReader::new(File::open(archive).on("read", archive)?);
-    let mut unpacking = Unpacking { name, into, tally: Tally::new(format!("`{name}`")) };
-    match SDIST_ENDINGS.into_iter().find(|ending| name.ends_with(ending)) {
+    let mut unpacking = Unpacking {
+        name,
+        into,
+        tally: Tally::new(format!("`{name}`")),
+    };
+    match SDIST_ENDINGS
+        .into_iter()
+        .find(|ending| name.ends_with(ending))
+    {
         Some(".zip") => unpacking.zip(file),
         Some(".tar") => unpacking.tar(file),
         Some(_) => unpacking.tar(flate2::bufread::MultiGzDecoder::new(file)),
-        None => Err(Error::usage(format!("`{name}` is neither a wheel nor an sdist"))
-            .hint(format!("its name must end in `.whl`, {}", quoted(SDIST_ENDINGS, "or")))),
+        None => Err(
+            Error::usage(format!("`{name}` is neither a wheel nor an sdist")).hint(format!(
+                "its name must end in `.whl`, {}",
+                quoted(SDIST_ENDINGS, "or")
+            )),
+        ),
     }?;
     let top: Vec<_> = into.read_dir().on("read", into)?.flatten().collect();
     Ok(match top.as_slice() {
@@ -49,7 +60,8 @@ impl Unpacking<'_> {
     /// The libraries would pass over a name that leads outside, or quietly make it relative.
     fn admit(&mut self, member: &str, size: u64) -> Result<()> {
         if !matches!(member, "." | "./") {
-            ImagePath::new(member).map_err(|error| error.within(format!("cannot unpack `{}`", self.name)))?;
+            ImagePath::new(member)
+                .map_err(|error| error.within(format!("cannot unpack `{}`", self.name)))?;
         }
         self.tally.add(1, size)
     }
@@ -57,23 +69,35 @@ impl Unpacking<'_> {
     fn zip(&mut self, file: BufReader<File>) -> Result<()> {
         let mut zip = zip::ZipArchive::new(file).map_err(|cause| self.failed(cause))?;
         for number in 0..zip.len() {
-            let member = zip.by_index_raw(number).map_err(|cause| self.failed(cause))?;
-            self.admit(&member.name().map_err(|cause| self.failed(cause))?, member.size())?;
+            let member = zip
+                .by_index_raw(number)
+                .map_err(|cause| self.failed(cause))?;
+            self.admit(
+                &member.name().map_err(|cause| self.failed(cause))?,
+                member.size(),
+            )?;
         }
         zip.extract(self.into).map_err(|cause| self.failed(cause))
     }
 
     fn tar(&mut self, stream: impl Read) -> Result<()> {
-        for entry in tar::Archive::new(stream).entries().map_err(|cause| self.failed(cause))? {
+        for entry in tar::Archive::new(stream)
+            .entries()
+            .map_err(|cause| self.failed(cause))?
+        {
             let mut entry = entry.map_err(|cause| self.failed(cause))?;
             let kind = entry.header().entry_type();
             if kind.is_pax_global_extensions() {
                 continue;
             }
             self.admit(&String::from_utf8_lossy(&entry.path_bytes()), entry.size())?;
-            entry.unpack_in(self.into).map_err(|cause| self.failed(cause))?;
+            entry
+                .unpack_in(self.into)
+                .map_err(|cause| self.failed(cause))?;
             // A read-only folder could not be filled.
-            let place = self.into.join(entry.path().map_err(|cause| self.failed(cause))?);
+            let place = self
+                .into
+                .join(entry.path().map_err(|cause| self.failed(cause))?);
             if kind.is_dir() && !place.is_symlink() {
                 crate::base::fs::add_mode(&place, 0o700)?;
             }

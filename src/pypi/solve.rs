@@ -79,22 +79,41 @@ impl Problem {
     fn write(&self, dir: &Path) -> Result<()> {
         let mut constraints = self.constraints.clone();
         for stub in &self.stubs {
-            constraints.push(format!("{} @ {}", stub.name, file_url(&write_stub(&dir.join("stubs"), stub)?)));
+            constraints.push(format!(
+                "{} @ {}",
+                stub.name,
+                file_url(&write_stub(&dir.join("stubs"), stub)?)
+            ));
         }
         let mut pages = BTreeMap::<_, String>::new();
         for alias in &self.aliases {
             let folder = dir.join("aliases").join(&alias.name);
-            let link = format!("<a href=\"{}\"></a>\n", file_url(&write_stub(&folder, alias)?));
-            pages.entry(folder.join("index.html")).or_default().push_str(&link);
+            let link = format!(
+                "<a href=\"{}\"></a>\n",
+                file_url(&write_stub(&folder, alias)?)
+            );
+            pages
+                .entry(folder.join("index.html"))
+                .or_default()
+                .push_str(&link);
         }
-        pages.iter().try_for_each(|(path, page)| fs::write(path, page))?;
+        pages
+            .iter()
+            .try_for_each(|(path, page)| fs::write(path, page))?;
 
         // Each named index takes the name of a package that it serves, which is sure to be a valid name.
         let mut names = BTreeMap::new();
         let sources: BTreeMap<_, _> = (self.indexes.iter())
-            .map(|(package, url)| (package, json!({ "index": names.entry(url.as_str()).or_insert(package) })))
+            .map(|(package, url)| {
+                (
+                    package,
+                    json!({ "index": names.entry(url.as_str()).or_insert(package) }),
+                )
+            })
             .collect();
-        let named = names.iter().map(|(url, name)| json!({ "name": name, "url": url, "explicit": true }));
+        let named = names
+            .iter()
+            .map(|(url, name)| json!({ "name": name, "url": url, "explicit": true }));
         let aliases = (!pages.is_empty()).then(|| json!({ "url": file_url(&dir.join("aliases")) }));
         let default = json!({ "url": self.default_index, "default": true });
         let project = json!({
@@ -106,37 +125,70 @@ impl Problem {
         fs::write(&dir.join("project/pyproject.toml"), toml(project))?;
         fs::write(&dir.join("settings.toml"), toml(settings))?;
         fs::write(&dir.join("constraints.txt"), constraints.join("\n"))?;
-        let pins: String = self.preferences.iter().map(|(name, version)| format!("{name}=={version}\n")).collect();
+        let pins: String = self
+            .preferences
+            .iter()
+            .map(|(name, version)| format!("{name}=={version}\n"))
+            .collect();
         fs::write(&dir.join("pins.txt"), pins)
     }
 }
 
 impl Uv {
     pub fn solve(&self, context: &Context, problem: &Problem) -> Result<Outcome> {
-        let Platform { arch, glibc, python } = problem.platform;
+        let Platform {
+            arch,
+            glibc,
+            python,
+        } = problem.platform;
         if arch == Arch::Ppc64le {
-            return Err(Error::refused("uv cannot solve for ppc64le").hint("move the `[pypi]` packages to `[conda]`"));
+            return Err(Error::refused("uv cannot solve for ppc64le")
+                .hint("move the `[pypi]` packages to `[conda]`"));
         }
-        let minor = UV_GLIBC_MINORS.into_iter().filter(|minor| *minor <= glibc.minor).max().unwrap_or(17);
+        let minor = UV_GLIBC_MINORS
+            .into_iter()
+            .filter(|minor| *minor <= glibc.minor)
+            .max()
+            .unwrap_or(17);
         let scratch = context.local.scratch()?;
         problem.write(scratch.path())?;
 
         let mut command = self.online(context, scratch.path());
         command
-            .args(["pip", "compile", "project/pyproject.toml", "--config-file=settings.toml"])
-            .args(["--constraints=constraints.txt", "--output-file=pins.txt", "--no-header", "--annotation-style=line"])
+            .args([
+                "pip",
+                "compile",
+                "project/pyproject.toml",
+                "--config-file=settings.toml",
+            ])
+            .args([
+                "--constraints=constraints.txt",
+                "--output-file=pins.txt",
+                "--no-header",
+                "--annotation-style=line",
+            ])
             .arg(format!("--python-platform={arch}-manylinux_2_{minor}"))
             .arg(format!("--python-version={python}"))
             .arg("--python")
             .arg(&self.python)
-            .args(problem.sdist_only.iter().map(|name| format!("--no-binary={name}")))
+            .args(
+                problem
+                    .sdist_only
+                    .iter()
+                    .map(|name| format!("--no-binary={name}")),
+            )
             .args(problem.wheels_only.then_some("--only-binary=:all:"))
             .args((problem.refresh && !context.net.offline).then_some("--refresh"));
         let cache = context.store.dir("uv");
         let _in_use = temp::lend(&cache)?;
         let output = capture(&mut command)?;
         if output.status.success() {
-            return Ok(Outcome::Solved(String::from_utf8_lossy(&output.stdout).lines().filter_map(pin).collect()));
+            return Ok(Outcome::Solved(
+                String::from_utf8_lossy(&output.stdout)
+                    .lines()
+                    .filter_map(pin)
+                    .collect(),
+            ));
         }
         let printed = String::from_utf8_lossy(&output.stderr);
         if let Some(error) = out_of_room(&printed, &cache) {
@@ -162,23 +214,39 @@ fn pin(line: &str) -> Option<(String, Pin)> {
     let (requirement, via) = line.split_once("# via ").unwrap_or((line, ""));
     let (name, version) = match requirement.split_once(" @ ") {
         Some((name, _)) => (name, None),
-        None => requirement.split_once("==").map(|(name, version)| (name, Some(version.trim().to_owned())))?,
+        None => requirement
+            .split_once("==")
+            .map(|(name, version)| (name, Some(version.trim().to_owned())))?,
     };
     // Files and the project have a space in what uv prints for them.
-    let needed_by = via.split(',').map(str::trim).filter(|name| !name.is_empty() && !name.contains(' '));
-    Some((name.to_owned(), Pin { version, needed_by: needed_by.map(str::to_owned).collect() }))
+    let needed_by = via
+        .split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty() && !name.contains(' '));
+    Some((
+        name.to_owned(),
+        Pin {
+            version,
+            needed_by: needed_by.map(str::to_owned).collect(),
+        },
+    ))
 }
 
 /// uv's explanation, without its hints about flags that envbuild does not have.
 fn tidy(reasons: &str) -> String {
     let paragraphs = reasons.trim().trim_start_matches("cause: ").split("\n\n");
     let kept = paragraphs.filter(|text| !(text.starts_with("hint:") && text.contains("`--")));
-    let lines: Vec<_> = kept.flat_map(str::lines).map(|line| line.trim().trim_start_matches("hint: ")).collect();
+    let lines: Vec<_> = kept
+        .flat_map(str::lines)
+        .map(|line| line.trim().trim_start_matches("hint: "))
+        .collect();
     crate::base::secrets::redact(&lines.join("\n").replace(PROJECT, "the manifest"))
 }
 
 fn file_url(path: &Path) -> String {
-    Url::from_file_path(path).map(String::from).unwrap_or_default()
+    Url::from_file_path(path)
+        .map(String::from)
+        .unwrap_or_default()
 }
 
 fn write_stub(dir: &Path, metadata: &Metadata) -> Result<PathBuf> {
@@ -186,7 +254,8 @@ fn write_stub(dir: &Path, metadata: &Metadata) -> Result<PathBuf> {
     let path = dir.join(format!("{stem}-py3-none-any.whl"));
     let zip = || -> std::io::Result<Vec<u8>> {
         let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-        let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        let options = zip::write::SimpleFileOptions::default()
+            .compression_method(zip::CompressionMethod::Stored);
         zip.start_file(format!("{stem}.dist-info/METADATA"), options)?;
         zip.write_all(metadata.render().as_bytes())?;
         Ok(zip.finish()?.into_inner())

@@ -31,7 +31,11 @@ impl Uv {
     pub(super) fn isolated(&self, scratch: &Path) -> Command {
         let mut command = Command::new(&self.program);
         scrub(&mut command, is_about_network)
-            .envs([("HOME", scratch), ("TMPDIR", scratch), ("PATH", Path::new("/usr/bin:/bin"))])
+            .envs([
+                ("HOME", scratch),
+                ("TMPDIR", scratch),
+                ("PATH", Path::new("/usr/bin:/bin")),
+            ])
             .current_dir(scratch)
             .args(QUIET);
         command
@@ -40,7 +44,9 @@ impl Uv {
     /// For work with indexes.
     pub(super) fn online(&self, context: &Context, scratch: &Path) -> Command {
         let mut command = self.isolated(scratch);
-        command.args(["--system-certs", "--cache-dir"]).arg(context.store.dir("uv"));
+        command
+            .args(["--system-certs", "--cache-dir"])
+            .arg(context.store.dir("uv"));
         command.env("UV_HTTP_TIMEOUT", context.net.timeout.as_secs().to_string());
         command.args(context.net.offline.then_some("--offline"));
         command
@@ -50,10 +56,21 @@ impl Uv {
     pub fn default_index(&self, context: &Context) -> Result<Url> {
         let scratch = context.local.scratch()?;
         let mut command = self.isolated(scratch.path());
-        command.args(LOCAL).args(["pip", "compile", "-", "--emit-index-url", "--no-header", "--python"]);
+        command.args(LOCAL).args([
+            "pip",
+            "compile",
+            "-",
+            "--emit-index-url",
+            "--no-header",
+            "--python",
+        ]);
         let printed = check(command.arg(&self.python), broken)?;
-        let address = printed.split_whitespace().find_map(|word| Url::parse(word).ok());
-        address.map(as_folder).ok_or_else(|| broken(format!("it names no index in `{printed}`")))
+        let address = printed
+            .split_whitespace()
+            .find_map(|word| Url::parse(word).ok());
+        address
+            .map(as_folder)
+            .ok_or_else(|| broken(format!("it names no index in `{printed}`")))
     }
 }
 

@@ -28,26 +28,44 @@ pub struct Wheel {
 }
 
 fn faulty(name: &str, cause: impl Display) -> Error {
-    Error::refused(format!("cannot unpack `{name}`: {cause}")).hint("the wheel is faulty; use another release of it")
+    Error::refused(format!("cannot unpack `{name}`: {cause}"))
+        .hint("the wheel is faulty; use another release of it")
 }
 
 impl Wheel {
     /// `name` is the file's own name, for messages.
     pub fn open(path: &Path, name: &str) -> Result<Self> {
-        let mut zip =
-            ZipArchive::new(BufReader::new(File::open(path).on("read", path)?)).map_err(|cause| faulty(name, cause))?;
+        let mut zip = ZipArchive::new(BufReader::new(File::open(path).on("read", path)?))
+            .map_err(|cause| faulty(name, cause))?;
         let (mut members, mut tally) = (BTreeMap::new(), Tally::new(format!("`{name}`")));
         for number in 0..zip.len() {
-            let member = zip.by_index_raw(number).map_err(|cause| faulty(name, cause))?;
+            let member = zip
+                .by_index_raw(number)
+                .map_err(|cause| faulty(name, cause))?;
             // The library yields no more than this stated size.
             tally.add(1, member.size())?;
             if !member.is_dir() {
-                members.insert(member.name().map_err(|cause| faulty(name, cause))?.into_owned(), number);
+                members.insert(
+                    member
+                        .name()
+                        .map_err(|cause| faulty(name, cause))?
+                        .into_owned(),
+                    number,
+                );
             }
         }
-        let mut stems = members.keys().filter_map(|member| member.strip_suffix(".dist-info/METADATA"));
-        let stem = stems.find(|stem| !stem.contains('/')).ok_or_else(|| faulty(name, "it has no `METADATA`"))?;
-        Ok(Self { name: name.to_owned(), stem: stem.to_owned(), zip, members })
+        let mut stems = members
+            .keys()
+            .filter_map(|member| member.strip_suffix(".dist-info/METADATA"));
+        let stem = stems
+            .find(|stem| !stem.contains('/'))
+            .ok_or_else(|| faulty(name, "it has no `METADATA`"))?;
+        Ok(Self {
+            name: name.to_owned(),
+            stem: stem.to_owned(),
+            zip,
+            members,
+        })
     }
 
     /// A file of `.dist-info`, which is empty if it is absent.
@@ -55,8 +73,16 @@ impl Wheel {
         let Some(&number) = self.members.get(&format!("{}.dist-info/{file}", self.stem)) else {
             return Ok(String::new());
         };
-        let member = self.zip.by_index(number).map_err(|cause| faulty(&self.name, cause))?;
-        Ok(String::from_utf8_lossy(&read_whole(member).map_err(|cause| faulty(&self.name, cause))?).into_owned())
+        let member = self
+            .zip
+            .by_index(number)
+            .map_err(|cause| faulty(&self.name, cause))?;
+        Ok(
+            String::from_utf8_lossy(
+                &read_whole(member).map_err(|cause| faulty(&self.name, cause))?,
+            )
+            .into_owned(),
+        )
     }
 
     pub fn metadata(&mut self) -> Result<Metadata> {
@@ -65,12 +91,25 @@ impl Wheel {
     }
 
     /// Visits each file that gets installed, with its name and whether it is executable.
-    pub fn walk(&mut self, mut visit: impl FnMut(&str, bool, &mut dyn Read) -> Result<()>) -> Result<()> {
+    pub fn walk(
+        &mut self,
+        mut visit: impl FnMut(&str, bool, &mut dyn Read) -> Result<()>,
+    ) -> Result<()> {
         let dist_info = format!("{}.dist-info/", self.stem);
         for (name, number) in &self.members {
-            if !name.strip_prefix(&dist_info).is_some_and(|file| REWRITTEN.contains(&file)) {
-                let mut member = self.zip.by_index(*number).map_err(|cause| faulty(&self.name, cause))?;
-                visit(name, member.unix_mode().is_some_and(|mode| mode & 0o111 != 0), &mut member)?;
+            if !name
+                .strip_prefix(&dist_info)
+                .is_some_and(|file| REWRITTEN.contains(&file))
+            {
+                let mut member = self
+                    .zip
+                    .by_index(*number)
+                    .map_err(|cause| faulty(&self.name, cause))?;
+                visit(
+                    name,
+                    member.unix_mode().is_some_and(|mode| mode & 0o111 != 0),
+                    &mut member,
+                )?;
             }
         }
         Ok(())
@@ -85,18 +124,31 @@ impl Wheel {
         let mut installed = BTreeMap::new();
         self.walk(|name, executable, bytes| {
             ImagePath::new(name)?;
-            let in_data = name.split_once('/').filter(|(folder, _)| folder.ends_with(".data") && folder.contains('-'));
+            let in_data = name
+                .split_once('/')
+                .filter(|(folder, _)| folder.ends_with(".data") && folder.contains('-'));
             let (folder, rest) = match in_data.map(|(_, rest)| rest.split_once('/')) {
                 None => (site_packages.clone(), name),
                 Some(Some(("purelib" | "platlib", rest))) => (site_packages.clone(), rest),
                 Some(Some(("scripts", rest))) => ("bin".to_owned(), rest),
-                Some(Some(("headers", rest))) => (format!("include/{}/{package}", platform.interpreter()), rest),
+                Some(Some(("headers", rest))) => (
+                    format!("include/{}/{package}", platform.interpreter()),
+                    rest,
+                ),
                 Some(Some(("data", rest))) => (".".to_owned(), rest),
-                Some(_) => return Err(faulty(&wheel, format!("`{name}` is in no folder that a wheel may have"))),
+                Some(_) => {
+                    return Err(faulty(
+                        &wheel,
+                        format!("`{name}` is in no folder that a wheel may have"),
+                    ));
+                }
             };
             let path = ImagePath::new(&format!("{folder}/{rest}"))?;
             let placeholder = built_in.map(Placeholder::Binary);
-            installed.insert(path.clone(), installer.file(&path, executable || folder == "bin", placeholder, bytes)?);
+            installed.insert(
+                path.clone(),
+                installer.file(&path, executable || folder == "bin", placeholder, bytes)?,
+            );
             Ok(())
         })?;
 
@@ -105,9 +157,16 @@ impl Wheel {
         }
         let in_dist_info = |file| ImagePath::new(&format!("{site_packages}/{dist_info}{file}"));
         let path = in_dist_info("INSTALLER")?;
-        installed.insert(path.clone(), installer.sink.file(&path, false, &mut &b"envbuild\n"[..])?);
-        let record = record(&installed, &site_packages, &dist_info).on("list the files of", &wheel)?;
-        installer.sink.file(&in_dist_info("RECORD")?, false, &mut record.as_slice()).map(drop)
+        installed.insert(
+            path.clone(),
+            installer.sink.file(&path, false, &mut &b"envbuild\n"[..])?,
+        );
+        let record =
+            record(&installed, &site_packages, &dist_info).on("list the files of", &wheel)?;
+        installer
+            .sink
+            .file(&in_dist_info("RECORD")?, false, &mut record.as_slice())
+            .map(drop)
     }
 }
 
@@ -115,12 +174,19 @@ impl Wheel {
 fn commands(entry_points: &str) -> Vec<(&str, &str, &str)> {
     let mut commands = Vec::new();
     let mut in_scripts = false;
-    for line in entry_points.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
+    for line in entry_points
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.starts_with(['#', ';']))
+    {
         if line.starts_with('[') {
             in_scripts = matches!(line, "[console_scripts]" | "[gui_scripts]");
         } else if in_scripts
             && let Some((command, target)) = line.split_once('=')
-            && let Some((module, function)) = target.split('[').next().and_then(|target| target.split_once(':'))
+            && let Some((module, function)) = target
+                .split('[')
+                .next()
+                .and_then(|target| target.split_once(':'))
         {
             commands.push((command.trim(), module.trim(), function.trim()));
         }
@@ -128,11 +194,21 @@ fn commands(entry_points: &str) -> Vec<(&str, &str, &str)> {
     commands
 }
 
-fn record(installed: &BTreeMap<ImagePath, Content>, site_packages: &str, dist_info: &str) -> io::Result<Vec<u8>> {
-    let (inside, to_root) = (format!("{site_packages}/"), "../".repeat(site_packages.split('/').count()));
+fn record(
+    installed: &BTreeMap<ImagePath, Content>,
+    site_packages: &str,
+    dist_info: &str,
+) -> io::Result<Vec<u8>> {
+    let (inside, to_root) = (
+        format!("{site_packages}/"),
+        "../".repeat(site_packages.split('/').count()),
+    );
     let mut csv = csv::Writer::from_writer(Vec::new());
     for (path, content) in installed {
-        let path = path.as_str().strip_prefix(&inside).map_or_else(|| format!("{to_root}{path}"), str::to_owned);
+        let path = path
+            .as_str()
+            .strip_prefix(&inside)
+            .map_or_else(|| format!("{to_root}{path}"), str::to_owned);
         let digest = base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(content.sha256.0);
         csv.write_record([path, format!("sha256={digest}"), content.size.to_string()])?;
     }

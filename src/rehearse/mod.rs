@@ -14,13 +14,23 @@ use crate::model::target::GpuArch;
 
 const SCRIPTS: [(&str, &str); 4] = [
     ("sitecustomize.py", include_str!("scripts/sitecustomize.py")),
-    ("envbuild_rehearsal/__init__.py", include_str!("scripts/envbuild_rehearsal/__init__.py")),
-    ("envbuild_rehearsal/harmonize.py", include_str!("scripts/envbuild_rehearsal/harmonize.py")),
-    ("envbuild_rehearsal/numba_hip.py", include_str!("scripts/envbuild_rehearsal/numba_hip.py")),
+    (
+        "envbuild_rehearsal/__init__.py",
+        include_str!("scripts/envbuild_rehearsal/__init__.py"),
+    ),
+    (
+        "envbuild_rehearsal/harmonize.py",
+        include_str!("scripts/envbuild_rehearsal/harmonize.py"),
+    ),
+    (
+        "envbuild_rehearsal/numba_hip.py",
+        include_str!("scripts/envbuild_rehearsal/numba_hip.py"),
+    ),
 ];
 
 /// This runs after activation, which clears `PYTHONPATH`. Any real GPU is hidden, so that every machine does the same.
-const START: &str = r#"export PYTHONPATH="$1${PYTHONPATH:+:$PYTHONPATH}" HIP_VISIBLE_DEVICES=-1; shift; exec "$@""#;
+const START: &str =
+    r#"export PYTHONPATH="$1${PYTHONPATH:+:$PYTHONPATH}" HIP_VISIBLE_DEVICES=-1; shift; exec "$@""#;
 
 const NOTHING_MADE: &str = "it ended without compiling GPU code through numba-hip or harmonize";
 
@@ -49,7 +59,11 @@ impl<'a> Rehearsal<'a> {
     pub fn wrap(&self, line: &[impl AsRef<OsStr>]) -> Vec<OsString> {
         let start = ["/bin/sh", "-c", START, "envbuild"].map(OsString::from);
         let line = line.iter().map(|word| word.as_ref().to_owned());
-        start.into_iter().chain([self.folder.join("scripts").into()]).chain(line).collect()
+        start
+            .into_iter()
+            .chain([self.folder.join("scripts").into()])
+            .chain(line)
+            .collect()
     }
 
     /// Whether the program got as far as a launch. Its exit status then says nothing.
@@ -59,9 +73,14 @@ impl<'a> Rehearsal<'a> {
 
     /// What the program made, or what is wrong with that.
     pub fn verify(&self) -> Result<String, String> {
-        let entries = walkdir::WalkDir::new(self.folder.join("made")).min_depth(2).into_iter().flatten();
-        let made: Vec<PathBuf> =
-            entries.filter(|entry| entry.file_name() != ".partial").map(walkdir::DirEntry::into_path).collect();
+        let entries = walkdir::WalkDir::new(self.folder.join("made"))
+            .min_depth(2)
+            .into_iter()
+            .flatten();
+        let made: Vec<PathBuf> = entries
+            .filter(|entry| entry.file_name() != ".partial")
+            .map(walkdir::DirEntry::into_path)
+            .collect();
         let mut names = std::collections::BTreeSet::new();
         for path in &made {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -70,7 +89,11 @@ impl<'a> Rehearsal<'a> {
             }
             names.insert(name);
         }
-        if names.is_empty() { Err(NOTHING_MADE.to_owned()) } else { Ok(join(names, "and")) }
+        if names.is_empty() {
+            Err(NOTHING_MADE.to_owned())
+        } else {
+            Ok(join(names, "and"))
+        }
     }
 }
 
@@ -81,7 +104,10 @@ pub fn fault_in(path: &Path, gpu: &GpuArch) -> Option<String> {
         Err(cause) => return Some(format!("cannot be read: {cause}")),
     };
     let (targets, has_code) = match elf::scan(&mut std::io::Cursor::new(&bytes), &|_| None) {
-        Scan::Loadable(_, linkage) => (Vec::from_iter(linkage.gpu_code.clone()), !linkage.gpu_code.is_empty()),
+        Scan::Loadable(_, linkage) => (
+            Vec::from_iter(linkage.gpu_code.clone()),
+            !linkage.gpu_code.is_empty(),
+        ),
         _ => match CodeObject::parse(&bytes) {
             Ok(object) => (vec![object.processor], !object.kernels.is_empty()),
             Err(fault) => return Some(fault),

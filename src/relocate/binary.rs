@@ -28,7 +28,8 @@ impl<'a, R: Read> Padded<'a, R> {
         Self {
             inner,
             finder: Finder::new(placeholder),
-            replacement: padding.map(|padding| [prefix, &"/".repeat(padding)].concat().into_bytes()),
+            replacement: padding
+                .map(|padding| [prefix, &"/".repeat(padding)].concat().into_bytes()),
             buffer: Vec::new(),
             start: 0,
             ready: 0,
@@ -38,7 +39,10 @@ impl<'a, R: Read> Padded<'a, R> {
 
     fn refill(&mut self) -> io::Result<()> {
         self.buffer.drain(..self.ready);
-        let at_end = (&mut self.inner).take(CHUNK).read_to_end(&mut self.buffer)? < CHUNK as usize;
+        let at_end = (&mut self.inner)
+            .take(CHUNK)
+            .read_to_end(&mut self.buffer)?
+            < CHUNK as usize;
         let len = self.finder.needle().len();
         let mut searched = 0;
         for at in self.finder.find_iter(&self.buffer).collect::<Vec<_>>() {
@@ -49,7 +53,11 @@ impl<'a, R: Read> Padded<'a, R> {
             }
         }
         self.start = 0;
-        self.ready = if at_end { self.buffer.len() } else { searched.max(self.buffer.len().saturating_sub(len)) };
+        self.ready = if at_end {
+            self.buffer.len()
+        } else {
+            searched.max(self.buffer.len().saturating_sub(len))
+        };
         Ok(())
     }
 }
@@ -72,13 +80,23 @@ mod tests {
     #[test]
     fn a_placeholder_is_replaced_wherever_the_chunks_meet() {
         for before in CHUNK as usize - 14..CHUNK as usize + 2 {
-            let around =
-                |prefix: &str| [&vec![7; before], prefix.as_bytes(), b"/lib\0\x2a", prefix.as_bytes()].concat();
+            let around = |prefix: &str| {
+                [
+                    &vec![7; before],
+                    prefix.as_bytes(),
+                    b"/lib\0\x2a",
+                    prefix.as_bytes(),
+                ]
+                .concat()
+            };
             let input = around("/placeholder");
             let mut padded = Padded::new(input.as_slice(), "/placeholder", "/env");
             let mut output = Vec::new();
             padded.read_to_end(&mut output).unwrap();
-            assert!(padded.found && output == around("/env////////"), "{before} bytes before it");
+            assert!(
+                padded.found && output == around("/env////////"),
+                "{before} bytes before it"
+            );
         }
     }
 }

@@ -24,7 +24,11 @@ const SYSCONFIG_MARK: &str = "@ENVBUILD_PREFIX@";
 const HOOK_RPATH: &str = "-Wl,-rpath,${CONDA_PREFIX}/lib";
 
 /// Ends the standard library's `venv`.
-const VENV_HOOK: &str = concat!("\n\n", include_str!("venv_hook.py"), "\n\n_follow_the_image(EnvBuilder)\n");
+const VENV_HOOK: &str = concat!(
+    "\n\n",
+    include_str!("venv_hook.py"),
+    "\n\n_follow_the_image(EnvBuilder)\n"
+);
 
 /// The path that stands for the prefix in one file.
 #[derive(Clone, Copy)]
@@ -52,7 +56,11 @@ pub struct Installer<'a> {
 
 impl<'a> Installer<'a> {
     pub fn new(relocation: Relocation<'a>, sink: &'a mut dyn Sink) -> Self {
-        Self { sink, remarks: Remarks::default(), relocation }
+        Self {
+            sink,
+            remarks: Remarks::default(),
+            relocation,
+        }
     }
 
     pub fn platform(&self) -> Platform {
@@ -68,23 +76,35 @@ impl<'a> Installer<'a> {
     ) -> Result<Content> {
         let is_venv = !self.relocation.disposable
             && path.as_str().strip_suffix("/venv/__init__.py") == Some(&self.platform().stdlib());
-        let mut bytes = BufReader::new(bytes.chain(if is_venv { VENV_HOOK.as_bytes() } else { &[] }));
-        let is_command = path.split().0 == "bin" && bytes.fill_buf().on("unpack", path.as_str())?.starts_with(b"#!");
+        let mut bytes =
+            BufReader::new(bytes.chain(if is_venv { VENV_HOOK.as_bytes() } else { &[] }));
+        let is_command = path.split().0 == "bin"
+            && bytes
+                .fill_buf()
+                .on("unpack", path.as_str())?
+                .starts_with(b"#!");
         let placeholder = match placeholder {
             Some(Placeholder::Binary(placeholder)) if !is_command => {
                 let mut padded = binary::Padded::new(bytes, placeholder, self.relocation.prefix);
                 let content = self.sink.file(path, executable, &mut padded)?;
-                self.remarks.fixed_prefix.extend(padded.found.then(|| path.clone()));
+                self.remarks
+                    .fixed_prefix
+                    .extend(padded.found.then(|| path.clone()));
                 return Ok(content);
             }
-            Some(Placeholder::Text(placeholder) | Placeholder::Binary(placeholder)) => Some(placeholder),
+            Some(Placeholder::Text(placeholder) | Placeholder::Binary(placeholder)) => {
+                Some(placeholder)
+            }
             None if is_command => None,
-            None if self.relocation.disposable && path.split().0 == "etc/conda/activate.d" => Some(SYSCONFIG_MARK),
+            None if self.relocation.disposable && path.split().0 == "etc/conda/activate.d" => {
+                Some(SYSCONFIG_MARK)
+            }
             None => return self.sink.file(path, executable, &mut bytes),
         };
         let text = read_whole(bytes).on("unpack", path.as_str())?;
         let is_shell = script::is_shell(&text);
-        let mut text = script::relocate_interpreter(text, path, placeholder, &self.relocation.platform);
+        let mut text =
+            script::relocate_interpreter(text, path, placeholder, &self.relocation.platform);
         if let Some(placeholder) = placeholder {
             text = self.relocate_text(text, path, placeholder, is_shell);
         }
@@ -92,18 +112,38 @@ impl<'a> Installer<'a> {
     }
 
     /// Writes the command `name`, which calls `function` in `module`.
-    pub fn entry_point(&mut self, name: &str, module: &str, function: &str) -> Result<(ImagePath, Content)> {
+    pub fn entry_point(
+        &mut self,
+        name: &str,
+        module: &str,
+        function: &str,
+    ) -> Result<(ImagePath, Content)> {
         let path = ImagePath::new(&format!("bin/{name}"))?;
-        let content = self.file(&path, true, None, &mut script::entry_point(module, function).as_bytes())?;
+        let content = self.file(
+            &path,
+            true,
+            None,
+            &mut script::entry_point(module, function).as_bytes(),
+        )?;
         Ok((path, content))
     }
 
-    fn relocate_text(&mut self, mut text: Vec<u8>, path: &ImagePath, placeholder: &str, is_shell: bool) -> Vec<u8> {
+    fn relocate_text(
+        &mut self,
+        mut text: Vec<u8>,
+        path: &ImagePath,
+        placeholder: &str,
+        is_shell: bool,
+    ) -> Vec<u8> {
         if self.relocation.disposable {
             // Python's own RPATH finds the image's libraries for every extension that it loads.
             text = replace(&text, &format!("-Wl,-rpath,{placeholder}/lib"), "");
             // The same in the specs of conda's gcc, and in the flags that its hook exports.
-            text = replace(&replace(&text, &format!("-rpath {placeholder}/lib"), ""), HOOK_RPATH, "");
+            text = replace(
+                &replace(&text, &format!("-rpath {placeholder}/lib"), ""),
+                HOOK_RPATH,
+                "",
+            );
         }
         if memmem::find(&text, placeholder.as_bytes()).is_none() {
             return text;
@@ -112,9 +152,15 @@ impl<'a> Installer<'a> {
         let up = path.way_to_root();
         let relative = match name.rsplit_once('.').map(|(_, extension)| extension) {
             Some("pc") => Some(replace(&text, placeholder, &format!("${{pcfiledir}}/{up}"))),
-            Some("cmake") => Some(replace(&text, placeholder, &format!("${{CMAKE_CURRENT_LIST_DIR}}/{up}"))),
+            Some("cmake") => Some(replace(
+                &text,
+                placeholder,
+                &format!("${{CMAKE_CURRENT_LIST_DIR}}/{up}"),
+            )),
             Some("py") if name.starts_with("_sysconfigdata") => Some(sysconfig(&text, placeholder)),
-            Some("sh") if folder.starts_with("etc/conda/") => shell::substitute(&text, placeholder, "CONDA_PREFIX"),
+            Some("sh") if folder.starts_with("etc/conda/") => {
+                shell::substitute(&text, placeholder, "CONDA_PREFIX")
+            }
             _ if is_shell => shell::relocate(&text, placeholder, &up),
             _ => None,
         };
@@ -146,5 +192,9 @@ fn sysconfig(text: &[u8], placeholder: &str) -> Vec<u8> {
              if isinstance(_value, str):\n        \
                  build_time_vars[_name] = _value.replace({SYSCONFIG_MARK:?}, _prefix)\n"
     );
-    [replace(text, placeholder, SYSCONFIG_MARK), ending.into_bytes()].concat()
+    [
+        replace(text, placeholder, SYSCONFIG_MARK),
+        ending.into_bytes(),
+    ]
+    .concat()
 }

@@ -17,7 +17,14 @@ pub fn relocate(text: &[u8], placeholder: &str, up: &str) -> Option<Vec<u8>> {
          {VARIABLE}=$(command -p realpath -- \"${{{VARIABLE}%/*}}/{up}\")\n"
     );
     let body = replace(body, PYTHON_CONFIG_PREFIX, placeholder);
-    Some([shebang, find_root.as_bytes(), &substitute(&body, placeholder, VARIABLE)?].concat())
+    Some(
+        [
+            shebang,
+            find_root.as_bytes(),
+            &substitute(&body, placeholder, VARIABLE)?,
+        ]
+        .concat(),
+    )
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,15 +70,23 @@ pub fn substitute(mut text: &[u8], placeholder: &str, variable: &str) -> Option<
             (Some(Within::Parentheses), b'(') => open.push(Within::Parentheses),
             (_, b'\'') => open.push(Within::Single),
             (_, b'"') => open.push(Within::Double),
-            (_, b'#') if out.last().is_none_or(|last: &u8| last.is_ascii_whitespace() || *last == b';') => {
+            (_, b'#')
+                if out
+                    .last()
+                    .is_none_or(|last: &u8| last.is_ascii_whitespace() || *last == b';') =>
+            {
                 len = memchr(b'\n', text).unwrap_or(text.len());
             }
             (_, b'<') if text.starts_with(b"<<<") => len = 3,
-            (_, b'<') if text.starts_with(b"<<") => documents.extend(HereDocument::parse(&text[2..])),
+            (_, b'<') if text.starts_with(b"<<") => {
+                documents.extend(HereDocument::parse(&text[2..]))
+            }
             (_, b'\n') => {
                 for document in documents.drain(..) {
                     let end = len + document.len(&text[len..])?;
-                    if document.literal && memchr::memmem::find(&text[len..end], placeholder.as_bytes()).is_some() {
+                    if document.literal
+                        && memchr::memmem::find(&text[len..end], placeholder.as_bytes()).is_some()
+                    {
                         return None;
                     }
                     len = end;
@@ -80,7 +95,11 @@ pub fn substitute(mut text: &[u8], placeholder: &str, variable: &str) -> Option<
             _ => {}
         }
         // Only a comment or a here-document is long enough to hold the placeholder.
-        out.extend(if len > 3 { replace(&text[..len], placeholder, &value) } else { text[..len].to_vec() });
+        out.extend(if len > 3 {
+            replace(&text[..len], placeholder, &value)
+        } else {
+            text[..len].to_vec()
+        });
         text = &text[len..];
     }
     open.is_empty().then_some(out)
@@ -96,8 +115,9 @@ impl HereDocument {
     fn parse(text: &[u8]) -> Option<Self> {
         let word = text.strip_prefix(b"-").unwrap_or(text).trim_ascii_start();
         let literal = matches!(word.first()?, b'\'' | b'"' | b'\\');
-        let name =
-            word[usize::from(literal)..].iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_');
+        let name = word[usize::from(literal)..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_');
         let end: Vec<u8> = name.copied().collect();
         // A digit means a shift in arithmetic.
         (!end.first()?.is_ascii_digit()).then_some(Self { end, literal })
@@ -106,7 +126,9 @@ impl HereDocument {
     /// The length of the body at the start of `text`, with its last line.
     fn len(&self, text: &[u8]) -> Option<usize> {
         let mut len = 0;
-        let mut lines = text.split_inclusive(|byte| *byte == b'\n').inspect(|line| len += line.len());
+        let mut lines = text
+            .split_inclusive(|byte| *byte == b'\n')
+            .inspect(|line| len += line.len());
         lines.find(|line| line.trim_ascii() == self.end)?;
         Some(len)
     }
@@ -139,8 +161,14 @@ echo @P@
         crate::base::fs::write(&path, relocate(script.as_bytes(), "@P@", "..").unwrap()).unwrap();
         let expected = "@P@/lib\n-L@P@ $x -I@P@/a\"b\n@P@ @P@ @P@\n4 @P@\ndon't @P@\n\"\n@P@\n";
         for shell in ["sh", "bash"] {
-            let output = std::process::Command::new(shell).arg(&path).output().unwrap();
-            assert_eq!(String::from_utf8_lossy(&output.stdout), expected.replace("@P@", root.to_str().unwrap()));
+            let output = std::process::Command::new(shell)
+                .arg(&path)
+                .output()
+                .unwrap();
+            assert_eq!(
+                String::from_utf8_lossy(&output.stdout),
+                expected.replace("@P@", root.to_str().unwrap())
+            );
         }
     }
 

@@ -26,8 +26,12 @@ pub struct Wanted<'a> {
 /// The version of a package that should have come from an index.
 pub fn version_of<'a>(name: &str, pin: &'a Pin) -> Result<&'a str> {
     pin.version.as_deref().ok_or_else(|| {
-        Error::refused(format!("`{name}` is required by its address, which cannot be locked"))
-            .hint(format!("give `{name}` an entry in `[pypi]`, or list `build-requires` without the address"))
+        Error::refused(format!(
+            "`{name}` is required by its address, which cannot be locked"
+        ))
+        .hint(format!(
+            "give `{name}` an entry in `[pypi]`, or list `build-requires` without the address"
+        ))
     })
 }
 
@@ -35,11 +39,16 @@ impl Resolver<'_> {
     pub fn choose_files(&self, wanted: &[Wanted], platform: Platform) -> Result<Vec<Archive>> {
         let context = self.tools.context;
         let may_keep = self.previous.same_platform() && platform.arch == self.platform.arch;
-        let addressed = wanted.iter().map(|wanted| Ok((wanted, self.tools.index(wanted.index)?)));
-        in_parallel(&addressed.collect::<Result<Vec<_>>>()?, |(wanted, index)| match wanted.kept {
-            Some(archive) if may_keep => Ok(archive.clone()),
-            _ => wanted.choose(context, index, &platform),
-        })
+        let addressed = wanted
+            .iter()
+            .map(|wanted| Ok((wanted, self.tools.index(wanted.index)?)));
+        in_parallel(
+            &addressed.collect::<Result<Vec<_>>>()?,
+            |(wanted, index)| match wanted.kept {
+                Some(archive) if may_keep => Ok(archive.clone()),
+                _ => wanted.choose(context, index, &platform),
+            },
+        )
     }
 }
 
@@ -51,22 +60,40 @@ impl Wanted<'_> {
             true => !self.sdist && file.fit(platform).is_some(),
             false => true,
         };
-        let release = files.iter().filter(|file| file.version(self.name).as_ref() == Some(&version));
-        release
-            .filter(usable)
-            .max_by_key(|file| (!file.yanked, file.fit(platform), !file.name.ends_with(".zip"), &file.name))
+        let release = files
+            .iter()
+            .filter(|file| file.version(self.name).as_ref() == Some(&version));
+        release.filter(usable).max_by_key(|file| {
+            (
+                !file.yanked,
+                file.fit(platform),
+                !file.name.ends_with(".zip"),
+                &file.name,
+            )
+        })
     }
 
     fn choose(&self, context: &Context, index: &Url, platform: &Platform) -> Result<Archive> {
-        let files = index::files(context, index, self.name, |files| self.best(files, platform).is_some())?;
+        let files = index::files(context, index, self.name, |files| {
+            self.best(files, platform).is_some()
+        })?;
         let file = self.best(&files, platform).ok_or_else(|| {
-            Error::refused(format!("`{}` has no usable file for `{}` {}", shown(index), self.name, self.version))
-                .hint("ask for another version of it")
+            Error::refused(format!(
+                "`{}` has no usable file for `{}` {}",
+                shown(index),
+                self.name,
+                self.version
+            ))
+            .hint("ask for another version of it")
         })?;
         let content = match (file.sha256, file.size) {
             (Some(sha256), Some(size)) => Content { sha256, size },
             // A plain HTML index gives no size, and may give no hash.
-            (known, _) => context.obtain(&file.url(index)?, &file.name, known.as_ref())?.1,
+            (known, _) => {
+                context
+                    .obtain(&file.url(index)?, &file.name, known.as_ref())?
+                    .1
+            }
         };
         Ok(Archive::new(&file.name, content))
     }

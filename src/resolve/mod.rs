@@ -30,11 +30,20 @@ struct Resolver<'a> {
     platform: crate::model::target::Platform,
 }
 
-pub fn resolve(context: &Context, environment: &Environment, old: Option<&Lock>, update: &Update) -> Result<Lock> {
+pub fn resolve(
+    context: &Context,
+    environment: &Environment,
+    old: Option<&Lock>,
+    update: &Update,
+) -> Result<Lock> {
     let manifest = &environment.manifest;
     for request in manifest.pypi.values() {
-        let address = request.index().map(|name| named_index(context, manifest, name));
-        address.transpose().map_err(|error| error.at(&request.span))?;
+        let address = request
+            .index()
+            .map(|name| named_index(context, manifest, name));
+        address
+            .transpose()
+            .map_err(|error| error.at(&request.span))?;
     }
     let inputs = environment.inputs()?;
     let previous = Previous::new(old, update, &inputs)?;

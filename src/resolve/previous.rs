@@ -31,18 +31,41 @@ impl<'a> Previous<'a> {
             _ => Vec::new(),
         };
         if let Some(lock) = lock {
-            let tools = lock.packages.iter().flat_map(|package| &package.build_requires).map(|wheel| &wheel.name);
-            let known: Vec<_> = lock.packages.iter().map(|package| &package.name).chain(tools).collect();
-            if let Some(unknown) = released.iter().find(|name| !known.iter().any(|known| normalize(known) == **name)) {
+            let tools = lock
+                .packages
+                .iter()
+                .flat_map(|package| &package.build_requires)
+                .map(|wheel| &wheel.name);
+            let known: Vec<_> = lock
+                .packages
+                .iter()
+                .map(|package| &package.name)
+                .chain(tools)
+                .collect();
+            if let Some(unknown) = released
+                .iter()
+                .find(|name| !known.iter().any(|known| normalize(known) == **name))
+            {
                 let hint = match nearest(unknown, known.iter().map(|name| name.as_str())) {
                     Some(near) => format!("did you mean `{near}`?"),
-                    None => "name packages of the lock after `--update`, and the environment before it".to_owned(),
+                    None => {
+                        "name packages of the lock after `--update`, and the environment before it"
+                            .to_owned()
+                    }
                 };
-                return Err(Error::usage(format!("the lock has no package `{unknown}` to update")).hint(hint));
+                return Err(
+                    Error::usage(format!("the lock has no package `{unknown}` to update"))
+                        .hint(hint),
+                );
             }
         }
         let lock = lock.filter(|_| !matches!(update, Update::All));
-        Ok(Self { lock, released, inputs, refresh: !matches!(update, Update::Nothing) })
+        Ok(Self {
+            lock,
+            released,
+            inputs,
+            refresh: !matches!(update, Update::Nothing),
+        })
     }
 
     fn holds(&self, name: &str) -> bool {
@@ -51,17 +74,25 @@ impl<'a> Previous<'a> {
 
     /// The packages that should stay as they are.
     pub fn kept(&self) -> impl Iterator<Item = &'a Package> {
-        self.lock.into_iter().flat_map(|lock| &lock.packages).filter(|package| self.holds(&package.name))
+        self.lock
+            .into_iter()
+            .flat_map(|lock| &lock.packages)
+            .filter(|package| self.holds(&package.name))
     }
 
     pub fn pypi_versions(&self) -> BTreeMap<String, String> {
         let packages = self.kept().filter(|package| !package.is_conda());
-        packages.map(|package| (package.name.clone(), package.version.clone())).collect()
+        packages
+            .map(|package| (package.name.clone(), package.version.clone()))
+            .collect()
     }
 
     /// Whether the manifest says the same about these inputs as it did.
     pub fn same(&self, keys: &[&str]) -> bool {
-        self.lock.is_some_and(|lock| keys.iter().all(|key| lock.inputs.agree_on(self.inputs, key)))
+        self.lock.is_some_and(|lock| {
+            keys.iter()
+                .all(|key| lock.inputs.agree_on(self.inputs, key))
+        })
     }
 
     /// Whether a wheel that was the best for the target still is.
@@ -71,11 +102,16 @@ impl<'a> Previous<'a> {
 
     /// A Python package whose entry in the manifest, if it has one, is as it was.
     pub fn unchanged(&self, name: &str) -> Option<&'a Package> {
-        self.lock?.pypi(name).filter(|_| self.holds(name) && self.same(&[&format!("pypi.{name}")]))
+        self.lock?
+            .pypi(name)
+            .filter(|_| self.holds(name) && self.same(&[&format!("pypi.{name}")]))
     }
 
     pub fn build_requires(&self, name: &str) -> Vec<&'a BuildRequirement> {
-        let package = self.lock.and_then(|lock| lock.pypi(name)).filter(|_| self.holds(name));
+        let package = self
+            .lock
+            .and_then(|lock| lock.pypi(name))
+            .filter(|_| self.holds(name));
         package
             .into_iter()
             .flat_map(|package| &package.build_requires)

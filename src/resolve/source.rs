@@ -33,19 +33,33 @@ impl Resolver<'_> {
         let request = self.environment.manifest.pypi.get(name);
         let subdirectory = request.and_then(|request| request.subdirectory.as_deref());
         let given = request.and_then(|request| request.build_requires.as_ref());
-        let key = Sha256::key(&("source", identity, with_metadata, subdirectory, given, self.tools.platform));
+        let key = Sha256::key(&(
+            "source",
+            identity,
+            with_metadata,
+            subdirectory,
+            given,
+            self.tools.platform,
+        ));
         context.store.memoize(&key, || {
-            context.report.status("Inspecting", &format!("the source of `{name}`"));
+            context
+                .report
+                .status("Inspecting", &format!("the source of `{name}`"));
             let scratch = context.local.scratch()?;
             let project = SourceProject::open(&unpack(&scratch.join("source"))?, subdirectory)?;
             let install = |requirements: &[String]| {
-                let wheels = self.build_wheels(name, requirements, self.tools.platform, BTreeMap::new())?;
+                let wheels =
+                    self.build_wheels(name, requirements, self.tools.platform, BTreeMap::new())?;
                 self.tools.build_environment(self.tools.python()?, &wheels)
             };
 
             let mut build_requires = given.cloned().unwrap_or_else(|| project.build_requires());
             let mut backend = install(&build_requires)?;
-            let further = if given.is_some() { Vec::new() } else { backend.further_requirements(&project)? };
+            let further = if given.is_some() {
+                Vec::new()
+            } else {
+                backend.further_requirements(&project)?
+            };
             build_requires.extend(further.iter().cloned());
             let mut metadata = project.static_metadata();
             if with_metadata && metadata.is_none() {
@@ -54,7 +68,10 @@ impl Resolver<'_> {
                 }
                 metadata = Some(backend.metadata(&project)?);
             }
-            Ok(Description { metadata, build_requires })
+            Ok(Description {
+                metadata,
+                build_requires,
+            })
         })
     }
 
@@ -67,14 +84,24 @@ impl Resolver<'_> {
     ) -> Result<Vec<BuildRequirement>> {
         let requirements = match (known, package.archive()) {
             (None, Some(archive)) => {
-                let unpack = |into: &Path| sdist::unpack(&self.tools.fetch(&[package])?[0], &archive.file, into);
-                self.describe(&package.name, &archive.sha256, false, unpack)?.build_requires
+                let unpack = |into: &Path| {
+                    sdist::unpack(&self.tools.fetch(&[package])?[0], &archive.file, into)
+                };
+                self.describe(&package.name, &archive.sha256, false, unpack)?
+                    .build_requires
             }
             (known, _) => known.unwrap_or_default(),
         };
         // An extension is best built against the NumPy that it will run with.
-        let at_run_time = pins.iter().filter_map(|(name, pin)| Some((name.clone(), pin.version.clone()?)));
-        self.build_wheels(&package.name, &requirements, self.platform, at_run_time.collect())
+        let at_run_time = pins
+            .iter()
+            .filter_map(|(name, pin)| Some((name.clone(), pin.version.clone()?)));
+        self.build_wheels(
+            &package.name,
+            &requirements,
+            self.platform,
+            at_run_time.collect(),
+        )
     }
 
     fn build_wheels(
@@ -91,25 +118,42 @@ impl Resolver<'_> {
         let mut problem = Problem::new(platform, self.tools.index(None)?, requirements.to_vec());
         problem.wheels_only = true;
         problem.preferences = preferences;
-        problem.preferences.extend(kept.iter().map(|wheel| (wheel.name.clone(), wheel.version.clone())));
+        problem.preferences.extend(
+            kept.iter()
+                .map(|wheel| (wheel.name.clone(), wheel.version.clone())),
+        );
         let pins = match self.tools.uv()?.solve(self.tools.context, &problem)? {
             Outcome::Solved(pins) => pins,
             Outcome::Unsatisfiable(why) => {
-                return Err(Error::refused(format!("its build requirements cannot be met with wheels:\n{why}"))
-                    .hint("list ones that can in its `build-requires`"));
+                return Err(Error::refused(format!(
+                    "its build requirements cannot be met with wheels:\n{why}"
+                ))
+                .hint("list ones that can in its `build-requires`"));
             }
         };
         let mut wanted = Vec::new();
         for (name, pin) in &pins {
             let version = version_of(name, pin)?;
-            let kept = kept.iter().find(|wheel| wheel.name == *name && wheel.version == version);
-            wanted.push(Wanted { name, version, index: None, sdist: false, kept: kept.map(|wheel| &wheel.archive) });
+            let kept = kept
+                .iter()
+                .find(|wheel| wheel.name == *name && wheel.version == version);
+            wanted.push(Wanted {
+                name,
+                version,
+                index: None,
+                sdist: false,
+                kept: kept.map(|wheel| &wheel.archive),
+            });
         }
         let lock = |(wanted, archive): (&Wanted, _)| BuildRequirement {
             name: wanted.name.to_owned(),
             version: wanted.version.to_owned(),
             archive,
         };
-        Ok(wanted.iter().zip(self.choose_files(&wanted, platform)?).map(lock).collect())
+        Ok(wanted
+            .iter()
+            .zip(self.choose_files(&wanted, platform)?)
+            .map(lock)
+            .collect())
     }
 }

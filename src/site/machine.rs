@@ -18,18 +18,36 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
 /// Only what takes no looking around.
 pub fn bare_target() -> Result<Target> {
     let arch = Arch::host().ok_or_else(|| {
-        Error::usage(format!("envbuild does not know the processor {}", std::env::consts::ARCH))
-            .hint("describe the target in a site file")
+        Error::usage(format!(
+            "envbuild does not know the processor {}",
+            std::env::consts::ARCH
+        ))
+        .hint("describe the target in a site file")
     })?;
     // SAFETY: glibc returns a static string.
     let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy();
-    let glibc = version.split('.').take(2).collect::<Vec<_>>().join(".").parse()?;
-    Ok(Target { arch, glibc, glibcxx: None, gpus: Vec::new(), driver: None, compressors: Vec::new() })
+    let glibc = version
+        .split('.')
+        .take(2)
+        .collect::<Vec<_>>()
+        .join(".")
+        .parse()?;
+    Ok(Target {
+        arch,
+        glibc,
+        glibcxx: None,
+        gpus: Vec::new(),
+        driver: None,
+        compressors: Vec::new(),
+    })
 }
 
 /// `compressors` is empty if the kernel's configuration cannot be read.
 pub fn target() -> Result<Target> {
-    let (mut gpus, mut driver) = (amd_gpus(Path::new(KFD_NODES)), read("/sys/module/amdgpu/version"));
+    let (mut gpus, mut driver) = (
+        amd_gpus(Path::new(KFD_NODES)),
+        read("/sys/module/amdgpu/version"),
+    );
     for (gpu, version) in nvidia_gpus() {
         gpus.push(gpu);
         driver = Some(version);
@@ -37,42 +55,83 @@ pub fn target() -> Result<Target> {
     gpus.sort();
     gpus.dedup();
     let driver = driver.map(|version| version.trim().to_owned());
-    Ok(Target { gpus, driver, compressors: compressors(&kernel_configuration().unwrap_or_default()), ..bare_target()? })
+    Ok(Target {
+        gpus,
+        driver,
+        compressors: compressors(&kernel_configuration().unwrap_or_default()),
+        ..bare_target()?
+    })
 }
 
 /// The GPU with this `gfx_target_version`, as the driver numbers them: 90402 is gfx942.
 pub fn amd_gpu_numbered(number: u64) -> Option<GpuArch> {
-    format!("gfx{}{:x}{:x}", number / 10000, number / 100 % 100, number % 100).parse().ok().filter(|_| number > 0)
+    format!(
+        "gfx{}{:x}{:x}",
+        number / 10000,
+        number / 100 % 100,
+        number % 100
+    )
+    .parse()
+    .ok()
+    .filter(|_| number > 0)
 }
 
 /// Processors are nodes too, with a `gfx_target_version` of zero.
 fn amd_gpus(nodes: &Path) -> Vec<GpuArch> {
     let gpu = |node: std::fs::DirEntry| {
         let properties = read(node.path().join("properties"))?;
-        amd_gpu_numbered(properties.lines().find_map(|line| line.strip_prefix("gfx_target_version "))?.parse().ok()?)
+        amd_gpu_numbered(
+            properties
+                .lines()
+                .find_map(|line| line.strip_prefix("gfx_target_version "))?
+                .parse()
+                .ok()?,
+        )
     };
-    nodes.read_dir().into_iter().flatten().flatten().filter_map(gpu).collect()
+    nodes
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(gpu)
+        .collect()
 }
 
 /// Each with the driver's version.
 fn nvidia_gpus() -> Vec<(GpuArch, String)> {
-    let query = ["--query-gpu=compute_cap,driver_version", "--format=csv,noheader"];
-    let printed = capture(Command::new("nvidia-smi").args(query)).map(|output| output.stdout).unwrap_or_default();
+    let query = [
+        "--query-gpu=compute_cap,driver_version",
+        "--format=csv,noheader",
+    ];
+    let printed = capture(Command::new("nvidia-smi").args(query))
+        .map(|output| output.stdout)
+        .unwrap_or_default();
     let gpu = |line: &str| {
         let (capability, driver) = line.split_once(',')?;
-        Some((format!("sm_{}", capability.replace('.', "")).parse().ok()?, driver.to_owned()))
+        Some((
+            format!("sm_{}", capability.replace('.', "")).parse().ok()?,
+            driver.to_owned(),
+        ))
     };
-    String::from_utf8_lossy(&printed).lines().filter_map(gpu).collect()
+    String::from_utf8_lossy(&printed)
+        .lines()
+        .filter_map(gpu)
+        .collect()
 }
 
 pub fn kernel() -> String {
-    rustix::system::uname().release().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned()
 }
 
 fn kernel_configuration() -> Option<String> {
     let running = || {
         let mut text = String::new();
-        flate2::read::GzDecoder::new(std::fs::File::open("/proc/config.gz").ok()?).read_to_string(&mut text).ok()?;
+        flate2::read::GzDecoder::new(std::fs::File::open("/proc/config.gz").ok()?)
+            .read_to_string(&mut text)
+            .ok()?;
         Some(text)
     };
     let release = kernel();
@@ -82,8 +141,13 @@ fn kernel_configuration() -> Option<String> {
 }
 
 fn compressors(configuration: &str) -> Vec<KernelCompressor> {
-    let name =
-        |line: &str| line.strip_prefix("CONFIG_SQUASHFS_")?.strip_suffix("=y")?.replace("ZLIB", "gzip").parse().ok();
+    let name = |line: &str| {
+        line.strip_prefix("CONFIG_SQUASHFS_")?
+            .strip_suffix("=y")?
+            .replace("ZLIB", "gzip")
+            .parse()
+            .ok()
+    };
     configuration.lines().filter_map(name).collect()
 }
 
@@ -93,7 +157,8 @@ pub fn processor() -> String {
         .lines()
         .filter_map(|line| line.split_once(':'))
         .find(|(key, _)| matches!(key.trim(), "model name" | "cpu"));
-    name.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
+    name.map_or(std::env::consts::ARCH, |(_, name)| name.trim())
+        .to_owned()
 }
 
 /// The first program of this name on `PATH`.
@@ -102,19 +167,30 @@ pub fn program(name: &str) -> Option<PathBuf> {
 }
 
 pub fn program_on(search_path: &std::ffi::OsStr, name: &str) -> Option<PathBuf> {
-    let is_program = |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-    std::env::split_paths(search_path).map(|folder| folder.join(name)).find(is_program)
+    let is_program = |path: &PathBuf| {
+        path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+    };
+    std::env::split_paths(search_path)
+        .map(|folder| folder.join(name))
+        .find(is_program)
 }
 
 /// Whether this user can mount through FUSE.
 pub fn has_fuse() -> bool {
-    let may_open = std::fs::File::options().read(true).write(true).open("/dev/fuse").is_ok();
-    may_open && (rustix::process::geteuid().is_root() || program("fusermount3").or(program("fusermount")).is_some())
+    let may_open = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/fuse")
+        .is_ok();
+    may_open
+        && (rustix::process::geteuid().is_root()
+            || program("fusermount3").or(program("fusermount")).is_some())
 }
 
 pub fn has_user_namespaces() -> bool {
     let is_zero = |path| read(path).is_some_and(|value| value.trim() == "0");
-    !is_zero("/proc/sys/user/max_user_namespaces") && !is_zero("/proc/sys/kernel/unprivileged_userns_clone")
+    !is_zero("/proc/sys/user/max_user_namespaces")
+        && !is_zero("/proc/sys/kernel/unprivileged_userns_clone")
 }
 
 #[cfg(test)]
@@ -126,9 +202,13 @@ mod tests {
         let nodes = tempfile::tempdir().unwrap();
         for number in [0, 90010, 90402, 110000] {
             let text = format!("simd_count 4\ngfx_target_version {number}\n");
-            crate::base::fs::write(&nodes.path().join(format!("{number}/properties")), text).unwrap();
+            crate::base::fs::write(&nodes.path().join(format!("{number}/properties")), text)
+                .unwrap();
         }
-        let mut names: Vec<_> = amd_gpus(nodes.path()).iter().map(ToString::to_string).collect();
+        let mut names: Vec<_> = amd_gpus(nodes.path())
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         names.sort();
         assert_eq!(names, ["gfx1100", "gfx90a", "gfx942"]);
     }
@@ -136,6 +216,9 @@ mod tests {
     #[test]
     fn only_compressors_that_are_built_count() {
         let text = "CONFIG_SQUASHFS_XATTR=y\nCONFIG_SQUASHFS_ZLIB=y\nCONFIG_SQUASHFS_XZ=y\n# CONFIG_SQUASHFS_ZSTD is not set\n";
-        assert_eq!(compressors(text), [KernelCompressor::Gzip, KernelCompressor::Xz]);
+        assert_eq!(
+            compressors(text),
+            [KernelCompressor::Gzip, KernelCompressor::Xz]
+        );
     }
 }

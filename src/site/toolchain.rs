@@ -47,9 +47,18 @@ const COMPILERS: &[&str] = &[
 pub fn link_system_programs(folder: &Path, has_compiler: bool) -> Result<()> {
     fs::create_dir_all(folder)?;
     let hidden = [OF_RUNTIMES, if has_compiler { COMPILERS } else { &[] }].concat();
-    for entry in ["/usr/bin", "/bin"].iter().flat_map(std::fs::read_dir).flatten().flatten() {
+    for entry in ["/usr/bin", "/bin"]
+        .iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten()
+    {
         let link = folder.join(entry.file_name());
-        if !hidden.iter().any(|pattern| fits(pattern, &entry.file_name().to_string_lossy())) && !link.is_symlink() {
+        if !hidden
+            .iter()
+            .any(|pattern| fits(pattern, &entry.file_name().to_string_lossy()))
+            && !link.is_symlink()
+        {
             std::os::unix::fs::symlink(entry.path(), &link).on("create", &link)?;
         }
     }

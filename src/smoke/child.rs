@@ -26,8 +26,18 @@ const OUTPUT_LINES: usize = 40;
 const OUTPUT_BYTES: u64 = 16 * 1024;
 
 /// How a rank that the scheduler has started finds the others.
-const RANK_VARIABLES: [&str; 10] =
-    ["SLURM_*", "FLUX_*", "PMI*", "PALS_*", "SLINGSHOT_*", "FI_*", "MPICH_*", "OMPI_*", "UCX_*", "HYDRA_*"];
+const RANK_VARIABLES: [&str; 10] = [
+    "SLURM_*",
+    "FLUX_*",
+    "PMI*",
+    "PALS_*",
+    "SLINGSHOT_*",
+    "FI_*",
+    "MPICH_*",
+    "OMPI_*",
+    "UCX_*",
+    "HYDRA_*",
+];
 
 const SCRIPTS: [(&str, &str); 9] = [
     ("compile_hip", include_str!("scripts/compile_hip.py")),
@@ -63,8 +73,15 @@ impl<'a> Child<'a> {
     pub fn new(context: &Context, root: &'a Path) -> Result<Self> {
         let home = context.local.scratch()?;
         let work = home.join("work");
-        [&work, &home.join("trace")].into_iter().try_for_each(|folder| fs::create_dir_all(folder))?;
-        Ok(Self { root, home, work, is_rank: false })
+        [&work, &home.join("trace")]
+            .into_iter()
+            .try_for_each(|folder| fs::create_dir_all(folder))?;
+        Ok(Self {
+            root,
+            home,
+            work,
+            is_rank: false,
+        })
     }
 
     pub fn home(&self) -> &Path {
@@ -76,23 +93,39 @@ impl<'a> Child<'a> {
     }
 
     /// The words that start a built-in script.
-    pub fn script(&self, name: &str, arguments: impl IntoIterator<Item: ToString>) -> Result<Vec<OsString>> {
+    pub fn script(
+        &self,
+        name: &str,
+        arguments: impl IntoIterator<Item: ToString>,
+    ) -> Result<Vec<OsString>> {
         let path = |name| self.home.join(format!("scripts/{name}.py"));
-        SCRIPTS.iter().try_for_each(|(name, text)| fs::write(&path(*name), text))?;
+        SCRIPTS
+            .iter()
+            .try_for_each(|(name, text)| fs::write(&path(*name), text))?;
         let arguments = arguments.into_iter().map(|word| word.to_string().into());
-        Ok(["python".into(), path(name).into()].into_iter().chain(arguments).collect())
+        Ok(["python".into(), path(name).into()]
+            .into_iter()
+            .chain(arguments)
+            .collect())
     }
 
     fn command(&self, line: &[impl AsRef<OsStr>]) -> Command {
         let mut command = site::activated(&self.root.join(ACTIVATE), self.root, line);
-        let is_passed =
-            |name: &OsStr| self.is_rank && RANK_VARIABLES.iter().any(|one| fits(one, &name.to_string_lossy()));
+        let is_passed = |name: &OsStr| {
+            self.is_rank
+                && RANK_VARIABLES
+                    .iter()
+                    .any(|one| fits(one, &name.to_string_lossy()))
+        };
         site::isolate(&mut command, self.home.path())
             .envs(std::env::vars_os().filter(|(name, _)| is_passed(name)))
             .envs(site::driver_path().map(|folders| ("LD_LIBRARY_PATH", folders)))
             .envs([("PYTHONUNBUFFERED", "1"), ("PYTHONFAULTHANDLER", "1")])
             // Open MPI would refuse root, and more ranks than cores.
-            .envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")])
+            .envs([
+                ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+                ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+            ])
             .envs([
                 ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
                 ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
@@ -113,47 +146,101 @@ impl<'a> Child<'a> {
     }
 
     /// Also returns the libraries that it loaded, each with the file that asked for it.
-    pub fn run(&self, line: &[OsString], limit: Duration) -> Result<(Outcome, BTreeMap<String, String>)> {
+    pub fn run(
+        &self,
+        line: &[OsString],
+        limit: Duration,
+    ) -> Result<(Outcome, BTreeMap<String, String>)> {
         let log_path = self.log();
-        let mut log = File::options().read(true).append(true).create(true).open(&log_path).on("create", &log_path)?;
+        let mut log = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&log_path)
+            .on("create", &log_path)?;
         // Set only now, so that activation's own programs are not traced. `env` would take a word with `=` for a variable.
-        let traced =
-            ["/bin/sh", "-c", r#"export LD_DEBUG=files LD_DEBUG_OUTPUT="$HOME/trace/pid"; exec "$@""#, "envbuild"];
+        let traced = [
+            "/bin/sh",
+            "-c",
+            r#"export LD_DEBUG=files LD_DEBUG_OUTPUT="$HOME/trace/pid"; exec "$@""#,
+            "envbuild",
+        ];
         let mut command = self.command(&[&traced.map(OsString::from), line].concat());
-        command.stdout(log.try_clone().on("write", &log_path)?).stderr(log.try_clone().on("write", &log_path)?);
+        command
+            .stdout(log.try_clone().on("write", &log_path)?)
+            .stderr(log.try_clone().on("write", &log_path)?);
         let status = watch(&mut command, limit)?;
 
         let mut printed = Vec::new();
-        let start = log.metadata().on("read", &log_path)?.len().saturating_sub(OUTPUT_BYTES);
-        log.seek(SeekFrom::Start(start)).and_then(|_| log.read_to_end(&mut printed)).on("read", &log_path)?;
-        let printed = self.portable(&String::from_utf8_lossy(&printed)).replace("\r\n", "\n").replace('\r', "\n");
+        let start = log
+            .metadata()
+            .on("read", &log_path)?
+            .len()
+            .saturating_sub(OUTPUT_BYTES);
+        log.seek(SeekFrom::Start(start))
+            .and_then(|_| log.read_to_end(&mut printed))
+            .on("read", &log_path)?;
+        let printed = self
+            .portable(&String::from_utf8_lossy(&printed))
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
 
-        let traces = self.home.join("trace").read_dir().into_iter().flatten().flatten();
+        let traces = self
+            .home
+            .join("trace")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
         let traces = traces.filter_map(|entry| std::fs::read(entry.path()).ok());
         let mount = self.root.to_string_lossy();
-        let loaded = traces.flat_map(|trace| audit::loaded(&String::from_utf8_lossy(&trace), &mount)).collect();
-        Ok((Outcome { output: redact(&tail(&printed, OUTPUT_LINES)), ..self.verdict(status, limit) }, loaded))
+        let loaded = traces
+            .flat_map(|trace| audit::loaded(&String::from_utf8_lossy(&trace), &mount))
+            .collect();
+        Ok((
+            Outcome {
+                output: redact(&tail(&printed, OUTPUT_LINES)),
+                ..self.verdict(status, limit)
+            },
+            loaded,
+        ))
     }
 
     fn verdict(&self, status: Option<ExitStatus>, limit: Duration) -> Outcome {
         let is_built_in = self.home.join("scripts").exists();
-        let report = std::fs::read(self.work.join("report.json")).ok().filter(|_| is_built_in);
-        let Report { skipped, failure, devices } =
-            report.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        let report = std::fs::read(self.work.join("report.json"))
+            .ok()
+            .filter(|_| is_built_in);
+        let Report {
+            skipped,
+            failure,
+            devices,
+        } = report
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .unwrap_or_default();
         let outcome = match (status, skipped) {
-            (None, _) => Outcome::because(Status::Failed, format!("it ran past its timeout of {} s", limit.as_secs())),
+            (None, _) => Outcome::because(
+                Status::Failed,
+                format!("it ran past its timeout of {} s", limit.as_secs()),
+            ),
             // A rank that cannot run has to abort, or the others would wait for it.
             (_, Some(reason)) => Outcome::because(Status::NotRun, reason),
-            (Some(status), _) if !status.success() => {
-                Outcome::because(Status::Failed, failure.unwrap_or_else(|| format!("it {}", describe(status))))
-            }
+            (Some(status), _) if !status.success() => Outcome::because(
+                Status::Failed,
+                failure.unwrap_or_else(|| format!("it {}", describe(status))),
+            ),
             _ => Outcome::passed(),
         };
-        Outcome { devices, signal: status.and_then(|status| status.signal()).map(signal_name), ..outcome }
+        Outcome {
+            devices,
+            signal: status.and_then(|status| status.signal()).map(signal_name),
+            ..outcome
+        }
     }
 
     /// A receipt gets published, and this machine's temporary paths mean nothing to its readers.
     pub fn portable(&self, text: &str) -> String {
-        text.replace(&*self.root.to_string_lossy(), "{prefix}").replace(&*self.home.path().to_string_lossy(), "~")
+        text.replace(&*self.root.to_string_lossy(), "{prefix}")
+            .replace(&*self.home.path().to_string_lossy(), "~")
     }
 }

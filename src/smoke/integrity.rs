@@ -30,7 +30,11 @@ const LINK_INPUTS: [&str; 7] = [
 const SMALL_LIBRARY: u64 = 64 << 20;
 
 fn files_below(folder: &Path, depth: usize) -> impl Iterator<Item = walkdir::DirEntry> {
-    let entries = walkdir::WalkDir::new(folder).max_depth(depth).sort_by_file_name().into_iter().flatten();
+    let entries = walkdir::WalkDir::new(folder)
+        .max_depth(depth)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten();
     entries.filter(|entry| entry.file_type().is_file())
 }
 
@@ -38,12 +42,32 @@ impl Node<'_> {
     /// The site's files that will be loaded or linked.
     fn site_files(&self) -> BTreeSet<PathBuf> {
         let audit = crate::audit::audit(self.tree, self.setting, &Allow::default());
-        let mut files: BTreeSet<_> = audit.site_files.into_iter().chain(audit.host_files).map(PathBuf::from).collect();
-        for folder in self.setting.library_path.iter().map(Path::new).filter(|folder| !folder.starts_with(self.root)) {
-            let is_small =
-                |entry: &walkdir::DirEntry| entry.metadata().is_ok_and(|status| status.len() <= SMALL_LIBRARY);
-            let is_library = |entry: &walkdir::DirEntry| fits("lib*.so*", &entry.file_name().to_string_lossy());
-            files.extend(files_below(folder, 1).filter(is_library).filter(is_small).map(walkdir::DirEntry::into_path));
+        let mut files: BTreeSet<_> = audit
+            .site_files
+            .into_iter()
+            .chain(audit.host_files)
+            .map(PathBuf::from)
+            .collect();
+        for folder in self
+            .setting
+            .library_path
+            .iter()
+            .map(Path::new)
+            .filter(|folder| !folder.starts_with(self.root))
+        {
+            let is_small = |entry: &walkdir::DirEntry| {
+                entry
+                    .metadata()
+                    .is_ok_and(|status| status.len() <= SMALL_LIBRARY)
+            };
+            let is_library =
+                |entry: &walkdir::DirEntry| fits("lib*.so*", &entry.file_name().to_string_lossy());
+            files.extend(
+                files_below(folder, 1)
+                    .filter(is_library)
+                    .filter(is_small)
+                    .map(walkdir::DirEntry::into_path),
+            );
         }
         if let Some(rocm) = self.rocm().filter(|rocm| *rocm != self.root) {
             let is_input = |path: &PathBuf| {
@@ -65,22 +89,36 @@ impl Node<'_> {
     pub(super) fn integrity(&self) -> Result<Outcome> {
         let fail = |code, subject: &str, message: String, hint: &str| {
             let finding = Finding::new(code, Severity::Error, [subject], &message).hint(hint);
-            Ok(Outcome { findings: vec![finding], ..Outcome::because(Status::Failed, message) })
+            Ok(Outcome {
+                findings: vec![finding],
+                ..Outcome::because(Status::Failed, message)
+            })
         };
         let scratch = self.context.local.scratch()?;
         let site = self.site_files();
-        let own: Vec<_> = files_below(self.root, usize::MAX).map(walkdir::DirEntry::into_path).collect();
+        let own: Vec<_> = files_below(self.root, usize::MAX)
+            .map(walkdir::DirEntry::into_path)
+            .collect();
         for files in [&Vec::from_iter(site.iter().cloned()), &own] {
             if let Some((path, why)) = pages::first_unreadable(files, scratch.path())? {
-                let name = path.strip_prefix(self.root).unwrap_or(&path).to_string_lossy();
+                let name = path
+                    .strip_prefix(self.root)
+                    .unwrap_or(&path)
+                    .to_string_lossy();
                 let hint = "copy that file again, or tell the site; a linker that maps it dies of a bus error";
-                return fail(Code::FileDamaged, &name, format!("`{name}` cannot be read to its end: {why}"), hint);
+                return fail(
+                    Code::FileDamaged,
+                    &name,
+                    format!("`{name}` cannot be read to its end: {why}"),
+                    hint,
+                );
             }
         }
 
         let temporary = std::env::temp_dir();
         for folder in [temporary.as_path(), &self.context.local.dir("caches")?] {
-            let room = rustix::fs::statvfs(folder).map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize));
+            let room = rustix::fs::statvfs(folder)
+                .map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize));
             if room < ROOM {
                 let message = format!("`{}` has room for only {} MB", folder.display(), room >> 20);
                 return Ok(Outcome::because(
@@ -95,11 +133,14 @@ impl Node<'_> {
         if let (Some(declared), Some(found)) = (declared, self.rocm().and_then(rocm_version))
             && found.series() != declared.series()
         {
-            let message = format!("the image is locked for ROCm {declared}, and this node has {found}");
+            let message =
+                format!("the image is locked for ROCm {declared}, and this node has {found}");
             return fail(Code::RocmBindingMismatch, "rocm", message, REBUILD);
         }
         if let Some((declared, found)) = self.other_cray_mpich() {
-            let message = format!("the image declares cray-mpich {declared}, and this node's modules give {found}");
+            let message = format!(
+                "the image declares cray-mpich {declared}, and this node's modules give {found}"
+            );
             return fail(
                 Code::HostLeak,
                 "mpi",
@@ -107,7 +148,12 @@ impl Node<'_> {
                 "set `version` in `[mpi]` to one that `module avail cray-mpich-abi` lists",
             );
         }
-        for (path, built_with) in self.task.site_files.iter().filter(|(path, _)| self.has_site_of(path)) {
+        for (path, built_with) in self
+            .task
+            .site_files
+            .iter()
+            .filter(|(path, _)| self.has_site_of(path))
+        {
             if !Sha256::of_file(path.as_ref()).is_ok_and(|(found, _)| found == *built_with) {
                 return fail(
                     Code::FileDamaged,
@@ -118,17 +164,29 @@ impl Node<'_> {
             }
         }
         let (own, site) = (count(own.len(), "file"), site.len());
-        let output =
-            format!("the seal matches; every page of {own} of the image, and of {site} outside it, can be read");
-        Ok(Outcome { output, ..Outcome::passed() })
+        let output = format!(
+            "the seal matches; every page of {own} of the image, and of {site} outside it, can be read"
+        );
+        Ok(Outcome {
+            output,
+            ..Outcome::passed()
+        })
     }
 
     /// The declared version of cray-mpich and the one that will load, if they differ.
     fn other_cray_mpich(&self) -> Option<(&str, String)> {
-        let declared = self.info.mpi.as_ref().filter(|mpi| mpi.name == MpiKind::CrayMpich)?.version.as_deref()?;
+        let declared = self
+            .info
+            .mpi
+            .as_ref()
+            .filter(|mpi| mpi.name == MpiKind::CrayMpich)?
+            .version
+            .as_deref()?;
         let by_path = || {
             let real = self.library(MPI_LIBRARY)?.canonicalize().ok()?;
-            let inside = real.strip_prefix(Path::new(CRAY_MPICH).canonicalize().ok()?).ok()?;
+            let inside = real
+                .strip_prefix(Path::new(CRAY_MPICH).canonicalize().ok()?)
+                .ok()?;
             Some(inside.iter().next()?.to_string_lossy().into_owned())
         };
         let found = by_path().or_else(|| self.variables.get("CRAY_MPICH_VERSION").cloned())?;
@@ -137,8 +195,15 @@ impl Node<'_> {
 
     /// Whether the runtime that this file belongs to is on this machine at all.
     fn has_site_of(&self, path: &str) -> bool {
-        let is_above =
-            |prefix: &String| Path::new(prefix).canonicalize().is_ok_and(|real| Path::new(path).starts_with(real));
-        self.setting.provided().iter().filter_map(|provided| provided.prefix.as_ref()).any(is_above)
+        let is_above = |prefix: &String| {
+            Path::new(prefix)
+                .canonicalize()
+                .is_ok_and(|real| Path::new(path).starts_with(real))
+        };
+        self.setting
+            .provided()
+            .iter()
+            .filter_map(|provided| provided.prefix.as_ref())
+            .any(is_above)
     }
 }

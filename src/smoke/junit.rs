@@ -6,14 +6,24 @@ use crate::model::receipt::{Status, TestResult};
 fn escaped(text: &str) -> String {
     let text: String = text
         .chars()
-        .filter(|c| matches!(c, '\n' | '\t') || !(c.is_control() || *c >= '\u{fffe}' && *c <= '\u{ffff}'))
+        .filter(|c| {
+            matches!(c, '\n' | '\t') || !(c.is_control() || *c >= '\u{fffe}' && *c <= '\u{ffff}')
+        })
         .collect();
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 /// `error` is what kept the run from its end.
 pub fn render(suite: &str, tests: &[TestResult], error: Option<&str>) -> String {
-    let tally = |status| tests.iter().filter(|test| test.outcome.status == status).count();
+    let tally = |status| {
+        tests
+            .iter()
+            .filter(|test| test.outcome.status == status)
+            .count()
+    };
     let (errors, suite) = (usize::from(error.is_some()), escaped(suite));
     let mut xml = format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n\
@@ -22,7 +32,14 @@ pub fn render(suite: &str, tests: &[TestResult], error: Option<&str>) -> String 
         tally(Status::Failed),
         tally(Status::NotRun),
     );
-    for TestResult { name, host, seconds, outcome, .. } in tests {
+    for TestResult {
+        name,
+        host,
+        seconds,
+        outcome,
+        ..
+    } in tests
+    {
         let reason = escaped(outcome.reason.as_deref().unwrap_or_default());
         let verdict = match outcome.status {
             Status::Passed => String::new(),
@@ -36,7 +53,10 @@ pub fn render(suite: &str, tests: &[TestResult], error: Option<&str>) -> String 
         );
     }
     xml.extend(error.map(|error| {
-        format!("<testcase name=\"smoke\" classname=\"{suite}\"><error message=\"{}\"/></testcase>\n", escaped(error))
+        format!(
+            "<testcase name=\"smoke\" classname=\"{suite}\"><error message=\"{}\"/></testcase>\n",
+            escaped(error)
+        )
     }));
     xml + "</testsuite>\n</testsuites>\n"
 }

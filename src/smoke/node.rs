@@ -81,11 +81,22 @@ pub fn run(
 ) -> Result<()> {
     let start = Instant::now();
     let is_whole = |image: &Image| {
-        measured || task.is_rank || image.measure().is_ok_and(|found| found.intact && found.sha256 == task.sha256)
+        measured
+            || task.is_rank
+            || image
+                .measure()
+                .is_ok_and(|found| found.intact && found.sha256 == task.sha256)
     };
     let Some(image) = Image::open(&task.image).ok().filter(is_whole) else {
-        let reason = format!("`{}` is missing or damaged on this node, or has been replaced", task.image.display());
-        return tell(result_of(&Test::integrity(), Outcome::because(Status::Failed, reason), start));
+        let reason = format!(
+            "`{}` is missing or damaged on this node, or has been replaced",
+            task.image.display()
+        );
+        return tell(result_of(
+            &Test::integrity(),
+            Outcome::because(Status::Failed, reason),
+            start,
+        ));
     };
     let info = image.info()?;
     // The ranks of a node share one copy.
@@ -98,9 +109,17 @@ pub fn run(
     // Only threads that start after a kernel mount can see it.
     thread_pool(0)?.install(|| {
         let root = &mounted.root;
-        let (tree, variables) = (Tree::of_folder(root, false)?, Child::new(context, root)?.variables()?);
+        let (tree, variables) = (
+            Tree::of_folder(root, false)?,
+            Child::new(context, root)?.variables()?,
+        );
         let list = |name: &str, separators: &[char]| {
-            variables.get(name).into_iter().flat_map(|value| value.split(separators)).map(str::to_owned).collect()
+            variables
+                .get(name)
+                .into_iter()
+                .flat_map(|value| value.split(separators))
+                .map(str::to_owned)
+                .collect()
         };
         let site = Site {
             target: info.target.clone(),
@@ -115,15 +134,30 @@ pub fn run(
             ..Setting::new(&root.to_string_lossy(), site, Sight::ThisMachine)
         };
         let allow = Allow::of_manifest(&tree.text(MANIFEST).unwrap_or_default())?;
-        let node = Node { context, task, info: &info, label, root, tree: &tree, setting: &setting, allow, variables };
+        let node = Node {
+            context,
+            task,
+            info: &info,
+            label,
+            root,
+            tree: &tree,
+            setting: &setting,
+            allow,
+            variables,
+        };
 
         let mut is_sound = true;
-        for test in
-            plan(&info, task.nodes).iter().filter(|test| task.tests.contains(&test.name) && node.calls_for(test))
+        for test in plan(&info, task.nodes)
+            .iter()
+            .filter(|test| task.tests.contains(&test.name) && node.calls_for(test))
         {
             let _spinner = context.report.bar(&test.name, Unit::Items, 0);
             let start = Instant::now();
-            let outcome = if is_sound { node.run(test)? } else { Outcome::because(Status::NotRun, AFTER_INTEGRITY) };
+            let outcome = if is_sound {
+                node.run(test)?
+            } else {
+                Outcome::because(Status::NotRun, AFTER_INTEGRITY)
+            };
             is_sound &= test.name != INTEGRITY || outcome.status != Status::Failed;
             tell(result_of(test, outcome, start))?;
         }
@@ -150,22 +184,30 @@ impl Node<'_> {
 
     /// The first library of this name on the activated `LD_LIBRARY_PATH`.
     pub fn library(&self, name: &str) -> Option<PathBuf> {
-        self.setting.library_path.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_file())
+        self.setting
+            .library_path
+            .iter()
+            .map(|folder| Path::new(folder).join(name))
+            .find(|path| path.is_file())
     }
 
     /// Says so if the site should provide this runtime, and it is not on this machine.
     pub fn absent(&self, section: &str) -> Option<String> {
-        let provided = self.setting.provided().into_iter().find(|provided| provided.section == section)?;
+        let provided = self
+            .setting
+            .provided()
+            .into_iter()
+            .find(|provided| provided.section == section)?;
         let title = if section == "rocm" { "ROCm" } else { "MPI" };
         match &provided.prefix {
             // The modules have the last word on where cray-mpich is.
             Some(_) if section == "mpi" && self.library(MPI_LIBRARY).is_some() => None,
-            Some(prefix) => {
-                (!provided.is_here).then(|| format!("the site's {title}, `{prefix}`, is not on this machine"))
-            }
-            None if section == "rocm" && self.rocm().is_none() => {
-                Some("the site's ROCm has no `prefix`, and no module sets `ROCM_PATH` on this machine".to_owned())
-            }
+            Some(prefix) => (!provided.is_here)
+                .then(|| format!("the site's {title}, `{prefix}`, is not on this machine")),
+            None if section == "rocm" && self.rocm().is_none() => Some(
+                "the site's ROCm has no `prefix`, and no module sets `ROCM_PATH` on this machine"
+                    .to_owned(),
+            ),
             None => None,
         }
     }

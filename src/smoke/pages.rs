@@ -27,7 +27,14 @@ fn touch(path: &Path) -> io::Result<()> {
     }
     // SAFETY: the mapping is new, private and read-only, and each read lies inside it.
     unsafe {
-        let start = rustix::mm::mmap(std::ptr::null_mut(), len, ProtFlags::READ, MapFlags::PRIVATE, &file, 0)?;
+        let start = rustix::mm::mmap(
+            std::ptr::null_mut(),
+            len,
+            ProtFlags::READ,
+            MapFlags::PRIVATE,
+            &file,
+            0,
+        )?;
         for offset in (0..len).step_by(PAGE) {
             start.cast::<u8>().add(offset).read_volatile();
         }
@@ -37,10 +44,16 @@ fn touch(path: &Path) -> io::Result<()> {
 
 /// The child's side. `list` holds paths, each ended by a NUL; it writes one byte to `progress` for each that is done.
 pub fn touch_listed(list: &Path, progress: &mut impl Write) -> Result<()> {
-    for path in std::fs::read(list).on("read", list)?.split_inclusive(|byte| *byte == 0) {
+    for path in std::fs::read(list)
+        .on("read", list)?
+        .split_inclusive(|byte| *byte == 0)
+    {
         let path = Path::new(OsStr::from_bytes(&path[..path.len() - 1]));
         touch(path).on("map", path)?;
-        progress.write_all(b".").and_then(|()| progress.flush()).on("report on", path)?;
+        progress
+            .write_all(b".")
+            .and_then(|()| progress.flush())
+            .on("report on", path)?;
     }
     Ok(())
 }
@@ -48,18 +61,34 @@ pub fn touch_listed(list: &Path, progress: &mut impl Write) -> Result<()> {
 /// The first file that cannot be read, with how the child ended.
 pub fn first_unreadable(files: &[PathBuf], scratch: &Path) -> Result<Option<(PathBuf, String)>> {
     let program = own_path()?;
-    let shares = files.par_chunks(files.len().div_ceil(rayon::current_num_threads()).max(1)).enumerate();
+    let shares = files
+        .par_chunks(files.len().div_ceil(rayon::current_num_threads()).max(1))
+        .enumerate();
     let outcomes = shares.map(|(number, share)| {
         let list = scratch.join(format!("pages-{number}"));
         fs::write(
             &list,
-            share.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect::<Vec<_>>(),
+            share
+                .iter()
+                .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat())
+                .collect::<Vec<_>>(),
         )?;
         let output = capture(Command::new(&program).arg(COMMAND).arg(&list))?;
         let complaint = String::from_utf8_lossy(&output.stderr);
-        let why = complaint.lines().next().and_then(|line| line.rsplit(": ").next()).map(str::to_owned);
-        let why = why.unwrap_or_else(|| format!("the process that mapped it {}", describe(output.status)));
-        Ok(share.get(output.stdout.len()).map(|path| (path.clone(), why)))
+        let why = complaint
+            .lines()
+            .next()
+            .and_then(|line| line.rsplit(": ").next())
+            .map(str::to_owned);
+        let why = why
+            .unwrap_or_else(|| format!("the process that mapped it {}", describe(output.status)));
+        Ok(share
+            .get(output.stdout.len())
+            .map(|path| (path.clone(), why)))
     });
-    Ok(outcomes.collect::<Result<Vec<_>>>()?.into_iter().flatten().next())
+    Ok(outcomes
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .flatten()
+        .next())
 }

@@ -14,8 +14,18 @@ pub struct BlockFile<'a> {
 
 impl<'a> BlockFile<'a> {
     /// `expand` gives the file's bytes from the start of its block with that number.
-    pub(super) fn new(len: u64, block_size: u64, expand: impl FnMut(usize) -> io::Result<Vec<u8>> + 'a) -> Self {
-        Self { len, block_size, expand: Box::new(expand), position: 0, current: None }
+    pub(super) fn new(
+        len: u64,
+        block_size: u64,
+        expand: impl FnMut(usize) -> io::Result<Vec<u8>> + 'a,
+    ) -> Self {
+        Self {
+            len,
+            block_size,
+            expand: Box::new(expand),
+            position: 0,
+            current: None,
+        }
     }
 }
 
@@ -24,14 +34,18 @@ impl Read for BlockFile<'_> {
         if self.position >= self.len {
             return Ok(0);
         }
-        let (index, start) = ((self.position / self.block_size) as usize, self.position % self.block_size);
+        let (index, start) = (
+            (self.position / self.block_size) as usize,
+            self.position % self.block_size,
+        );
         let block = match self.current.take() {
             Some((held, block)) if held == index => block,
             _ => (self.expand)(index)?,
         };
         let (_, block) = self.current.insert((index, block));
         let end = self.block_size.min(start + self.len - self.position);
-        let mut part = (block.get(start as usize..end as usize)).ok_or_else(|| io::Error::other("a block is short"))?;
+        let mut part = (block.get(start as usize..end as usize))
+            .ok_or_else(|| io::Error::other("a block is short"))?;
         part.read(into).inspect(|len| self.position += *len as u64)
     }
 }

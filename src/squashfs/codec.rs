@@ -56,7 +56,9 @@ fn compress(compression: Compression, block: &[u8], zstd_checksum: bool) -> io::
     match compression {
         Compression::Gzip => GZIP.with_borrow_mut(|gzip| {
             let mut packed = vec![0; gzip.zlib_compress_bound(block.len())];
-            let len = gzip.zlib_compress(block, &mut packed).map_err(io::Error::other)?;
+            let len = gzip
+                .zlib_compress(block, &mut packed)
+                .map_err(io::Error::other)?;
             packed.truncate(len);
             Ok(packed)
         }),

@@ -33,11 +33,18 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(compression: Compression) -> Self {
-        Self { compression, done: Vec::new(), open: Vec::new() }
+        Self {
+            compression,
+            done: Vec::new(),
+            open: Vec::new(),
+        }
     }
 
     pub fn position(&self) -> Position {
-        Position { block: self.done.len() as u32, offset: self.open.len() as u16 }
+        Position {
+            block: self.done.len() as u32,
+            offset: self.open.len() as u16,
+        }
     }
 
     pub fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -73,7 +80,12 @@ impl Stream {
 
 /// Appends a table of fixed-size records and the list of its blocks to `out`, which starts at `base` in the image.
 /// Returns where that list starts, which is what the superblock points to.
-pub fn append_lookup_table(out: &mut Vec<u8>, base: u64, compression: Compression, records: &[u8]) -> io::Result<u64> {
+pub fn append_lookup_table(
+    out: &mut Vec<u8>,
+    base: u64,
+    compression: Compression,
+    records: &[u8],
+) -> io::Result<u64> {
     let start = base + out.len() as u64;
     let mut stream = Stream::new(compression);
     let mut blocks = Vec::new();

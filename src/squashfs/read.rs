@@ -28,8 +28,11 @@ pub struct Reader {
 }
 
 fn unreadable(path: &Path, cause: impl Display) -> Error {
-    Error::refused(format!("`{}` is not a readable squashfs: {cause}", path.display()))
-        .hint("build or copy the image again")
+    Error::refused(format!(
+        "`{}` is not a readable squashfs: {cause}",
+        path.display()
+    ))
+    .hint("build or copy the image again")
 }
 
 impl Reader {
@@ -37,14 +40,32 @@ impl Reader {
         let file = File::open(path).on("read", path)?;
         let (mut tally, mut superblock) = (Tally::new(format!("`{}`", path.display())), [0; 96]);
         // The superblock counts the inodes, the root's too, before any table is read.
-        file.read_exact_at(&mut superblock, 0).map_err(|cause| unreadable(path, cause))?;
-        tally.add(u32::from_le_bytes(superblock.as_chunks().0[1]).saturating_sub(1).into(), 0)?;
+        file.read_exact_at(&mut superblock, 0)
+            .map_err(|cause| unreadable(path, cause))?;
+        tally.add(
+            u32::from_le_bytes(superblock.as_chunks().0[1])
+                .saturating_sub(1)
+                .into(),
+            0,
+        )?;
         let stream = BufReader::new(file.try_clone().on("read", path)?);
-        let system = FilesystemReader::from_reader(stream).map_err(|cause| unreadable(path, cause))?;
+        let system =
+            FilesystemReader::from_reader(stream).map_err(|cause| unreadable(path, cause))?;
         for node in system.files() {
-            tally.add(0, if let InnerNode::File(file) = &node.inner { file.file_len() as u64 } else { 0 })?;
+            tally.add(
+                0,
+                if let InnerNode::File(file) = &node.inner {
+                    file.file_len() as u64
+                } else {
+                    0
+                },
+            )?;
         }
-        Ok(Self { path: path.to_owned(), file, system })
+        Ok(Self {
+            path: path.to_owned(),
+            file,
+            system,
+        })
     }
 
     pub fn compressor(&self) -> Option<KernelCompressor> {
@@ -53,33 +74,65 @@ impl Reader {
 
     /// Every folder, link and regular file. A file comes with its number for [`Self::file`].
     pub fn names(&self) -> impl Iterator<Item = (String, Name<usize>)> {
-        self.system.files().enumerate().filter_map(|(number, node)| {
-            let name = match &node.inner {
-                InnerNode::Dir(_) => Name::Dir,
-                InnerNode::Symlink(link) => Name::Link(link.link.to_string_lossy().into_owned()),
-                InnerNode::File(_) => Name::File { executable: node.header.permissions & 0o111 != 0, data: number },
-                _ => return None,
-            };
-            Some((node.fullpath.to_string_lossy().trim_start_matches('/').to_owned(), name))
-        })
+        self.system
+            .files()
+            .enumerate()
+            .filter_map(|(number, node)| {
+                let name = match &node.inner {
+                    InnerNode::Dir(_) => Name::Dir,
+                    InnerNode::Symlink(link) => {
+                        Name::Link(link.link.to_string_lossy().into_owned())
+                    }
+                    InnerNode::File(_) => Name::File {
+                        executable: node.header.permissions & 0o111 != 0,
+                        data: number,
+                    },
+                    _ => return None,
+                };
+                Some((
+                    node.fullpath
+                        .to_string_lossy()
+                        .trim_start_matches('/')
+                        .to_owned(),
+                    name,
+                ))
+            })
     }
 
     /// For reading parts of a file, which backhand's own reader cannot skip to.
     pub fn file(&self, number: usize) -> Option<BlockFile<'_>> {
-        let InnerNode::File(file) = &self.system.root.nodes.get(number)?.inner else { return None };
+        let InnerNode::File(file) = &self.system.root.nodes.get(number)?.inner else {
+            return None;
+        };
         let sizes = file.block_sizes();
-        let step =
-            |next: &mut u64, size: &DataSize| Some(std::mem::replace(next, next.wrapping_add(size.size().into())));
+        let step = |next: &mut u64, size: &DataSize| {
+            Some(std::mem::replace(
+                next,
+                next.wrapping_add(size.size().into()),
+            ))
+        };
         let offsets: Vec<_> = sizes.iter().scan(file.blocks_start(), step).collect();
-        Some(BlockFile::new(file.file_len() as u64, self.system.block_size.into(), move |index| {
-            if let Some(size) = sizes.get(index) {
-                return self.block(offsets[index], *size);
-            }
-            let fragment = self.system.fragments.as_ref().and_then(|all| all.get(file.frag_index()));
-            let fragment = fragment.ok_or_else(|| io::Error::other("its last block is missing"))?;
-            let block = self.block(fragment.start, fragment.size)?;
-            Ok(block.get(file.block_offset() as usize..).unwrap_or_default().to_vec())
-        }))
+        Some(BlockFile::new(
+            file.file_len() as u64,
+            self.system.block_size.into(),
+            move |index| {
+                if let Some(size) = sizes.get(index) {
+                    return self.block(offsets[index], *size);
+                }
+                let fragment = self
+                    .system
+                    .fragments
+                    .as_ref()
+                    .and_then(|all| all.get(file.frag_index()));
+                let fragment =
+                    fragment.ok_or_else(|| io::Error::other("its last block is missing"))?;
+                let block = self.block(fragment.start, fragment.size)?;
+                Ok(block
+                    .get(file.block_offset() as usize..)
+                    .unwrap_or_default()
+                    .to_vec())
+            },
+        ))
     }
 
     fn block(&self, offset: u64, size: DataSize) -> io::Result<Vec<u8>> {
@@ -88,10 +141,14 @@ impl Reader {
         self.file.read_exact_at(&mut stored, offset)?;
         match self.system.compressor {
             _ if stored.is_empty() => Ok(vec![0; block_size]),
-            Some(Compressor::Gzip) if !size.uncompressed() => codec::expand(Compression::Gzip, &stored, block_size),
+            Some(Compressor::Gzip) if !size.uncompressed() => {
+                codec::expand(Compression::Gzip, &stored, block_size)
+            }
             Some(other) if !size.uncompressed() => {
                 let mut block = Vec::with_capacity(block_size);
-                DefaultCompressor.decompress(&stored, &mut block, other.into()).map_err(io::Error::other)?;
+                DefaultCompressor
+                    .decompress(&stored, &mut block, other.into())
+                    .map_err(io::Error::other)?;
                 Ok(block)
             }
             _ => Ok(stored),
@@ -102,14 +159,21 @@ impl Reader {
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
         let wanted = Path::new("/").join(name);
         let node = self.system.files().find(|node| node.fullpath == wanted);
-        let Some(Node { inner: InnerNode::File(file), .. }) = node else {
+        let Some(Node {
+            inner: InnerNode::File(file),
+            ..
+        }) = node
+        else {
             return Err(unreadable(&self.path, format!("it has no `{name}`")));
         };
         read_whole(self.contents(file)?).map_err(|cause| unreadable(&self.path, cause))
     }
 
     fn contents<'a>(&'a self, file: &'a SquashfsFileReader) -> Result<impl Read + 'a> {
-        self.system.file(file).reader_checked().map_err(|cause| unreadable(&self.path, cause))
+        self.system
+            .file(file)
+            .reader_checked()
+            .map_err(|cause| unreadable(&self.path, cause))
     }
 
     /// Unpacks into the empty folder `root`, with no write permission left anywhere.
@@ -120,11 +184,18 @@ impl Reader {
         let mut folders = BTreeSet::from([root.to_owned()]);
         let mut files = Vec::new();
         let mut links = Vec::new();
-        for node in self.system.files().filter(|node| node.fullpath != Path::new("/")) {
+        for node in self
+            .system
+            .files()
+            .filter(|node| node.fullpath != Path::new("/"))
+        {
             let name = node.fullpath.to_string_lossy();
             let path = root.join(ImagePath::new(name.trim_start_matches('/'))?.as_str());
             if !path.parent().is_some_and(|folder| folders.contains(folder)) {
-                return Err(unreadable(&self.path, format!("`{}` lies in no folder", name.escape_debug())));
+                return Err(unreadable(
+                    &self.path,
+                    format!("`{}` lies in no folder", name.escape_debug()),
+                ));
             }
             match &node.inner {
                 InnerNode::Dir(_) => {
@@ -151,6 +222,8 @@ impl Reader {
         for (path, target) in links {
             std::os::unix::fs::symlink(target, &path).on("create", &path)?;
         }
-        folders.iter().try_for_each(|folder| set_mode(folder, 0o555))
+        folders
+            .iter()
+            .try_for_each(|folder| set_mode(folder, 0o555))
     }
 }

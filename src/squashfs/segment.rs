@@ -67,12 +67,22 @@ impl Layout {
 
     /// Where each block starts, if the segment starts at `base`.
     pub(super) fn offsets(&self, base: u64) -> Vec<u64> {
-        self.sizes.iter().scan(base, |next, size| Some(std::mem::replace(next, *next + self.room(*size)))).collect()
+        self.sizes
+            .iter()
+            .scan(base, |next, size| {
+                Some(std::mem::replace(next, *next + self.room(*size)))
+            })
+            .collect()
     }
 
     /// Reads files back from a segment at the start of `file`.
     pub fn reader(&self, file: File) -> SegmentReader<'_> {
-        SegmentReader { layout: self, offsets: self.offsets(0), file, fragment: RefCell::default() }
+        SegmentReader {
+            layout: self,
+            offsets: self.offsets(0),
+            file,
+            fragment: RefCell::default(),
+        }
     }
 }
 
@@ -88,8 +98,18 @@ pub struct SegmentWriter {
 impl SegmentWriter {
     /// Writes from the start of an empty file.
     pub fn new(file: File, compression: Compression) -> Self {
-        let layout = Layout { compression, sizes: Vec::new(), fragments: Vec::new() };
-        Self { file, layout, waiting: Vec::new(), fragment: Vec::new(), seen: HashMap::new() }
+        let layout = Layout {
+            compression,
+            sizes: Vec::new(),
+            fragments: Vec::new(),
+        };
+        Self {
+            file,
+            layout,
+            waiting: Vec::new(),
+            fragment: Vec::new(),
+            seen: HashMap::new(),
+        }
     }
 
     /// Adds one file. Equal files share their bytes.
@@ -111,7 +131,10 @@ impl SegmentWriter {
             block = next_block()?;
         }
 
-        let content = Content { sha256: hash.digest(), size: hash.len() };
+        let content = Content {
+            sha256: hash.digest(),
+            size: hash.len(),
+        };
         if let Some(&extent) = self.seen.get(&content) {
             self.rewind(first)?;
             return Ok((content, extent));
@@ -139,7 +162,10 @@ impl SegmentWriter {
         if self.fragment.len() + bytes.len() > BLOCK_SIZE {
             self.close_fragment()?;
         }
-        let extent = Extent::Fragment { index: self.layout.fragments.len() as u32, offset: self.fragment.len() as u32 };
+        let extent = Extent::Fragment {
+            index: self.layout.fragments.len() as u32,
+            offset: self.fragment.len() as u32,
+        };
         self.fragment.extend_from_slice(bytes);
         Ok(extent)
     }
@@ -155,7 +181,11 @@ impl SegmentWriter {
 
     fn push(&mut self, block: Vec<u8>) -> io::Result<()> {
         self.waiting.push(block);
-        if self.waiting.len() < BATCH { Ok(()) } else { self.compress_waiting() }
+        if self.waiting.len() < BATCH {
+            Ok(())
+        } else {
+            self.compress_waiting()
+        }
     }
 
     fn compress_waiting(&mut self) -> io::Result<()> {
@@ -169,7 +199,10 @@ impl SegmentWriter {
                 None => (block.len() as u32 | UNCOMPRESSED, block),
             })
         };
-        let packed: io::Result<Vec<_>> = std::mem::take(&mut self.waiting).into_par_iter().map(pack).collect();
+        let packed: io::Result<Vec<_>> = std::mem::take(&mut self.waiting)
+            .into_par_iter()
+            .map(pack)
+            .collect();
         for (size, mut bytes) in packed? {
             bytes.resize(self.layout.room(size) as usize, 0);
             self.file.write_all(&bytes)?;
@@ -180,7 +213,8 @@ impl SegmentWriter {
 
     /// Forgets all blocks but the first `keep`.
     fn rewind(&mut self, keep: usize) -> io::Result<()> {
-        self.waiting.truncate(keep.saturating_sub(self.layout.sizes.len()));
+        self.waiting
+            .truncate(keep.saturating_sub(self.layout.sizes.len()));
         if keep < self.layout.sizes.len() {
             self.layout.sizes.truncate(keep);
             self.file.set_len(self.layout.len())?;

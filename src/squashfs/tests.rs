@@ -22,8 +22,15 @@ struct Bytes(Vec<u8>, Option<u64>);
 
 impl Bytes {
     fn reader(&self) -> impl Read {
-        let again = if self.1.is_some() { self.0.as_slice() } else { &[] };
-        self.0.as_slice().chain(io::repeat(0).take(self.1.unwrap_or(0))).chain(again)
+        let again = if self.1.is_some() {
+            self.0.as_slice()
+        } else {
+            &[]
+        };
+        self.0
+            .as_slice()
+            .chain(io::repeat(0).take(self.1.unwrap_or(0)))
+            .chain(again)
     }
 }
 
@@ -40,22 +47,37 @@ fn random_name(rng: &mut Rng) -> String {
     let len = *rng.choice(&[1, 2, 8, 30, 254, 255]).unwrap();
     let mut name = String::from(*rng.choice(&['a', 'Z', '_', '-']).unwrap());
     while name.len() < len {
-        let next = *rng.choice(&['a', 'b', 'B', '.', ' ', '-', '0', '~', 'é', '\n']).unwrap();
-        name.push(if name.len() + next.len_utf8() <= len { next } else { 'x' });
+        let next = *rng
+            .choice(&['a', 'b', 'B', '.', ' ', '-', '0', '~', 'é', '\n'])
+            .unwrap();
+        name.push(if name.len() + next.len_utf8() <= len {
+            next
+        } else {
+            'x'
+        });
     }
     name
 }
 
 fn random_bytes(rng: &mut Rng) -> Bytes {
     let near_a_block = rng.usize(1..4) * BLOCK_SIZE + rng.usize(0..3) - 1;
-    let sizes = [0, 1, rng.usize(..300), rng.usize(..BLOCK_SIZE), near_a_block];
+    let sizes = [
+        0,
+        1,
+        rng.usize(..300),
+        rng.usize(..BLOCK_SIZE),
+        near_a_block,
+    ];
     let mut bytes = vec![0; *rng.choice(&sizes).unwrap()];
     match rng.u8(..4) {
         0 => rng.fill(&mut bytes),
         1 => {}
         _ => bytes.fill(rng.u8(1..)),
     }
-    Bytes(bytes, (rng.u8(..6) == 0).then(|| rng.u64(..4 * BLOCK_SIZE as u64)))
+    Bytes(
+        bytes,
+        (rng.u8(..6) == 0).then(|| rng.u64(..4 * BLOCK_SIZE as u64)),
+    )
 }
 
 fn random_tree(seed: u64) -> Tree {
@@ -92,8 +114,15 @@ fn large_tree() -> Tree {
     let rng = &mut Rng::with_seed(0);
     let mut tree = Tree::from(["huge", "fragments"].map(|name| (name.to_owned(), Node::Dir)));
     for number in 0..6000 {
-        let node = if number % 50 == 0 { Node::Dir } else { Node::File(false, Bytes(vec![number as u8; 3], None)) };
-        tree.insert(format!("huge/{}{number}", "n".repeat(rng.usize(1..250))), node);
+        let node = if number % 50 == 0 {
+            Node::Dir
+        } else {
+            Node::File(false, Bytes(vec![number as u8; 3], None))
+        };
+        tree.insert(
+            format!("huge/{}{number}", "n".repeat(rng.usize(1..250))),
+            node,
+        );
     }
     for number in 0..1600u32 {
         let bytes = Bytes(number.to_le_bytes().to_vec(), Some(BLOCK_SIZE as u64 / 2));
@@ -106,17 +135,23 @@ fn large_tree() -> Tree {
 
 fn trees() -> impl Iterator<Item = (String, Tree, Compression)> {
     let seeded = (0..12).map(|seed| (format!("seed {seed}"), random_tree(seed)));
-    let all = seeded.chain([("empty".to_owned(), Tree::new()), ("large".to_owned(), large_tree())]);
+    let all = seeded.chain([
+        ("empty".to_owned(), Tree::new()),
+        ("large".to_owned(), large_tree()),
+    ]);
     all.flat_map(|(name, tree)| {
-        [Compression::Gzip, Compression::Zstd].map(|kind| (format!("{name} with {kind}"), tree.clone(), kind))
+        [Compression::Gzip, Compression::Zstd]
+            .map(|kind| (format!("{name} with {kind}"), tree.clone(), kind))
     })
 }
 
 /// Deals the files out to three segments.
 fn write(tree: &Tree, compression: Compression, path: &Path) {
     let mut spools: Vec<_> = (0..3).map(|_| tempfile::tempfile().unwrap()).collect();
-    let mut writers: Vec<_> =
-        spools.iter().map(|file| SegmentWriter::new(file.try_clone().unwrap(), compression)).collect();
+    let mut writers: Vec<_> = spools
+        .iter()
+        .map(|file| SegmentWriter::new(file.try_clone().unwrap(), compression))
+        .collect();
     let mut table = FileTable::new();
     for (number, (name, node)) in tree.iter().enumerate() {
         let entry = match node {
@@ -124,12 +159,22 @@ fn write(tree: &Tree, compression: Compression, path: &Path) {
             Node::Link(target) => Entry::Symlink(target.clone()),
             Node::File(executable, bytes) => {
                 let (content, extent) = writers[number % 3].add(&mut bytes.reader()).unwrap();
-                Entry::File { executable: *executable, content, data: Placed { segment: number % 3, extent } }
+                Entry::File {
+                    executable: *executable,
+                    content,
+                    data: Placed {
+                        segment: number % 3,
+                        extent,
+                    },
+                }
             }
         };
         table.insert(ImagePath::new(name).unwrap(), entry);
     }
-    let layouts: Vec<_> = writers.into_iter().map(|writer| writer.finish().unwrap()).collect();
+    let layouts: Vec<_> = writers
+        .into_iter()
+        .map(|writer| writer.finish().unwrap())
+        .collect();
     let tables = Tables::new(compression, &Vec::from_iter(&layouts), &table).unwrap();
     let mut out = File::create(path).unwrap();
     out.write_all(&tables.superblock).unwrap();
@@ -138,14 +183,25 @@ fn write(tree: &Tree, compression: Compression, path: &Path) {
         io::copy(spool, &mut out).unwrap();
     }
     out.write_all(&tables.tail).unwrap();
-    out.set_len(out.metadata().unwrap().len().next_multiple_of(ALIGNMENT)).unwrap();
+    out.set_len(out.metadata().unwrap().len().next_multiple_of(ALIGNMENT))
+        .unwrap();
 }
 
 /// Lists the folder, and also looks each name up, which takes another way through the tables.
 fn assert_holds(root: &Path, tree: &Tree, case: &str) {
     let listed = walkdir::WalkDir::new(root).min_depth(1).into_iter();
-    let mut listed: Vec<_> =
-        listed.map(|entry| entry.unwrap().path().strip_prefix(root).unwrap().to_str().unwrap().to_owned()).collect();
+    let mut listed: Vec<_> = listed
+        .map(|entry| {
+            entry
+                .unwrap()
+                .path()
+                .strip_prefix(root)
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .to_owned()
+        })
+        .collect();
     listed.sort();
     assert!(listed.iter().eq(tree.keys()), "{case}: the names differ");
     for (name, node) in tree {
@@ -153,10 +209,20 @@ fn assert_holds(root: &Path, tree: &Tree, case: &str) {
         let status = path.symlink_metadata().unwrap();
         match node {
             Node::Dir => assert!(status.is_dir(), "{case}: {name}"),
-            Node::Link(target) => assert_eq!(fs::read_link(&path).unwrap(), Path::new(target), "{case}: {name}"),
+            Node::Link(target) => assert_eq!(
+                fs::read_link(&path).unwrap(),
+                Path::new(target),
+                "{case}: {name}"
+            ),
             Node::File(executable, bytes) => {
-                let found = File::open(&path).and_then(Sha256::of_reader).map_err(|error| error.to_string());
-                assert_eq!(found, Ok(Sha256::of_reader(bytes.reader()).unwrap()), "{case}: {name}");
+                let found = File::open(&path)
+                    .and_then(Sha256::of_reader)
+                    .map_err(|error| error.to_string());
+                assert_eq!(
+                    found,
+                    Ok(Sha256::of_reader(bytes.reader()).unwrap()),
+                    "{case}: {name}"
+                );
                 let mode = status.permissions().mode() & 0o7577;
                 assert_eq!(
                     (mode, status.mtime()),
@@ -169,17 +235,31 @@ fn assert_holds(root: &Path, tree: &Tree, case: &str) {
 }
 
 fn run(command: &mut Command) {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 /// `read` gets an image and an empty folder, and calls back while the folder shows the image.
-fn round_trip(cases: impl Iterator<Item = (String, Tree, Compression)>, read: impl Fn(&Path, &Path, &dyn Fn())) {
+fn round_trip(
+    cases: impl Iterator<Item = (String, Tree, Compression)>,
+    read: impl Fn(&Path, &Path, &dyn Fn()),
+) {
     let dir = tempfile::tempdir().unwrap();
     for (case, tree, compression) in cases {
-        let (image, root) = (dir.path().join("image"), Scratch::new_in(dir.path()).unwrap());
+        let (image, root) = (
+            dir.path().join("image"),
+            Scratch::new_in(dir.path()).unwrap(),
+        );
         write(&tree, compression, &image);
-        read(&image, root.path(), &|| assert_holds(root.path(), &tree, &case));
+        read(&image, root.path(), &|| {
+            assert_holds(root.path(), &tree, &case)
+        });
     }
 }
 
@@ -195,7 +275,9 @@ fn backhand_reads_back_what_was_written() {
 #[ignore = "needs unsquashfs"]
 fn unsquashfs_reads_back_what_was_written() {
     round_trip(trees(), |image, root, compare| {
-        run(Command::new("unsquashfs").args(["-q", "-f", "-strict-errors", "-d"]).args([root, image]));
+        run(Command::new("unsquashfs")
+            .args(["-q", "-f", "-strict-errors", "-d"])
+            .args([root, image]));
         compare();
     });
 }
@@ -209,7 +291,10 @@ fn the_kernel_reads_back_what_was_written() {
             run(Command::new("umount").arg("--lazy").arg(self.0));
         }
     }
-    let beyond_32_bits = Tree::from([("big".to_owned(), Node::File(false, Bytes(b"edge".to_vec(), Some(1 << 32))))]);
+    let beyond_32_bits = Tree::from([(
+        "big".to_owned(),
+        Node::File(false, Bytes(b"edge".to_vec(), Some(1 << 32))),
+    )]);
     // Frames of many lengths, so that without alignment some checksum would cross a page.
     let mut rng = Rng::with_seed(4);
     let mut blocks = vec![1; 4000 * BLOCK_SIZE];
@@ -222,7 +307,9 @@ fn the_kernel_reads_back_what_was_written() {
     round_trip(
         trees().chain(special.map(|(name, tree)| (name.to_owned(), tree, Compression::Zstd))),
         |image, root, compare| {
-            run(Command::new("mount").args(["-t", "squashfs", "-o", "loop,ro"]).args([image, root]));
+            run(Command::new("mount")
+                .args(["-t", "squashfs", "-o", "loop,ro"])
+                .args([image, root]));
             let _mounted = Unmount(root);
             compare();
         },
@@ -236,7 +323,9 @@ fn the_bytes_do_not_depend_on_the_number_of_threads() {
     for compression in [Compression::Gzip, Compression::Zstd] {
         let [one, five] = [1, 5].map(|threads| {
             let path = dir.path().join("image");
-            thread_pool(threads).unwrap().install(|| write(&tree, compression, &path));
+            thread_pool(threads)
+                .unwrap()
+                .install(|| write(&tree, compression, &path));
             fs::read(path).unwrap()
         });
         assert!(one.len() > 4 * BLOCK_SIZE && one == five);
@@ -251,8 +340,16 @@ fn equal_files_and_holes_take_no_room() {
     let mut writer = SegmentWriter::new(file.try_clone().unwrap(), Compression::Zstd);
     let first = writer.add(&mut noise.as_slice()).unwrap();
     assert_eq!(writer.add(&mut noise.as_slice()).unwrap(), first);
-    writer.add(&mut io::repeat(0).take(10 * BLOCK_SIZE as u64)).unwrap();
-    assert_eq!([writer.finish().unwrap().len(), file.metadata().unwrap().len()], [noise.len() as u64; 2]);
+    writer
+        .add(&mut io::repeat(0).take(10 * BLOCK_SIZE as u64))
+        .unwrap();
+    assert_eq!(
+        [
+            writer.finish().unwrap().len(),
+            file.metadata().unwrap().len()
+        ],
+        [noise.len() as u64; 2]
+    );
 }
 
 #[test]

@@ -17,7 +17,10 @@ pub struct FolderSink<'a> {
 
 impl<'a> FolderSink<'a> {
     pub fn new(root: &'a Path) -> Self {
-        Self { root, links: Vec::new() }
+        Self {
+            root,
+            links: Vec::new(),
+        }
     }
 
     fn make_room(&self, path: &ImagePath) -> Result<PathBuf> {
@@ -28,7 +31,9 @@ impl<'a> FolderSink<'a> {
 
     pub fn finish(self) -> Result<()> {
         for (path, target) in &self.links {
-            let below_link = path.ancestors().any(|folder| self.root.join(folder).is_symlink());
+            let below_link = path
+                .ancestors()
+                .any(|folder| self.root.join(folder).is_symlink());
             if !below_link && self.root.join(path.as_str()).symlink_metadata().is_err() {
                 let place = self.make_room(path)?;
                 std::os::unix::fs::symlink(target, &place).on("create", &place)?;
@@ -39,13 +44,21 @@ impl<'a> FolderSink<'a> {
 }
 
 impl Sink for FolderSink<'_> {
-    fn file(&mut self, path: &ImagePath, executable: bool, bytes: &mut dyn Read) -> Result<Content> {
+    fn file(
+        &mut self,
+        path: &ImagePath,
+        executable: bool,
+        bytes: &mut dyn Read,
+    ) -> Result<Content> {
         let place = self.make_room(path)?;
         let mut write = || {
             let mut out = BufWriter::with_capacity(1 << 16, Hashing::new(File::create(&place)?));
             io::copy(bytes, &mut out)?;
             out.flush()?;
-            io::Result::Ok(Content { sha256: out.get_ref().digest(), size: out.get_ref().len() })
+            io::Result::Ok(Content {
+                sha256: out.get_ref().digest(),
+                size: out.get_ref().len(),
+            })
         };
         let content = write().on("write", &place)?;
         set_mode(&place, if executable { 0o755 } else { 0o644 })?;
@@ -63,7 +76,9 @@ impl Sink for FolderSink<'_> {
 
     fn duplicate(&mut self, path: &ImagePath, original: &ImagePath) -> Result<()> {
         let place = self.make_room(path)?;
-        fs::copy(self.root.join(original.as_str()), &place).map(drop).on("write", &place)
+        fs::copy(self.root.join(original.as_str()), &place)
+            .map(drop)
+            .on("write", &place)
     }
 }
 

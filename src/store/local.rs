@@ -18,13 +18,22 @@ impl Local {
     /// `envbuild-UID` in `ENVBUILD_LOCAL_DIR`, else in `TMPDIR`, else in `/tmp`. An image's activation chooses
     /// the same folder for its caches.
     pub fn from_environment() -> Result<Self> {
-        let base =
-            path_variable("ENVBUILD_LOCAL_DIR").or_else(|| path_variable("TMPDIR")).unwrap_or_else(|| "/tmp".into());
+        let base = path_variable("ENVBUILD_LOCAL_DIR")
+            .or_else(|| path_variable("TMPDIR"))
+            .unwrap_or_else(|| "/tmp".into());
         let base = std::path::absolute(&base).on("find", &base)?;
         // Compilers record the real path, which a build has to know in order to hide it.
-        let real = |part: &Path| Some(part.canonicalize().ok()?.join(base.strip_prefix(part).ok()?));
+        let real = |part: &Path| {
+            Some(
+                part.canonicalize()
+                    .ok()?
+                    .join(base.strip_prefix(part).ok()?),
+            )
+        };
         let base = base.ancestors().find_map(real).unwrap_or(base);
-        Ok(Self { root: base.join(format!("envbuild-{}", rustix::process::geteuid().as_raw())) })
+        Ok(Self {
+            root: base.join(format!("envbuild-{}", rustix::process::geteuid().as_raw())),
+        })
     }
 
     /// A folder in it, created if need be.
@@ -42,7 +51,12 @@ impl Local {
     /// Marks the folder for `key` as in use, until the file is closed.
     pub fn hold(&self, kind: &str, key: &Sha256) -> Result<std::fs::File> {
         let path = self.dir(kind)?.join(key.short() + ".users");
-        let file = std::fs::File::options().create(true).append(true).read(true).open(&path).on("create", &path)?;
+        let file = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .read(true)
+            .open(&path)
+            .on("create", &path)?;
         file.lock_shared().on("lock", &path).map(|()| file)
     }
 
@@ -62,17 +76,26 @@ impl Local {
         let list = with_suffix(&folder, ".names");
         let is_whole = || {
             std::fs::read(&list).is_ok_and(|names| {
-                names
-                    .split(|byte| *byte == 0)
-                    .all(|name| folder.join(OsStr::from_bytes(name)).symlink_metadata().is_ok())
+                names.split(|byte| *byte == 0).all(|name| {
+                    folder
+                        .join(OsStr::from_bytes(name))
+                        .symlink_metadata()
+                        .is_ok()
+                })
             })
         };
-        let age = list.metadata().and_then(|status| status.modified()).ok().and_then(|time| time.elapsed().ok());
+        let age = list
+            .metadata()
+            .and_then(|status| status.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
         if age.is_some_and(|age| age < trusted_for) && folder.is_dir() {
             return Ok(folder);
         }
         if is_whole() {
-            std::fs::File::open(&list).and_then(|list| list.set_modified(SystemTime::now())).ok();
+            std::fs::File::open(&list)
+                .and_then(|list| list.set_modified(SystemTime::now()))
+                .ok();
             return Ok(folder);
         }
         let _lock = fs::lock(&with_suffix(&folder, ".lock"))?;
@@ -84,7 +107,12 @@ impl Local {
             let mut names = Vec::new();
             for entry in walkdir::WalkDir::new(&folder).min_depth(1) {
                 let path = entry.on("read", &folder)?.into_path();
-                names.extend(path.strip_prefix(&folder).unwrap_or(&path).as_os_str().as_bytes());
+                names.extend(
+                    path.strip_prefix(&folder)
+                        .unwrap_or(&path)
+                        .as_os_str()
+                        .as_bytes(),
+                );
                 names.push(0);
             }
             fs::write_atomic(&list, names)?;
@@ -102,14 +130,18 @@ mod tests {
     #[test]
     fn a_folder_is_filled_once_and_again_when_a_file_has_gone() {
         let dir = tempfile::tempdir().unwrap();
-        let local = Local { root: dir.path().join("private") };
+        let local = Local {
+            root: dir.path().join("private"),
+        };
         let fills = Cell::new(0);
         let get = || {
             let fill = |folder: &Path| {
                 fills.set(fills.get() + 1);
                 fs::write(&folder.join("a/b"), "x")
             };
-            local.once("things", &Sha256::of("key"), Duration::ZERO, fill).unwrap()
+            local
+                .once("things", &Sha256::of("key"), Duration::ZERO, fill)
+                .unwrap()
         };
         get();
         std::fs::remove_file(get().join("a/b")).unwrap();
@@ -123,6 +155,10 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let root = dir.path().join("private");
         std::os::unix::fs::symlink(dir.path(), &root).unwrap();
-        assert!(Local { root }.scratch().is_err_and(|error| error.message.contains("only you can change")));
+        assert!(
+            Local { root }
+                .scratch()
+                .is_err_and(|error| error.message.contains("only you can change"))
+        );
     }
 }

@@ -43,7 +43,10 @@ impl Write for NewBlob {
 
 impl NewBlob {
     pub fn content(&self) -> Content {
-        Content { sha256: self.0.digest(), size: self.0.len() }
+        Content {
+            sha256: self.0.digest(),
+            size: self.0.len(),
+        }
     }
 }
 
@@ -64,7 +67,9 @@ impl Store {
     /// The archive with this digest, after hashing it again.
     pub fn blob(&self, sha256: &Sha256) -> Option<PathBuf> {
         let path = self.path("archives", sha256);
-        Sha256::of_file(&path).is_ok_and(|(found, _)| found == *sha256).then_some(path)
+        Sha256::of_file(&path)
+            .is_ok_and(|(found, _)| found == *sha256)
+            .then_some(path)
     }
 
     /// Whether there is a file under this digest, whole or not.
@@ -73,7 +78,9 @@ impl Store {
     }
 
     pub fn new_blob(&self) -> Result<NewBlob> {
-        Ok(NewBlob(Hashing::new(AtomicFile::new_in(&self.dir("archives"))?)))
+        Ok(NewBlob(Hashing::new(AtomicFile::new_in(
+            &self.dir("archives"),
+        )?)))
     }
 
     pub fn keep_blob(&self, blob: NewBlob) -> Result<PathBuf> {
@@ -85,7 +92,9 @@ impl Store {
     /// Copies a file into the store.
     pub fn import(&self, file: &Path) -> Result<(PathBuf, Content)> {
         let mut blob = self.new_blob()?;
-        std::fs::File::open(file).and_then(|mut from| std::io::copy(&mut from, &mut blob)).on("copy", file)?;
+        std::fs::File::open(file)
+            .and_then(|mut from| std::io::copy(&mut from, &mut blob))
+            .on("copy", file)?;
         let content = blob.content();
         Ok((self.keep_blob(blob)?, content))
     }
@@ -94,12 +103,20 @@ impl Store {
     pub fn memo<T: DeserializeOwned>(&self, key: &Sha256) -> Option<T> {
         let bytes = std::fs::read(self.path("memos", key)).ok()?;
         let (sum, json) = bytes.split_first_chunk()?;
-        (u32::from_le_bytes(*sum) == crc32fast::hash(json)).then(|| serde_json::from_slice(json).ok())?
+        (u32::from_le_bytes(*sum) == crc32fast::hash(json))
+            .then(|| serde_json::from_slice(json).ok())?
     }
 
     /// Like `memo`, for an answer that goes out of date.
     pub fn recent_memo<T: DeserializeOwned>(&self, key: &Sha256, lifetime: Duration) -> Option<T> {
-        let age = self.path("memos", key).metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
+        let age = self
+            .path("memos", key)
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?
+            .elapsed()
+            .unwrap_or_default();
         (age < lifetime).then(|| self.memo(key))?
     }
 
@@ -107,14 +124,18 @@ impl Store {
         let path = self.path("memos", key);
         let json = serde_json::to_vec(answer).on("write", &path)?;
         let mut file = AtomicFile::new_in(&self.dir("memos"))?;
-        file.write_all(&[&crc32fast::hash(&json).to_le_bytes()[..], &json].concat()).on("write", &path)?;
+        file.write_all(&[&crc32fast::hash(&json).to_le_bytes()[..], &json].concat())
+            .on("write", &path)?;
         file.commit_unsynced(&path)
     }
 
     /// The digest of a file outside the store, which is not read again until it changes.
     pub fn digest_of(&self, path: &Path) -> Option<Sha256> {
         let state = crate::base::fs::stamp(path)?;
-        self.memoize(&Sha256::key(&("digest", path.to_str()?, state)), || Ok(Sha256::of_file(path)?.0)).ok()
+        self.memoize(&Sha256::key(&("digest", path.to_str()?, state)), || {
+            Ok(Sha256::of_file(path)?.0)
+        })
+        .ok()
     }
 
     /// The answer under `key`, worked out and remembered if there is none.

@@ -62,7 +62,13 @@ impl Store {
         let path = self.path("packs", &key);
         let mut file = AtomicFile::new_in(&self.dir("packs"))?;
         let segment = SegmentWriter::new(file.file().try_clone().on("write", &path)?, compression);
-        Ok(PackWriter { key, path, file, segment, files: FileTable::new() })
+        Ok(PackWriter {
+            key,
+            path,
+            file,
+            segment,
+            files: FileTable::new(),
+        })
     }
 }
 
@@ -73,7 +79,9 @@ impl Pack {
     }
 
     pub fn reader(&self) -> Result<SegmentReader<'_>> {
-        Ok(self.layout.reader(File::open(&self.path).on("read", &self.path)?))
+        Ok(self
+            .layout
+            .reader(File::open(&self.path).on("read", &self.path)?))
     }
 
     /// Calls `visit` with the bytes of each regular file that `wanted` accepts, in the order of storage.
@@ -84,7 +92,11 @@ impl Pack {
     ) -> Result<()> {
         let mut files: Vec<_> = (self.files.iter().filter(|(path, _)| wanted(path)))
             .filter_map(|(path, entry)| match entry {
-                Entry::File { executable, content, data } => Some((*data, path, *executable, content.size)),
+                Entry::File {
+                    executable,
+                    content,
+                    data,
+                } => Some((*data, path, *executable, content.size)),
                 _ => None,
             })
             .collect();
@@ -107,8 +119,20 @@ pub struct PackWriter {
 
 impl PackWriter {
     pub fn finish(self, remarks: Remarks) -> Result<Pack> {
-        let Self { key, path, mut file, segment, files } = self;
-        let pack = Pack { key, layout: segment.finish().on("write", &path)?, files, remarks, path };
+        let Self {
+            key,
+            path,
+            mut file,
+            segment,
+            files,
+        } = self;
+        let pack = Pack {
+            key,
+            layout: segment.finish().on("write", &path)?,
+            files,
+            remarks,
+            path,
+        };
         let seal = |file: &mut File| {
             let index = serde_json::to_vec(&pack)?;
             file.seek(SeekFrom::End(0))?;
@@ -124,14 +148,30 @@ impl PackWriter {
 }
 
 impl Sink for PackWriter {
-    fn file(&mut self, path: &ImagePath, executable: bool, bytes: &mut dyn Read) -> Result<Content> {
-        let (content, data) = self.segment.add(bytes).on(&format!("pack `{path}` into"), self.file.path())?;
-        self.files.insert(path.clone(), Entry::File { executable, content, data });
+    fn file(
+        &mut self,
+        path: &ImagePath,
+        executable: bool,
+        bytes: &mut dyn Read,
+    ) -> Result<Content> {
+        let (content, data) = self
+            .segment
+            .add(bytes)
+            .on(&format!("pack `{path}` into"), self.file.path())?;
+        self.files.insert(
+            path.clone(),
+            Entry::File {
+                executable,
+                content,
+                data,
+            },
+        );
         Ok(content)
     }
 
     fn symlink(&mut self, path: &ImagePath, target: &str) -> Result<()> {
-        self.files.insert(path.clone(), Entry::Symlink(target.to_owned()));
+        self.files
+            .insert(path.clone(), Entry::Symlink(target.to_owned()));
         Ok(())
     }
 
@@ -142,8 +182,10 @@ impl Sink for PackWriter {
 
     fn duplicate(&mut self, path: &ImagePath, original: &ImagePath) -> Result<()> {
         let entry = self.files.get(original).cloned().ok_or_else(|| {
-            Error::refused(format!("`{path}` is a hard link to `{original}`, which the package lacks"))
-                .hint("the archive is faulty; use another release of it")
+            Error::refused(format!(
+                "`{path}` is a hard link to `{original}`, which the package lacks"
+            ))
+            .hint("the archive is faulty; use another release of it")
         })?;
         self.files.insert(path.clone(), entry);
         Ok(())
@@ -159,11 +201,19 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::new(dir.path().to_owned());
         let key = Sha256::of("key");
-        let large: Vec<u8> = (0..300_000u32).map(|n| if n < 140_000 { 0 } else { (n % 251) as u8 }).collect();
-        let files = [("empty", vec![]), ("small", b"text".to_vec()), ("large", large)];
+        let large: Vec<u8> = (0..300_000u32)
+            .map(|n| if n < 140_000 { 0 } else { (n % 251) as u8 })
+            .collect();
+        let files = [
+            ("empty", vec![]),
+            ("small", b"text".to_vec()),
+            ("large", large),
+        ];
         let mut writer = store.new_pack(key, Compression::Zstd).unwrap();
         for (name, bytes) in &files {
-            writer.file(&ImagePath::new(name).unwrap(), false, &mut bytes.as_slice()).unwrap();
+            writer
+                .file(&ImagePath::new(name).unwrap(), false, &mut bytes.as_slice())
+                .unwrap();
         }
         let path = writer.finish(Remarks::default()).unwrap().path;
 
@@ -174,7 +224,11 @@ mod tests {
             read.push((path.to_string(), all));
             Ok(())
         };
-        store.pack(&key).unwrap().read_files(|_| true, collect).unwrap();
+        store
+            .pack(&key)
+            .unwrap()
+            .read_files(|_| true, collect)
+            .unwrap();
         assert_eq!(read, files.map(|(name, bytes)| (name.to_owned(), bytes)));
 
         let whole = std::fs::read(&path).unwrap();

@@ -26,30 +26,66 @@ pub struct Usage {
 
 /// The files below a path, their bytes, and how long ago one was last used.
 fn measure(path: &Path) -> (u64, u64, Duration) {
-    let statuses = walkdir::WalkDir::new(path).into_iter().flatten().filter_map(|entry| entry.metadata().ok());
-    statuses.filter(|status| !status.is_dir()).fold((0, 0, Duration::MAX), |(files, size, idle), status| {
-        let last = std::time::UNIX_EPOCH
-            + Duration::from_secs(status.atime().max(status.mtime()).max(status.ctime()).unsigned_abs());
-        (files + 1, size + status.len(), idle.min(last.elapsed().unwrap_or_default()))
-    })
+    let statuses = walkdir::WalkDir::new(path)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.metadata().ok());
+    statuses.filter(|status| !status.is_dir()).fold(
+        (0, 0, Duration::MAX),
+        |(files, size, idle), status| {
+            let last = std::time::UNIX_EPOCH
+                + Duration::from_secs(
+                    status
+                        .atime()
+                        .max(status.mtime())
+                        .max(status.ctime())
+                        .unsigned_abs(),
+                );
+            (
+                files + 1,
+                size + status.len(),
+                idle.min(last.elapsed().unwrap_or_default()),
+            )
+        },
+    )
 }
 
 pub fn usage(store: &Store, local: &Local) -> Result<Vec<Usage>> {
     let of = |name, path: PathBuf| {
         let (files, size, _) = measure(&path);
-        Usage { name, path, files, size }
+        Usage {
+            name,
+            path,
+            files,
+            size,
+        }
     };
     let in_local = IN_LOCAL.iter().map(|name| Ok(of(name, local.dir(name)?)));
-    IN_CACHE.iter().map(|name| Ok(of(name, store.dir(name)))).chain(in_local).collect()
+    IN_CACHE
+        .iter()
+        .map(|name| Ok(of(name, store.dir(name))))
+        .chain(in_local)
+        .collect()
 }
 
 /// Removes what has been idle for `idle`, but for unpacked images that are in use. Returns the bytes freed.
 pub fn prune(store: &Store, local: &Local, idle: Duration) -> Result<u64> {
     let mut freed = 0;
-    for Usage { name, path: folder, .. } in usage(store, local)? {
-        for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+    for Usage {
+        name, path: folder, ..
+    } in usage(store, local)?
+    {
+        for path in folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+        {
             // A name with a dot in front is being written. In the local folder, files only serve the folders beside them.
-            let is_item = !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+            let is_item = !path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
             let (_, size, unused_for) = measure(&path);
             if !is_item || (IN_LOCAL.contains(&name) && !path.is_dir()) || unused_for < idle {
                 continue;
@@ -59,7 +95,11 @@ pub fn prune(store: &Store, local: &Local, idle: Duration) -> Result<u64> {
                 continue;
             }
             std::fs::remove_file(with_suffix(&path, ".names")).ok();
-            if path.is_dir() { remove_tree(&path) } else { std::fs::remove_file(&path).on("remove", &path) }?;
+            if path.is_dir() {
+                remove_tree(&path)
+            } else {
+                std::fs::remove_file(&path).on("remove", &path)
+            }?;
             freed += size;
         }
     }

@@ -31,7 +31,9 @@ struct Wanted<'a> {
 impl Tools<'_> {
     /// Whether the store is sure to lack the package's archive.
     pub fn lacks(&self, package: &Package) -> bool {
-        !package.archive().is_some_and(|archive| self.context.store.may_have_blob(&archive.sha256))
+        !package
+            .archive()
+            .is_some_and(|archive| self.context.store.may_have_blob(&archive.sha256))
     }
 
     /// The path of each package's archive, in the same order.
@@ -52,16 +54,23 @@ impl Tools<'_> {
             .filter(|package| self.lacks(package))
             .map(|package| self.wanted(package))
             .collect::<Result<Vec<_>>>()?;
-        let remote = missing.iter().filter(|wanted| !matches!(wanted.origin, Origin::File(_)));
+        let remote = missing
+            .iter()
+            .filter(|wanted| !matches!(wanted.origin, Origin::File(_)));
         let sizes: Vec<_> = remote.map(|wanted| wanted.archive.size).collect();
         if !sizes.is_empty() && !context.net.offline {
             let size = indicatif::DecimalBytes(sizes.iter().sum());
-            context.report.status("Downloading", &format!("{} ({size})", count(sizes.len(), "package")));
+            context.report.status(
+                "Downloading",
+                &format!("{} ({size})", count(sizes.len(), "package")),
+            );
         }
         let next = AtomicUsize::new(0);
         let mut results = in_parallel(packages, |_| {
             let number = next.fetch_add(1, Ordering::Relaxed);
-            let cached = packages[number].archive().and_then(|archive| context.store.blob(&archive.sha256));
+            let cached = packages[number]
+                .archive()
+                .and_then(|archive| context.store.blob(&archive.sha256));
             let path = cached.map_or_else(|| self.wanted(packages[number])?.fetch(context), Ok)?;
             Ok((number, arrived(number, path)?))
         })?;
@@ -70,25 +79,47 @@ impl Tools<'_> {
     }
 
     fn wanted<'p>(&self, package: &'p Package) -> Result<Wanted<'p>> {
-        let requested = self.manifest.pypi.get(&package.name).map(|request| &request.source);
+        let requested = self
+            .manifest
+            .pypi
+            .get(&package.name)
+            .map(|request| &request.source);
         let (origin, archive) = match (&package.source, requested) {
-            (Source::Conda { subdir, archive, .. }, _) => {
-                (Origin::Address(conda::address(self.context, subdir, &archive.file)), archive)
+            (
+                Source::Conda {
+                    subdir, archive, ..
+                },
+                _,
+            ) => (
+                Origin::Address(conda::address(self.context, subdir, &archive.file)),
+                archive,
+            ),
+            (Source::Pypi { index, archive }, _) => {
+                (Origin::Index(self.index(index.as_deref())?), archive)
             }
-            (Source::Pypi { index, archive }, _) => (Origin::Index(self.index(index.as_deref())?), archive),
             (Source::Url { archive, .. }, Some(pypi::Source::Url { url, .. })) => {
                 (Origin::Address(url.clone()), archive)
             }
-            (Source::Path { archive }, Some(pypi::Source::Path(path))) => (Origin::File(path.clone()), archive),
+            (Source::Path { archive }, Some(pypi::Source::Path(path))) => {
+                (Origin::File(path.clone()), archive)
+            }
             _ => return Err(super::disagreement(&package.name)),
         };
-        Ok(Wanted { name: &package.name, archive, origin })
+        Ok(Wanted {
+            name: &package.name,
+            archive,
+            origin,
+        })
     }
 }
 
 impl Wanted<'_> {
     fn fetch(&self, context: &Context) -> Result<PathBuf> {
-        let Self { name, archive, origin } = self;
+        let Self {
+            name,
+            archive,
+            origin,
+        } = self;
         let url = match origin {
             Origin::Address(url) => url.clone(),
             Origin::Index(address) => {
@@ -102,9 +133,15 @@ impl Wanted<'_> {
             }
             Origin::File(path) => {
                 let (stored, content) = context.store.import(path)?;
-                return if content.sha256 == archive.sha256 { Ok(stored) } else { Err(super::disagreement(name)) };
+                return if content.sha256 == archive.sha256 {
+                    Ok(stored)
+                } else {
+                    Err(super::disagreement(name))
+                };
             }
         };
-        Ok(context.download(&url, &archive.file, Some(&archive.sha256), archive.size)?.0)
+        Ok(context
+            .download(&url, &archive.file, Some(&archive.sha256), archive.size)?
+            .0)
     }
 }

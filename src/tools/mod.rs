@@ -44,14 +44,19 @@ fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Resul
 }
 
 fn unsupported_host() -> Error {
-    Error::usage(format!("envbuild cannot lock or build on {} yet", std::env::consts::ARCH))
-        .hint("use an x86_64 machine")
+    Error::usage(format!(
+        "envbuild cannot lock or build on {} yet",
+        std::env::consts::ARCH
+    ))
+    .hint("use an x86_64 machine")
 }
 
 /// For a lock that was edited, or a source that changed while envbuild ran.
 pub fn disagreement(package: &str) -> Error {
-    Error::refused(format!("the lock and the manifest disagree on the source of `{package}`"))
-        .hint(format!("run `envbuild lock --update {package}`"))
+    Error::refused(format!(
+        "the lock and the manifest disagree on the source of `{package}`"
+    ))
+    .hint(format!("run `envbuild lock --update {package}`"))
 }
 
 pub fn host_arch() -> Result<Arch> {
@@ -64,8 +69,14 @@ impl<'a> Tools<'a> {
         Ok(Self {
             context,
             manifest,
-            platform: Platform { arch: host_arch()?, ..lock::platform(manifest, packages) },
-            python_packages: conda_closure(packages, "python").into_iter().cloned().collect(),
+            platform: Platform {
+                arch: host_arch()?,
+                ..lock::platform(manifest, packages)
+            },
+            python_packages: conda_closure(packages, "python")
+                .into_iter()
+                .cloned()
+                .collect(),
             python: OnceLock::new(),
             uv: OnceLock::new(),
         })
@@ -73,33 +84,56 @@ impl<'a> Tools<'a> {
 
     /// A folder on the local disk with these conda packages installed.
     pub fn prefix(&self, packages: &[&Package]) -> Result<PathBuf> {
-        let archives: Vec<_> = packages.iter().filter_map(|package| package.archive()).collect();
-        self.context.local.once("tools", &Sha256::key(&(UNPACKING, &archives)), std::time::Duration::ZERO, |root| {
-            let prefix = root.to_string_lossy();
-            let relocation = Relocation { platform: self.platform, prefix: &prefix, disposable: true };
-            let mut sink = FolderSink::new(root);
-            for (path, archive) in self.fetch(packages)?.iter().zip(&archives) {
-                CondaArchive { path, name: &archive.file }.install(&mut Installer::new(relocation, &mut sink))?;
-            }
-            sink.finish()
-        })
+        let archives: Vec<_> = packages
+            .iter()
+            .filter_map(|package| package.archive())
+            .collect();
+        self.context.local.once(
+            "tools",
+            &Sha256::key(&(UNPACKING, &archives)),
+            std::time::Duration::ZERO,
+            |root| {
+                let prefix = root.to_string_lossy();
+                let relocation = Relocation {
+                    platform: self.platform,
+                    prefix: &prefix,
+                    disposable: true,
+                };
+                let mut sink = FolderSink::new(root);
+                for (path, archive) in self.fetch(packages)?.iter().zip(&archives) {
+                    CondaArchive {
+                        path,
+                        name: &archive.file,
+                    }
+                    .install(&mut Installer::new(relocation, &mut sink))?;
+                }
+                sink.finish()
+            },
+        )
     }
 
     /// The locked interpreter, with only its standard library.
     pub fn python(&self) -> Result<&Path> {
         let in_prefix = |prefix: PathBuf| prefix.join("bin").join(self.platform.interpreter());
-        Ok(get_or_make(&self.python, || self.prefix(&Vec::from_iter(&self.python_packages)).map(in_prefix))?)
+        Ok(get_or_make(&self.python, || {
+            self.prefix(&Vec::from_iter(&self.python_packages))
+                .map(in_prefix)
+        })?)
     }
 
     pub fn uv_packages(&self) -> Result<Vec<Package>> {
-        let mut pins: BTreeMap<Arch, Vec<Package>> = toml::from_str(UV_PACKAGES).expect("uv's pins are valid");
-        pins.remove(&self.platform.arch).ok_or_else(unsupported_host)
+        let mut pins: BTreeMap<Arch, Vec<Package>> =
+            toml::from_str(UV_PACKAGES).expect("uv's pins are valid");
+        pins.remove(&self.platform.arch)
+            .ok_or_else(unsupported_host)
     }
 
     pub fn uv(&self) -> Result<&Uv> {
         get_or_make(&self.uv, || {
             Ok(Uv {
-                program: self.prefix(&Vec::from_iter(&self.uv_packages()?))?.join("bin/uv"),
+                program: self
+                    .prefix(&Vec::from_iter(&self.uv_packages()?))?
+                    .join("bin/uv"),
                 python: self.python()?.to_owned(),
             })
         })
@@ -112,13 +146,19 @@ impl<'a> Tools<'a> {
             (None, Some(mirror)) => Ok(mirror.clone()),
             (None, None) => {
                 let key = Sha256::key(&("default index", UV_PACKAGES));
-                self.context.store.memoize(&key, || self.uv()?.default_index(self.context))
+                self.context
+                    .store
+                    .memoize(&key, || self.uv()?.default_index(self.context))
             }
         }
     }
 
     /// A virtual environment of `python` with these wheels.
-    pub fn build_environment(&self, python: &Path, wheels: &[BuildRequirement]) -> Result<BuildEnvironment<'_>> {
+    pub fn build_environment(
+        &self,
+        python: &Path,
+        wheels: &[BuildRequirement],
+    ) -> Result<BuildEnvironment<'_>> {
         let packages: Vec<_> = wheels.iter().map(BuildRequirement::to_package).collect();
         let names = wheels.iter().map(|wheel| wheel.archive.file.as_str());
         let files: Vec<_> = names.zip(self.fetch(&Vec::from_iter(&packages))?).collect();
@@ -127,8 +167,15 @@ impl<'a> Tools<'a> {
 }
 
 pub fn named_index(context: &Context, manifest: &Manifest, name: &str) -> Result<Url> {
-    context.config.indexes.get(name).or(manifest.indexes.get(name)).cloned().ok_or_else(|| {
-        Error::usage(format!("the index `{name}` has no address"))
-            .hint(format!("add `[index.{name}]` with a `url` to the manifest, or to `{CONFIG_FILE}`"))
-    })
+    context
+        .config
+        .indexes
+        .get(name)
+        .or(manifest.indexes.get(name))
+        .cloned()
+        .ok_or_else(|| {
+            Error::usage(format!("the index `{name}` has no address")).hint(format!(
+                "add `[index.{name}]` with a `url` to the manifest, or to `{CONFIG_FILE}`"
+            ))
+        })
 }

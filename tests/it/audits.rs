@@ -45,7 +45,11 @@ fn lay(project: &Project, files: &BTreeMap<String, Content>) {
             }
             Content::Text(text) => {
                 project.write(&path, text);
-                std::fs::set_permissions(project.path(&path), std::fs::Permissions::from_mode(0o755)).unwrap();
+                std::fs::set_permissions(
+                    project.path(&path),
+                    std::fs::Permissions::from_mode(0o755),
+                )
+                .unwrap();
             }
         }
     }
@@ -54,40 +58,67 @@ fn lay(project: &Project, files: &BTreeMap<String, Content>) {
 /// Lays out the scenario of this name.
 fn scenario(name: &str) -> (Project, Scenario) {
     let project = Project::new();
-    let text = std::fs::read_to_string(Path::new(REPOSITORY).join(format!("tests/audits/{name}.toml"))).unwrap();
-    let text = text.replace("{root}", project.path("").to_str().unwrap().trim_end_matches('/'));
-    let scenario: Scenario = toml::from_str(&text).unwrap_or_else(|error| panic!("{name}: {error}"));
+    let text =
+        std::fs::read_to_string(Path::new(REPOSITORY).join(format!("tests/audits/{name}.toml")))
+            .unwrap();
+    let text = text.replace(
+        "{root}",
+        project.path("").to_str().unwrap().trim_end_matches('/'),
+    );
+    let scenario: Scenario =
+        toml::from_str(&text).unwrap_or_else(|error| panic!("{name}: {error}"));
     project.write("site.toml", &scenario.site);
     lay(&project, &scenario.files);
     (project, scenario)
 }
 
 fn audit(project: &Project, scenario: &Scenario, path: &str, more: &str) -> Ran {
-    let imports: String = scenario.imports.iter().map(|module| format!(" --import {module}")).collect();
+    let imports: String = scenario
+        .imports
+        .iter()
+        .map(|module| format!(" --import {module}"))
+        .collect();
     project.run(&format!("audit {path} --target site.toml{imports} {more}"))
 }
 
 #[test]
 fn each_scenario_prints_its_snapshot_and_its_twin_is_sound() {
     let folder = Path::new(REPOSITORY).join("tests/audits");
-    let files: Vec<_> =
-        folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
+    let files: Vec<_> = folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file())
+        .collect();
     assert!(files.len() > 20);
-    for name in files.iter().map(|path| path.file_stem().unwrap().to_str().unwrap()) {
+    for name in files
+        .iter()
+        .map(|path| path.file_stem().unwrap().to_str().unwrap())
+    {
         let (project, scenario) = scenario(name);
         let ran = audit(&project, &scenario, "env", "");
-        let printed =
-            ran.stderr.replace(project.path("").to_str().unwrap(), "/").replace("lib/python3.11/site-packages", "PY");
+        let printed = ran
+            .stderr
+            .replace(project.path("").to_str().unwrap(), "/")
+            .replace("lib/python3.11/site-packages", "PY");
         let mut settings = insta::Settings::clone_current();
         settings.set_snapshot_path(folder.join("expected"));
         settings.set_prepend_module_to_snapshot(false);
         settings.set_omit_expression(true);
         settings.add_filter(r"\.cpython-311-x86_64-linux-gnu\.so", ".EXT");
         settings.add_filter(r"at least \d+ bytes", "at least N bytes");
-        settings.bind(|| insta::assert_snapshot!(name, format!("exit {}\n{printed}", ran.code.unwrap())));
-        assert_eq!(name.starts_with("sound-"), scenario.sound.is_none(), "{name}");
+        settings.bind(|| {
+            insta::assert_snapshot!(name, format!("exit {}\n{printed}", ran.code.unwrap()))
+        });
+        assert_eq!(
+            name.starts_with("sound-"),
+            scenario.sound.is_none(),
+            "{name}"
+        );
         scenario.sound.iter().for_each(|twin| lay(&project, twin));
-        audit(&project, &scenario, "env", "").exits(0).says("0 warnings");
+        audit(&project, &scenario, "env", "")
+            .exits(0)
+            .says("0 warnings");
     }
 }
 
@@ -107,62 +138,126 @@ fn a_probe_lets_another_machine_find_the_second_rocm() {
     let here = codes(&audit(&project, &scenario, "env", "--json").exits(1));
     assert_eq!(
         here,
-        ["error duplicate-runtime", "error duplicate-runtime", "error host-leak", "error mpi-rocm-mismatch"]
+        [
+            "error duplicate-runtime",
+            "error duplicate-runtime",
+            "error host-leak",
+            "error mpi-rocm-mismatch"
+        ]
     );
 
     let probed = project
         .run("probe --prefix opt/rocm-7.1.0 --prefix opt/rocm-6.1.0 --prefix opt/mpich/8.1.32 -o probed.toml --json")
         .exits(0)
         .json();
-    assert_eq!((&probed["rocm"]["version"], &probed["mpi"]["name"]), (&"7.1.0".into(), &"cray-mpich".into()));
+    assert_eq!(
+        (&probed["rocm"]["version"], &probed["mpi"]["name"]),
+        (&"7.1.0".into(), &"cray-mpich".into())
+    );
     let gtl = project.path("opt/mpich/8.1.32/gtl/lib/libmpi_gtl_hsa.so");
     let recorded = &probed["probe"]["library"][gtl.to_str().unwrap()];
     assert_eq!(recorded["needs"][0], "libamdhip64.so.6");
-    assert_eq!(recorded["sha256"], crate::support::sha256(std::fs::read(gtl).unwrap()));
+    assert_eq!(
+        recorded["sha256"],
+        crate::support::sha256(std::fs::read(gtl).unwrap())
+    );
 
     // With the site gone, as on a laptop.
     std::fs::remove_dir_all(project.path("opt")).unwrap();
-    assert_eq!(codes(&audit(&project, &scenario, "env", "--json").exits(0)), ["note not-checked", "note not-checked"]);
-    project.write("site.toml", "extends = 'probed.toml'\nmpi.gpu-aware = true\n");
-    assert_eq!(codes(&audit(&project, &scenario, "env", "--json").exits(1)), here);
-    project.write("env.toml", "extends = 'site.toml'\nenvironment.python = '3.11'\n");
-    project.run("check env.toml").exits(1).says("error[mpi-rocm-mismatch]").never_says("taken on trust");
+    assert_eq!(
+        codes(&audit(&project, &scenario, "env", "--json").exits(0)),
+        ["note not-checked", "note not-checked"]
+    );
+    project.write(
+        "site.toml",
+        "extends = 'probed.toml'\nmpi.gpu-aware = true\n",
+    );
+    assert_eq!(
+        codes(&audit(&project, &scenario, "env", "--json").exits(1)),
+        here
+    );
+    project.write(
+        "env.toml",
+        "extends = 'site.toml'\nenvironment.python = '3.11'\n",
+    );
+    project
+        .run("check env.toml")
+        .exits(1)
+        .says("error[mpi-rocm-mismatch]")
+        .never_says("taken on trust");
 }
 
 #[test]
 #[ignore = "needs mksquashfs"]
 fn another_tool_s_squashfs_is_read_and_a_bad_block_is_named() {
     let (project, scenario) = scenario("library-missing-in-a-chain");
-    let noise: Vec<_> = (0..100_000u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 28).to_string()).collect();
-    Binary { c: format!("int table[] = {{{}}};", noise.join(",")), ..Binary::default() }
-        .build(&project, "env/lib/libbig.so");
+    let noise: Vec<_> = (0..100_000u32)
+        .map(|n| (n.wrapping_mul(2_654_435_761) >> 28).to_string())
+        .collect();
+    Binary {
+        c: format!("int table[] = {{{}}};", noise.join(",")),
+        ..Binary::default()
+    }
+    .build(&project, "env/lib/libbig.so");
     let of_folder = codes(&audit(&project, &scenario, "env", "--json"));
     project.write("site.toml", "target.compressors = ['gzip', 'xz', 'lz4']");
     for compressor in ["zstd", "xz", "lz4", "gzip"] {
-        crate::support::run(project.program("mksquashfs").args(["env", "env.sqfs", "-noappend", "-comp", compressor]))
-            .exits(0);
+        crate::support::run(project.program("mksquashfs").args([
+            "env",
+            "env.sqfs",
+            "-noappend",
+            "-comp",
+            compressor,
+        ]))
+        .exits(0);
         let mut expected = of_folder.clone();
-        expected.splice(..0, (compressor == "zstd").then(|| "error compressor-unsupported".to_owned()));
-        assert_eq!(codes(&audit(&project, &scenario, "env.sqfs", "--json").exits(1)), expected, "{compressor}");
+        expected.splice(
+            ..0,
+            (compressor == "zstd").then(|| "error compressor-unsupported".to_owned()),
+        );
+        assert_eq!(
+            codes(&audit(&project, &scenario, "env.sqfs", "--json").exits(1)),
+            expected,
+            "{compressor}"
+        );
     }
     let mut bytes = std::fs::read(project.path("env.sqfs")).unwrap();
     // The data starts with the only file that fills whole blocks.
     bytes[1000] ^= 1;
     project.write("env.sqfs", bytes);
-    audit(&project, &scenario, "env.sqfs", "").says("[file-damaged]: `lib/libbig.so` is damaged: it cannot be read");
+    audit(&project, &scenario, "env.sqfs", "")
+        .says("[file-damaged]: `lib/libbig.so` is damaged: it cannot be read");
 }
 
 #[test]
 #[ignore = "needs conda-forge"]
 fn a_build_stops_at_what_a_declared_import_must_meet() {
     let project = Project::new();
-    Binary { needs: vec!["libabsent.so.1".into(), "libc.so.6@GLIBC_2.34".into()], ..Binary::default() }
-        .build(&project, "core.cpython-311-x86_64-linux-gnu.so");
+    Binary {
+        needs: vec!["libabsent.so.1".into(), "libc.so.6@GLIBC_2.34".into()],
+        ..Binary::default()
+    }
+    .build(&project, "core.cpython-311-x86_64-linux-gnu.so");
     let bytes = std::fs::read(project.path("core.cpython-311-x86_64-linux-gnu.so")).unwrap();
-    let wheel = crate::support::packages::wheel("app", "1").file("app/core.cpython-311-x86_64-linux-gnu.so", bytes);
-    let manifest = format!("{}[pypi]\napp.path = '{}'\n", crate::support::PYTHON, wheel.save(&project, "dist"));
-    project.write("env.toml", format!("{manifest}[smoke]\nimports = 'app.core'\n")).run("lock").exits(0);
-    project.run("build").exits(1).says("error[library-missing]").says("error[symbol-version-missing]");
+    let wheel = crate::support::packages::wheel("app", "1")
+        .file("app/core.cpython-311-x86_64-linux-gnu.so", bytes);
+    let manifest = format!(
+        "{}[pypi]\napp.path = '{}'\n",
+        crate::support::PYTHON,
+        wheel.save(&project, "dist")
+    );
+    project
+        .write(
+            "env.toml",
+            format!("{manifest}[smoke]\nimports = 'app.core'\n"),
+        )
+        .run("lock")
+        .exits(0);
+    project
+        .run("build")
+        .exits(1)
+        .says("error[library-missing]")
+        .says("error[symbol-version-missing]");
     assert!(!project.path("images/env.sqfs").exists());
 
     let allow = "[allow]\nlibrary-missing = { subjects = '*/app/*', reason = 'never loaded' }\n";
@@ -172,32 +267,67 @@ fn a_build_stops_at_what_a_declared_import_must_meet() {
         .exits(0)
         .says("warning[symbol-version-missing]")
         .says("never loaded");
-    project.run("run env -- sh -c 'cat $ENVBUILD_PREFIX/meta/image.json'").says("(allowed: never loaded)");
-    project.run("audit images/env.sqfs --import app.core").exits(0).says("(allowed: never loaded)");
+    project
+        .run("run env -- sh -c 'cat $ENVBUILD_PREFIX/meta/image.json'")
+        .says("(allowed: never loaded)");
+    project
+        .run("audit images/env.sqfs --import app.core")
+        .exits(0)
+        .says("(allowed: never loaded)");
 }
 
 #[test]
 fn bad_input_to_the_audit_gets_a_next_step() {
     let project = Project::new();
-    project.write("notes.txt", "text").write("cut.sqfs", "hsqs and no more").write("new.toml", "[probe]\nformat = 9\n");
+    project
+        .write("notes.txt", "text")
+        .write("cut.sqfs", "hsqs and no more")
+        .write("new.toml", "[probe]\nformat = 9\n");
     project.run("audit absent").exits(2).says("does not exist");
-    project.run("audit notes.txt").exits(2).says("neither a folder nor a squashfs");
-    project.run("audit cut.sqfs").exits(1).says("not a readable squashfs");
-    project.run("audit . --target absent.toml").exits(2).says("envbuild probe");
-    project.run("audit . --target new.toml").exits(2).says("upgrade envbuild");
-    project.run("probe --prefix .").exits(2).says("no ROCm, CUDA or MPI");
+    project
+        .run("audit notes.txt")
+        .exits(2)
+        .says("neither a folder nor a squashfs");
+    project
+        .run("audit cut.sqfs")
+        .exits(1)
+        .says("not a readable squashfs");
+    project
+        .run("audit . --target absent.toml")
+        .exits(2)
+        .says("envbuild probe");
+    project
+        .run("audit . --target new.toml")
+        .exits(2)
+        .says("upgrade envbuild");
+    project
+        .run("probe --prefix .")
+        .exits(2)
+        .says("no ROCm, CUDA or MPI");
 }
 
 #[test]
 fn explain_quotes_the_log_and_exits_0_either_way() {
     let project = Project::new();
     let log = Path::new(REPOSITORY).join("tests/logs/linker-input.log");
-    let ran =
-        crate::support::run(project.command("explain - --json").stdin(std::fs::File::open(log).unwrap())).exits(0);
+    let ran = crate::support::run(
+        project
+            .command("explain - --json")
+            .stdin(std::fs::File::open(log).unwrap()),
+    )
+    .exits(0);
     let finding = &ran.json()["findings"][0];
-    assert_eq!((&finding["code"], &finding["confidence"]), (&"file-damaged".into(), &"likely".into()));
-    ran.says("line 5: 0: clang: error: unable to execute command: Bus error").says("envbuild smoke");
-    project.write("fine.log", b"\xff\xfe all done\n").run("explain fine.log").exits(0).says("knows none");
+    assert_eq!(
+        (&finding["code"], &finding["confidence"]),
+        (&"file-damaged".into(), &"likely".into())
+    );
+    ran.says("line 5: 0: clang: error: unable to execute command: Bus error")
+        .says("envbuild smoke");
+    project
+        .write("fine.log", b"\xff\xfe all done\n")
+        .run("explain fine.log")
+        .exits(0)
+        .says("knows none");
     project.run("explain absent.log").exits(2);
 }
 
@@ -205,13 +335,21 @@ fn explain_quotes_the_log_and_exits_0_either_way() {
 fn a_venv_that_cannot_start_is_an_error_and_an_unknown_import_a_note() {
     let project = Project::new();
     let flags = vec!["-Wl,--dynamic-linker=/nonexistent/ld.so".to_owned()];
-    Binary { flags, ..Binary::default() }.build(&project, "env/bin/tool");
-    Binary::default().build(&project, "env/lib/python3.11/site-packages/old.cpython-310-x86_64-linux-gnu.so");
+    Binary {
+        flags,
+        ..Binary::default()
+    }
+    .build(&project, "env/bin/tool");
+    Binary::default().build(
+        &project,
+        "env/lib/python3.11/site-packages/old.cpython-310-x86_64-linux-gnu.so",
+    );
     std::os::unix::fs::symlink("/nonexistent/python3", project.path("env/bin/python3")).unwrap();
     let ran = project
         .run("audit env --import old")
         .exits(1)
         .says("found 2 errors")
         .says("needs the loader `/nonexistent/ld.so`");
-    ran.says("`/nonexistent/python3`, which is missing").says("has no module `old` for its Python");
+    ran.says("`/nonexistent/python3`, which is missing")
+        .says("has no module `old` for its Python");
 }

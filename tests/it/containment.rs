@@ -8,22 +8,47 @@ use crate::support::{CONFIG, PYTHON, Project, run, sha256};
 
 /// Makes a folder with one file, and returns its path.
 fn outside(project: &Project) -> String {
-    project.write("outside/mine", "untouched").path("outside").display().to_string()
+    project
+        .write("outside/mine", "untouched")
+        .path("outside")
+        .display()
+        .to_string()
 }
 
 #[track_caller]
 fn assert_untouched(project: &Project) {
-    assert_eq!(project.shell("ls -A outside; cat outside/mine; find . -name escaped").stdout, "mine\nuntouched");
+    assert_eq!(
+        project
+            .shell("ls -A outside; cat outside/mine; find . -name escaped")
+            .stdout,
+        "mine\nuntouched"
+    );
 }
 
 /// Archives that each try one way into the folder `outside`, from below `root`.
 fn escapes(root: &str, outside: &str) -> [(&'static str, Tar); 5] {
     let (link, up) = (format!("{root}/link"), "../".repeat(12));
     [
-        ("dots", Tar::default().file(&format!("{root}/{up}{outside}/escaped"), "x")),
-        ("absolute", Tar::default().file(&format!("{outside}/escaped"), "x")),
-        ("symbolic", Tar::default().member(Symlink, &link, 0o777, outside).file(&format!("{link}/escaped"), "x")),
-        ("hard", Tar::default().member(Link, &link, 0o644, &format!("{outside}/mine")).file(&link, "x")),
+        (
+            "dots",
+            Tar::default().file(&format!("{root}/{up}{outside}/escaped"), "x"),
+        ),
+        (
+            "absolute",
+            Tar::default().file(&format!("{outside}/escaped"), "x"),
+        ),
+        (
+            "symbolic",
+            Tar::default()
+                .member(Symlink, &link, 0o777, outside)
+                .file(&format!("{link}/escaped"), "x"),
+        ),
+        (
+            "hard",
+            Tar::default()
+                .member(Link, &link, 0o644, &format!("{outside}/mine"))
+                .file(&link, "x"),
+        ),
         ("huge", Tar::default().huge(&link)),
     ]
 }
@@ -34,28 +59,64 @@ fn a_package_writes_nothing_outside_and_brings_no_setuid_bit_or_device() {
     let mirrored = Mirrored::new(None);
     let project = &mirrored.project;
     let (outside, manifest) = (outside(project), project.read("env.toml"));
-    let up = |more: String| project.write("env.toml", manifest.clone() + &more).run("up");
-    let special = Tar::default().member(Regular, "opt/setuid", 0o6777, "x").member(Char, "opt/device", 0o666, "");
+    let up = |more: String| {
+        project
+            .write("env.toml", manifest.clone() + &more)
+            .run("up")
+    };
+    let special = Tar::default()
+        .member(Regular, "opt/setuid", 0o6777, "x")
+        .member(Char, "opt/device", 0o666, "");
     mirrored.add_conda("special", &special.member(Fifo, "opt/pipe", 0o666, ""));
-    escapes("opt", &outside).iter().for_each(|(name, tar)| mirrored.add_conda(name, tar));
+    escapes("opt", &outside)
+        .iter()
+        .for_each(|(name, tar)| mirrored.add_conda(name, tar));
 
     up("[conda]\nspecial = '*'".into()).exits(0);
-    let listed = project.shell("unsquashfs -lln images/env.sqfs | cut -c1-10 | sort -u").exits(0).stdout;
+    let listed = project
+        .shell("unsquashfs -lln images/env.sqfs | cut -c1-10 | sort -u")
+        .exits(0)
+        .stdout;
     assert_eq!(listed, "-rw-r--r--\n-rwxr-xr-x\ndrwxr-xr-x\nlrwxrwxrwx\n");
-    let refusals = ["leads outside", "leads outside", "link", "leads outside", "more than 1 TiB"];
+    let refusals = [
+        "leads outside",
+        "leads outside",
+        "link",
+        "leads outside",
+        "more than 1 TiB",
+    ];
     for ((name, tar), refusal) in escapes("thing-1", &outside).into_iter().zip(refusals) {
         // A file below a link that leads outside is left out of a conda package, with a warning.
-        up(format!("[conda]\n{name} = '*'")).exits((name != "symbolic").into()).says(refusal);
+        up(format!("[conda]\n{name} = '*'"))
+            .exits((name != "symbolic").into())
+            .says(refusal);
         project.write("thing-1.tar", tar.0);
-        up("thing.path = 'thing-1.tar'".into()).exits(1).says("thing-1.tar").says("hint: ");
+        up("thing.path = 'thing-1.tar'".into())
+            .exits(1)
+            .says("thing-1.tar")
+            .says("hint: ");
         assert_untouched(project);
     }
-    for name in [format!("{outside}/escaped"), format!("{{stem}}.data/data/{}{outside}/escaped", "../".repeat(12))] {
-        up(format!("thing.path = '{}'", wheel("thing", "1").file(&name, "x").save(project, "dist"))).exits(1);
+    for name in [
+        format!("{outside}/escaped"),
+        format!("{{stem}}.data/data/{}{outside}/escaped", "../".repeat(12)),
+    ] {
+        up(format!(
+            "thing.path = '{}'",
+            wheel("thing", "1").file(&name, "x").save(project, "dist")
+        ))
+        .exits(1);
     }
-    let script = format!("[console_scripts]\n{}{outside}/escaped = thing:main", "../".repeat(12));
-    let file = wheel("thing", "1").file("{stem}.dist-info/entry_points.txt", script).save(project, "dist");
-    up(format!("thing.path = '{file}'")).exits(1).says("leads outside");
+    let script = format!(
+        "[console_scripts]\n{}{outside}/escaped = thing:main",
+        "../".repeat(12)
+    );
+    let file = wheel("thing", "1")
+        .file("{stem}.dist-info/entry_points.txt", script)
+        .save(project, "dist");
+    up(format!("thing.path = '{file}'"))
+        .exits(1)
+        .says("leads outside");
     assert_untouched(project);
 }
 
@@ -64,7 +125,11 @@ fn no_name_in_a_bundle_becomes_a_path() {
     let project = Project::with_own_cache();
     for (name, tar) in escapes("archives", &outside(&project)) {
         project.write("bundle", zstd::encode_all(&*tar.0, 1).unwrap());
-        let refusal = if name == "huge" { "more than 1 TiB" } else { "is not what its name says" };
+        let refusal = if name == "huge" {
+            "more than 1 TiB"
+        } else {
+            "is not what its name says"
+        };
         project.run("fetch --from bundle").exits(1).says(refusal);
         assert_untouched(&project);
     }
@@ -89,12 +154,19 @@ fn unpacking_an_image_writes_nothing_outside_and_makes_no_setuid_file_or_device(
         bytes.extend(b"envbuild sha256\0");
         bytes.extend(hex::decode(sha256(&bytes[..bytes.len() - 16])).unwrap());
         project.shell("rm -rf here state");
-        project.write("made.sqfs", bytes).run("mount made.sqfs here --mount extract")
+        project
+            .write("made.sqfs", bytes)
+            .run("mount made.sqfs here --mount extract")
     };
     unpack(&[]).exits(0);
-    assert_eq!(project.shell("ls here; stat -c %A here/setuid").stdout, "AAAA\nBBBB\nsetuid\n-r-xr-xr-x\n");
+    assert_eq!(
+        project.shell("ls here; stat -c %A here/setuid").stdout,
+        "AAAA\nBBBB\nsetuid\n-r-xr-xr-x\n"
+    );
     // A name of `/` hides the folder from the reader, and so frees its name for the link.
-    unpack(&[("BBBB", "AAAA"), ("\0\0~", "\0\0/")]).exits(1).says("lies in no folder");
+    unpack(&[("BBBB", "AAAA"), ("\0\0~", "\0\0/")])
+        .exits(1)
+        .says("lies in no folder");
     unpack(&[("AAAA", "../x")]).exits(1);
     unpack(&[("BBBB", "AAAA")]).says("error");
     assert_untouched(&project);
@@ -106,18 +178,33 @@ const CODE: &str = "$(touch ran) `touch ran` '; touch ran; ' \"; touch ran; \" [
 #[ignore = "needs conda-forge, zsh, Lmod and Tcl"]
 fn values_stay_text_in_activation_modulefiles_and_scheduler_commands() {
     let Mirrored { project, .. } = &Mirrored::new(None);
-    let [code, prefix] = [CODE.to_owned(), format!("/{}", CODE.replace('\n', ""))].map(toml::Value::from);
+    let [code, prefix] =
+        [CODE.to_owned(), format!("/{}", CODE.replace('\n', ""))].map(toml::Value::from);
     let more = format!(
         "[env]\nODD = {code}\n[cuda]\nversion = '12.4'\nprefix = {prefix}\nmodules = [{code}]\n\
          [launcher]\nqueue = {code}\naccount = {code}\ntime = {code}\nargs = [{code}]\n"
     );
-    project.write("env.toml", project.read("env.toml") + &more).edit("env.toml", "[target]", "[target]\ngpus = 'H100'");
+    project
+        .write("env.toml", project.read("env.toml") + &more)
+        .edit("env.toml", "[target]", "[target]\ngpus = 'H100'");
     project.run("up --no-device").exits(0);
-    let root = project.run("mount env --mount extract").exits(0).stdout.trim().to_owned();
-    let show = "module() { printf %s \"$2\"; }; . \"$0/activate\"; printf %s \"$ODD\" \"$CUDA_HOME\"";
+    let root = project
+        .run("mount env --mount extract")
+        .exits(0)
+        .stdout
+        .trim()
+        .to_owned();
+    let show =
+        "module() { printf %s \"$2\"; }; . \"$0/activate\"; printf %s \"$ODD\" \"$CUDA_HOME\"";
     for shell in ["bash", "zsh"] {
-        let printed = run(project.program(shell).args(["-c", show, &root])).exits(0).stdout;
-        assert_eq!(printed, format!("{CODE}{CODE}{}", prefix.as_str().unwrap()), "{shell}");
+        let printed = run(project.program(shell).args(["-c", show, &root]))
+            .exits(0)
+            .stdout;
+        assert_eq!(
+            printed,
+            format!("{CODE}{CODE}{}", prefix.as_str().unwrap()),
+            "{shell}"
+        );
     }
     let plain = run(project.program(format!("{root}/bin/python")).args([
         "-Xutf8",
@@ -129,18 +216,35 @@ fn values_stay_text_in_activation_modulefiles_and_scheduler_commands() {
     for kind in ["slurm", "flux"] {
         let line = format!("smoke --dry-run --launcher {kind}");
         let words = project.run(&format!("{line} --json")).exits(0).json()["commands"][0].clone();
-        let words: Vec<_> = words.as_array().unwrap().iter().map(|word| word.as_str().unwrap().to_owned()).collect();
+        let words: Vec<_> = words
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|word| word.as_str().unwrap().to_owned())
+            .collect();
         assert_eq!(words.iter().filter(|word| word.ends_with(CODE)).count(), 4);
-        let pasted = project.shell(&format!("printf '%s\\0' {}", project.run(&line).stdout)).exits(0).stdout;
+        let pasted = project
+            .shell(&format!("printf '%s\\0' {}", project.run(&line).stdout))
+            .exits(0)
+            .stdout;
         assert!(pasted.starts_with(&words[..words.len() - 1].join("\0")));
     }
 
-    run(project.command("publish --to out --without-device").arg(CODE)).exits(0);
-    let load =
-        ". /usr/share/lmod/lmod/init/bash; module use $PWD/out/modulefiles; module load env/1; command -v python";
-    run(project.program("bash").args(["-c", load])).exits(0).says("$(touch ran)").says("out/env/1/bin/python");
+    run(project
+        .command("publish --to out --without-device")
+        .arg(CODE))
+    .exits(0);
+    let load = ". /usr/share/lmod/lmod/init/bash; module use $PWD/out/modulefiles; module load env/1; command -v python";
+    run(project.program("bash").args(["-c", load]))
+        .exits(0)
+        .says("$(touch ran)")
+        .says("out/env/1/bin/python");
     for key in ["name", "version"] {
-        project.write("odd.toml", format!("{PYTHON}{key} = {code}")).run("check odd").exits(2).says("cannot be a name");
+        project
+            .write("odd.toml", format!("{PYTHON}{key} = {code}"))
+            .run("check odd")
+            .exits(2)
+            .says("cannot be a name");
     }
     assert_eq!(project.shell("find . -name ran").stdout, "");
 }
@@ -153,18 +257,34 @@ fn credentials_reach_no_lock_image_receipt_or_log() {
         "[index.ours]\nurl = 'http://me:s3cret@{}/simple'\n[[smoke.test]]\nname = 'env'\nrun = ['sh', '-c', 'env; false']",
         server.address
     );
-    project.write("env.toml", project.read("env.toml") + &more).edit("env.toml", "app = '1'", "app.index = 'ours'");
+    project
+        .write("env.toml", project.read("env.toml") + &more)
+        .edit("env.toml", "app = '1'", "app.index = 'ours'");
     let verbose = |line: &str| {
         let mut command = project.command(&format!("{line} -v --json"));
-        command.envs([("ALL_PROXY", "http://me:s3cret@127.0.0.1:1"), ("NO_PROXY", "127.0.0.1"), ("TOKEN", "s3cret")]);
+        command.envs([
+            ("ALL_PROXY", "http://me:s3cret@127.0.0.1:1"),
+            ("NO_PROXY", "127.0.0.1"),
+            ("TOKEN", "s3cret"),
+        ]);
         run(&mut command).never_says("s3cret")
     };
-    verbose("up --junit junit.xml").exits(1).says("ENVBUILD_PREFIX=");
+    verbose("up --junit junit.xml")
+        .exits(1)
+        .says("ENVBUILD_PREFIX=");
     project.edit("env.toml", "; false", "");
-    for line in ["up", "publish --to out", "fetch --bundle bundle", "mount env out/files --mount extract", "inspect"] {
+    for line in [
+        "up",
+        "publish --to out",
+        "fetch --bundle bundle",
+        "mount env out/files --mount extract",
+        "inspect",
+    ] {
         verbose(line).exits(0);
     }
-    let found = project.shell("ls images/*.logs/*/*.log >&2; grep -r -l s3cret lockfiles images out junit.xml || true");
+    let found = project.shell(
+        "ls images/*.logs/*/*.log >&2; grep -r -l s3cret lockfiles images out junit.xml || true",
+    );
     assert_eq!(found.exits(0).stdout, "");
 
     project.edit(CONFIG, "s3cret", "wr0ng/s3cret");
@@ -183,7 +303,18 @@ fn a_manifest_that_would_carry_credentials_into_the_image_is_refused() {
         "env.HTTPS_PROXY = 'http://me:s3cret@example.org:3128'",
     ] {
         project.write("env.toml", format!("{entry}\n{PYTHON}"));
-        project.run("check --json").exits(2).says("line 1").says("holds credentials").never_says("s3cret");
+        project
+            .run("check --json")
+            .exits(2)
+            .says("line 1")
+            .says("holds credentials")
+            .never_says("s3cret");
     }
-    project.write("env.toml", format!("pypi.a.git = 'ssh://git@example.org/a'\n{PYTHON}")).run("check").exits(0);
+    project
+        .write(
+            "env.toml",
+            format!("pypi.a.git = 'ssh://git@example.org/a'\n{PYTHON}"),
+        )
+        .run("check")
+        .exits(0);
 }

@@ -17,7 +17,9 @@ const LIBRARIES: &str = "mount --make-rprivate /; mkdir -p /opt/cray; mount -t t
 fn write_modules(project: &Project, variable: &str) {
     let folder = "pathJoin('/opt/cray/pe/mpich', myModuleVersion(), 'ofi/gnu/12.3/lib-abi-mpich')";
     for version in ["8.1.31", "9.0.1"] {
-        let text = format!("prepend_path('{variable}', {folder})\nsetenv('CRAY_MPICH_VERSION', myModuleVersion())\n");
+        let text = format!(
+            "prepend_path('{variable}', {folder})\nsetenv('CRAY_MPICH_VERSION', myModuleVersion())\n"
+        );
         project.write(&format!("modules/cray-mpich-abi/{version}.lua"), text);
     }
     project.write(
@@ -28,15 +30,24 @@ fn write_modules(project: &Project, variable: &str) {
 
 /// envbuild, started from a login shell.
 fn on_login_node(project: &Project, line: &str) -> Ran {
-    let script = format!(". /usr/share/lmod/lmod/init/bash; module use $PWD/modules; {} {line}", envbuild());
+    let script = format!(
+        ". /usr/share/lmod/lmod/init/bash; module use $PWD/modules; {} {line}",
+        envbuild()
+    );
     run(project.program("bash").args(["-c", &script]))
 }
 
 fn passes_with_the_declared_version(project: &Project, line: &str) {
-    let ran = on_login_node(project, &format!("{line} --json")).exits(0).never_says("warning");
+    let ran = on_login_node(project, &format!("{line} --json"))
+        .exits(0)
+        .never_says("warning");
     assert_eq!(ran.tests().last().unwrap(), "mpi:host passed");
     let loaded = ran.json()["tests"][3]["libraries"].to_string();
-    for part in ["/opt/cray/pe/mpich/8.1.31/", "/opt/cray/libfabric/1.22.0/", "mpi4py/MPI."] {
+    for part in [
+        "/opt/cray/pe/mpich/8.1.31/",
+        "/opt/cray/libfabric/1.22.0/",
+        "mpi4py/MPI.",
+    ] {
         assert!(loaded.contains(part), "{part} in {loaded}");
     }
 }
@@ -45,9 +56,11 @@ fn passes_with_the_declared_version(project: &Project, line: &str) {
 #[ignore = "needs conda-forge, PyPI, root, a C compiler, Lmod and Debian's MPICH"]
 fn the_shipped_mpi_section_loads_libfabric_and_the_declared_version() {
     let project = Project::new();
-    let site = std::fs::read_to_string(format!("{REPOSITORY}/environments/sites/tuolumne.toml")).unwrap();
+    let site =
+        std::fs::read_to_string(format!("{REPOSITORY}/environments/sites/tuolumne.toml")).unwrap();
     let mpi = &site.parse::<toml::Table>().unwrap()["mpi"];
-    let rest = "[target]\ncompressors = 'zstd'\n[pypi]\nmpi4py = '*'\n[smoke]\nimports = 'mpi4py.MPI'\n";
+    let rest =
+        "[target]\ncompressors = 'zstd'\n[pypi]\nmpi4py = '*'\n[smoke]\nimports = 'mpi4py.MPI'\n";
     project.write("env.toml", format!("mpi = {mpi}\n{PYTHON}{rest}"));
     unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
     project.shell(LIBRARIES).exits(0);
@@ -57,10 +70,21 @@ fn the_shipped_mpi_section_loads_libfabric_and_the_declared_version() {
     }
 
     // What `probe` writes works too, and lets the audit find all that the MPI needs.
-    on_login_node(&project, "probe --prefix /opt/cray/pe/mpich/8.1.31 --no-hashes -o site.toml").exits(0);
-    project.write("probed.toml", format!("extends = 'site.toml'\nlauncher.kind = 'local'\n{PYTHON}{rest}"));
+    on_login_node(
+        &project,
+        "probe --prefix /opt/cray/pe/mpich/8.1.31 --no-hashes -o site.toml",
+    )
+    .exits(0);
+    project.write(
+        "probed.toml",
+        format!("extends = 'site.toml'\nlauncher.kind = 'local'\n{PYTHON}{rest}"),
+    );
     passes_with_the_declared_version(&project, "up probed");
-    assert!(project.read("site.toml").contains("/opt/cray/libfabric/1.22.0/lib64/libfabric.so.1"));
+    assert!(
+        project
+            .read("site.toml")
+            .contains("/opt/cray/libfabric/1.22.0/lib64/libfabric.so.1")
+    );
 
     // A manifest that does not name libfabric gets it from the module, or else from where Cray keeps it.
     project.edit("env.toml", "\"libfabric\", ", "");
@@ -68,12 +92,17 @@ fn the_shipped_mpi_section_loads_libfabric_and_the_declared_version() {
     std::fs::remove_dir_all(project.path("modules/libfabric")).unwrap();
     passes_with_the_declared_version(&project, "smoke env");
     project
-        .shell(&format!("{} run env -- zsh -c '. $ENVBUILD_PREFIX/activate; echo $LD_LIBRARY_PATH'", envbuild()))
+        .shell(&format!(
+            "{} run env -- zsh -c '. $ENVBUILD_PREFIX/activate; echo $LD_LIBRARY_PATH'",
+            envbuild()
+        ))
         .exits(0)
         .says("/opt/cray/libfabric/1.22.0/lib64");
 
     std::fs::remove_file(project.path("modules/cray-mpich-abi/8.1.31.lua")).unwrap();
-    on_login_node(&project, "run env -- true").exits(0).says("give cray-mpich 9.0.1, not the declared 8.1.31");
+    on_login_node(&project, "run env -- true")
+        .exits(0)
+        .says("give cray-mpich 9.0.1, not the declared 8.1.31");
     on_login_node(&project, "smoke env")
         .exits(1)
         .says("declares cray-mpich 8.1.31, and this node's modules give 9.0.1");

@@ -9,12 +9,19 @@ const ZSTD: &str = "[target]\ncompressors = 'zstd'\n";
 
 /// Debian's HIP 5.2, unpacked into `debian/` so that this machine does not get a ROCm.
 fn debian_hip(project: &Project, packages: &str) {
-    project.shell(&format!("apt-get download {packages}; for deb in *.deb; do dpkg -x $deb debian; done")).exits(0);
+    project
+        .shell(&format!(
+            "apt-get download {packages}; for deb in *.deb; do dpkg -x $deb debian; done"
+        ))
+        .exits(0);
 }
 
 fn test_named(ran: &Ran, name: &str) -> Value {
     let tests = ran.json()["tests"].as_array().unwrap().clone();
-    tests.into_iter().find(|test| test["name"] == name).unwrap_or_else(|| panic!("no `{name}` in {:?}", ran.tests()))
+    tests
+        .into_iter()
+        .find(|test| test["name"] == name)
+        .unwrap_or_else(|| panic!("no `{name}` in {:?}", ran.tests()))
 }
 
 #[test]
@@ -24,9 +31,17 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
     let target = format!("{PYTHON}{ZSTD}gpus = ['gfx942', 'gfx90a']\n[rocm]\nversion = '6.3.3'\n");
     project.write("real.toml", format!("{target}from = 'conda'\n"));
     let ran = project.run("up real --json").exits(3);
-    assert!(test_named(&ran, "device:gfx942")["reason"].as_str().unwrap().contains("hipErrorNoDevice"));
+    assert!(
+        test_named(&ran, "device:gfx942")["reason"]
+            .as_str()
+            .unwrap()
+            .contains("hipErrorNoDevice")
+    );
     let loaded = test_named(&ran, "device:gfx942")["libraries"].to_string();
-    assert!(loaded.contains("{prefix}/lib/libamdhip64.so.6.3"), "{loaded}");
+    assert!(
+        loaded.contains("{prefix}/lib/libamdhip64.so.6.3"),
+        "{loaded}"
+    );
 
     // A site's ROCm with the real compiler, and the double in place of the runtime.
     project.run("run real -- sh -c 'mkdir rocm && cp -a $ENVBUILD_PREFIX/lib rocm/ && chmod -R u+w rocm && rm rocm/lib/libamdhip64*'").exits(0);
@@ -40,15 +55,23 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
         "-o",
         "rocm/lib/libamdhip64.so",
     ]);
-    run(compiler.arg(format!("-DGPUS={:?}", project.path("gpus"))).arg(format!("{REPOSITORY}/tests/doubles/hip.cpp")))
-        .exits(0);
+    run(compiler
+        .arg(format!("-DGPUS={:?}", project.path("gpus")))
+        .arg(format!("{REPOSITORY}/tests/doubles/hip.cpp")))
+    .exits(0);
     let more = "[mpi]\nfrom = 'conda'\ngpu-aware = true\n[[smoke.test]]\nname = 'own'\nrun = 'true'\ngpu = true\n";
     // conda's MPICH has no GPU support to turn on, and the double's device memory is the host's.
     let more = format!("{more}[env]\nMPIR_CVAR_ENABLE_GPU = '0'\n");
-    project.write("site.toml", format!("{target}prefix = {:?}\n{more}", project.path("rocm")));
+    project.write(
+        "site.toml",
+        format!("{target}prefix = {:?}\n{more}", project.path("rocm")),
+    );
 
-    let ran =
-        project.write("gpus", "gfx1100").run("up site --json").exits(3).says("the GPUs here are gfx1100, not gfx942");
+    let ran = project
+        .write("gpus", "gfx1100")
+        .run("up site --json")
+        .exits(3)
+        .says("the GPUs here are gfx1100, not gfx942");
     assert_eq!(test_named(&ran, "own")["status"], "not-run");
     let ran = project
         .write("gpus", "gfx942 gfx1100 gfx942")
@@ -56,18 +79,41 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
         .exits(3)
         .says("got 8000000 bytes in device memory");
     let devices = test_named(&ran, "device:gfx942")["devices"].clone();
-    assert_eq!((devices.as_array().unwrap().len(), &devices[1]["name"]), (2, &"Test double".into()));
-    assert_eq!(devices[0].get("driver").is_some(), std::path::Path::new("/sys/module/amdgpu/version").exists());
+    assert_eq!(
+        (devices.as_array().unwrap().len(), &devices[1]["name"]),
+        (2, &"Test double".into())
+    );
+    assert_eq!(
+        devices[0].get("driver").is_some(),
+        std::path::Path::new("/sys/module/amdgpu/version").exists()
+    );
     assert_eq!(test_named(&ran, "own")["status"], "passed");
-    project.run("publish --to out").exits(1).says("`device:gfx90a` did not run");
+    project
+        .run("publish --to out")
+        .exits(1)
+        .says("`device:gfx90a` did not run");
 
     // Receipts add up over kinds of GPU, and a newer failure outranks an older pass.
     project.write("gpus", "gfx90a").run("smoke").exits(0);
-    project.write("gpus", "gfx942 gfx942!").run("smoke").exits(1).says("GPU 1 got 1 of 256 values of `pressure` wrong");
-    project.run("publish --to out --without-device 'it passed before'").exits(1).says("failed `device:gfx942`");
-    project.write("gpus", "").run("smoke").exits(1).says("failed in an earlier run");
+    project
+        .write("gpus", "gfx942 gfx942!")
+        .run("smoke")
+        .exits(1)
+        .says("GPU 1 got 1 of 256 values of `pressure` wrong");
+    project
+        .run("publish --to out --without-device 'it passed before'")
+        .exits(1)
+        .says("failed `device:gfx942`");
+    project
+        .write("gpus", "")
+        .run("smoke")
+        .exits(1)
+        .says("failed in an earlier run");
     project.write("gpus", "gfx942").run("smoke").exits(0);
-    assert_eq!(project.run("publish --to out --json").exits(0).json()["waiver"], Value::Null);
+    assert_eq!(
+        project.run("publish --to out --json").exits(0).json()["waiver"],
+        Value::Null
+    );
 
     project
         .write("gpus", "gfx942?")
@@ -75,41 +121,84 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
         .exits(1)
         .says("(hipMalloc failed with hipErrorOutOfMemory (2))");
     // Left waiting, rank 0 would run into the timeout, and fail.
-    let ran = project.write("gpus", "gfx942 hidden").run("smoke --fresh --json").exits(3);
+    let ran = project
+        .write("gpus", "gfx942 hidden")
+        .run("smoke --fresh --json")
+        .exits(3);
     assert_eq!(ran.tests().last().unwrap(), "mpi:device not-run");
     on_an_emulator(&project);
 }
 
 /// The emulator is a script that checks what it is given, and shows the double other GPUs.
 fn on_an_emulator(project: &Project) {
-    project.write("gpus", "").run("smoke --emulate --fresh").exits(3).says("`rocjitsu`, is neither in ROCm nor on");
+    project
+        .write("gpus", "")
+        .run("smoke --emulate --fresh")
+        .exits(3)
+        .says("`rocjitsu`, is neither in ROCm nor on");
     let emulator = format!(
         "#!/bin/sh -e\n[ \"$1 $3\" = '--config --' ]; grep -q '\"unique_id\": [1-9]' $2; mkdir $ROCJITSU_RUNTIME_DIR/mine\n\
          export EMULATED_GPUS={}; shift 3; exec \"$@\"\n",
         project.path("emulated").display()
     );
-    let config =
-        |number| format!(r#"{{"vm": {{"gpu": {{"device": {{"gfx_target_version": {number}, "unique_id": 0}}}}}}}}"#);
-    project.write("rocm/bin/rocjitsu", emulator).write("rocm/share/rocjitsu/configs/any_kmd.json", config(90402));
+    let config = |number| {
+        format!(
+            r#"{{"vm": {{"gpu": {{"device": {{"gfx_target_version": {number}, "unique_id": 0}}}}}}}}"#
+        )
+    };
+    project
+        .write("rocm/bin/rocjitsu", emulator)
+        .write("rocm/share/rocjitsu/configs/any_kmd.json", config(90402));
     project
         .write("mi250.json", config(90010))
         .write("bad.json", config(0))
         .shell("chmod +x rocm/bin/rocjitsu")
         .exits(0);
-    project.run("smoke --emulate bad.json").exits(2).says("names no GPU");
+    project
+        .run("smoke --emulate bad.json")
+        .exits(2)
+        .says("names no GPU");
 
-    let ran = project.write("emulated", "gfx942").run("smoke --emulate site --json").exits(3);
+    let ran = project
+        .write("emulated", "gfx942")
+        .run("smoke --emulate site --json")
+        .exits(3);
     let is_marked = |name| test_named(&ran, name)["emulated"] == true;
-    assert_eq!(["device:gfx942", "own", "compile:gfx942"].map(is_marked), [true, true, false]);
-    ran.says("the emulator has no configuration for gfx90a").says("shows nothing of GPU-aware MPI");
-    project.write("emulated", "gfx90a").run("smoke site --emulate mi250.json").says("passed device:gfx90a [emulated]");
-    assert!(project.read("images/site.sqfs.smoke.json").contains("\"version\": 2"));
-    project.run("publish --to other").exits(1).says("`device:gfx942`").says("a run on the emulator does not count");
+    assert_eq!(
+        ["device:gfx942", "own", "compile:gfx942"].map(is_marked),
+        [true, true, false]
+    );
+    ran.says("the emulator has no configuration for gfx90a")
+        .says("shows nothing of GPU-aware MPI");
+    project
+        .write("emulated", "gfx90a")
+        .run("smoke site --emulate mi250.json")
+        .says("passed device:gfx90a [emulated]");
+    assert!(
+        project
+            .read("images/site.sqfs.smoke.json")
+            .contains("\"version\": 2")
+    );
+    project
+        .run("publish --to other")
+        .exits(1)
+        .says("`device:gfx942`")
+        .says("a run on the emulator does not count");
 
-    project.write("emulated", "gfx942!").run("smoke --emulate").exits(1).says("`device:gfx942` (emulated) failed");
-    project.run("publish --to other --without-device reason").exits(1).says("failed `device:gfx942`");
+    project
+        .write("emulated", "gfx942!")
+        .run("smoke --emulate")
+        .exits(1)
+        .says("`device:gfx942` (emulated) failed");
+    project
+        .run("publish --to other --without-device reason")
+        .exits(1)
+        .says("failed `device:gfx942`");
     project.write("gpus", "gfx942 gfx90a").run("smoke").exits(0);
-    assert_eq!(project.run("publish --to other --json").exits(0).json()["waiver"], Value::Null);
+    assert_eq!(
+        project.run("publish --to other --json").exits(0).json()["waiver"],
+        Value::Null
+    );
 }
 
 #[test]
@@ -117,14 +206,23 @@ fn on_an_emulator(project: &Project) {
 fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
     let project = Project::new();
     let runtime = "libamdhip64-dev libamdhip64-5 libamd-comgr2 libhsa-runtime64-1 libhsakmt1";
-    debian_hip(&project, &format!("hipcc rocm-device-libs libfile-which-perl liburi-encode-perl {runtime}"));
+    debian_hip(
+        &project,
+        &format!("hipcc rocm-device-libs libfile-which-perl liburi-encode-perl {runtime}"),
+    );
     // Laid out as AMD does it. That release has hiprtc inside the runtime.
     let layout = "mv debian/usr rocm; cd rocm; rm -r lib/cmake; mv lib/x86_64-linux-gnu/* lib; mv lib/amdgcn .; ln -s libamdhip64.so lib/libhiprtc.so
                   mkdir .info; echo 5.2.3-8 > .info/version";
     project.shell(layout).exits(0);
     let env = "[env]\nPERL5LIB = '{rocm.prefix}/share/perl5'\nHIP_CLANG_PATH = '/usr/lib/llvm-15/bin'\nHIP_PLATFORM = 'amd'\n";
-    let rocm = format!("[rocm]\nversion = '5.2.3'\nprefix = {:?}\n", project.path("rocm"));
-    project.write("env.toml", format!("{PYTHON}{ZSTD}gpus = 'gfx90a'\n{rocm}{env}"));
+    let rocm = format!(
+        "[rocm]\nversion = '5.2.3'\nprefix = {:?}\n",
+        project.path("rocm")
+    );
+    project.write(
+        "env.toml",
+        format!("{PYTHON}{ZSTD}gpus = 'gfx90a'\n{rocm}{env}"),
+    );
     let linked = test_named(&project.run("up --no-device --json"), "link:gfx90a");
     assert_eq!(linked["status"], "passed", "{linked}");
 
@@ -135,17 +233,38 @@ fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
         printf XXXXXXXX | dd of=bad.sqfs bs=1 seek=$(($(od -An -tu8 -j64 -N8 bad.sqfs) - 20)) conv=notrunc
         mount -o loop bad.sqfs mount; mount --bind mount/file $library"#;
     project.shell(spoil).exits(0);
-    project.shell("ld.lld-15 -shared -Lrocm/lib -lamdhip64 -o out.so 2> link.log || echo $?").says("135");
-    project.run("explain link.log").exits(0).says("likely[file-damaged]: the linker mapped a library");
-    let ran = project.run("smoke --no-device --json").exits(1).says("died of SIGBUS");
-    assert_eq!(ran.tests()[..2], ["integrity failed", "interpreter not-run"]);
-    assert!(ran.json()["findings"][0]["subjects"][0].as_str().unwrap().contains("rocm/lib/libamdhip64.so.5"));
-    project.shell("umount $(realpath rocm/lib/libamdhip64.so) mount").exits(0);
+    project
+        .shell("ld.lld-15 -shared -Lrocm/lib -lamdhip64 -o out.so 2> link.log || echo $?")
+        .says("135");
+    project
+        .run("explain link.log")
+        .exits(0)
+        .says("likely[file-damaged]: the linker mapped a library");
+    let ran = project
+        .run("smoke --no-device --json")
+        .exits(1)
+        .says("died of SIGBUS");
+    assert_eq!(
+        ran.tests()[..2],
+        ["integrity failed", "interpreter not-run"]
+    );
+    assert!(
+        ran.json()["findings"][0]["subjects"][0]
+            .as_str()
+            .unwrap()
+            .contains("rocm/lib/libamdhip64.so.5")
+    );
+    project
+        .shell("umount $(realpath rocm/lib/libamdhip64.so) mount")
+        .exits(0);
 
     // Another ROCm's hipcc comes first.
     project.write("other/hipcc", "");
     project.shell("chmod +x other/hipcc").exits(0);
-    let path = format!("PATH = '{}:{{prefix}}/bin:/usr/bin'\n", project.path("other").display());
+    let path = format!(
+        "PATH = '{}:{{prefix}}/bin:/usr/bin'\n",
+        project.path("other").display()
+    );
     project
         .write("env.toml", project.read("env.toml") + &path)
         .run("up --no-device")
@@ -158,14 +277,39 @@ fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
 fn a_site_that_has_changed_since_the_build_fails_integrity() {
     let project = Project::new().small();
     Binary::default().build(&project, "rocm/lib/libamdhip64.so.6");
-    Binary { needs: vec!["libamdhip64.so.6".into()], ..Binary::default() }.build(&project, "libuser.so");
-    let wheel = crate::support::packages::wheel("app", "1")
-        .file("app/libuser.so", std::fs::read(project.path("libuser.so")).unwrap());
-    let rocm = format!("[rocm]\nversion = '6.2.4'\nprefix = {:?}\n", project.path("rocm"));
-    project.write("env.toml", format!("{PYTHON}{rocm}[pypi]\napp.path = '{}'", wheel.save(&project, "dist")));
-    project.write("rocm/.info/version", "6.2.4").run("up").exits(0);
-    Binary { exports: vec!["patched".into()], ..Binary::default() }.build(&project, "rocm/lib/libamdhip64.so.6");
-    project.run("smoke images/env.sqfs").exits(1).says("libamdhip64.so.6` has changed since the image was built");
+    Binary {
+        needs: vec!["libamdhip64.so.6".into()],
+        ..Binary::default()
+    }
+    .build(&project, "libuser.so");
+    let wheel = crate::support::packages::wheel("app", "1").file(
+        "app/libuser.so",
+        std::fs::read(project.path("libuser.so")).unwrap(),
+    );
+    let rocm = format!(
+        "[rocm]\nversion = '6.2.4'\nprefix = {:?}\n",
+        project.path("rocm")
+    );
+    project.write(
+        "env.toml",
+        format!(
+            "{PYTHON}{rocm}[pypi]\napp.path = '{}'",
+            wheel.save(&project, "dist")
+        ),
+    );
+    project
+        .write("rocm/.info/version", "6.2.4")
+        .run("up")
+        .exits(0);
+    Binary {
+        exports: vec!["patched".into()],
+        ..Binary::default()
+    }
+    .build(&project, "rocm/lib/libamdhip64.so.6");
+    project
+        .run("smoke images/env.sqfs")
+        .exits(1)
+        .says("libamdhip64.so.6` has changed since the image was built");
     project
         .write("rocm/.info/version", "6.4.1")
         .run("smoke")
@@ -177,9 +321,12 @@ fn a_site_that_has_changed_since_the_build_fails_integrity() {
 #[ignore = "needs conda-forge"]
 fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
     let project = Project::new();
-    ["host/libsqlite3.so.0", "host/libother.so"].iter().for_each(|path| Binary::default().build(&project, path));
-    let test =
-        |name: &str, code: String| format!("[[smoke.test]]\nname = '{name}'\nrun = ['python', '-c', '''{code}''']\n");
+    ["host/libsqlite3.so.0", "host/libother.so"]
+        .iter()
+        .for_each(|path| Binary::default().build(&project, path));
+    let test = |name: &str, code: String| {
+        format!("[[smoke.test]]\nname = '{name}'\nrun = ['python', '-c', '''{code}''']\n")
+    };
     let load = |name: &str| format!("import ctypes; ctypes.CDLL({:?})", project.path(name));
     let tests = [
         test("shadow", load("host/libsqlite3.so.0")),
@@ -193,15 +340,37 @@ fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
         test("crash", "import os; print(\"<GTL library is not linked>\"); os.abort()".to_owned()),
     ];
     project.write("env.toml", format!("{PYTHON}{}", tests.concat()));
-    let ran = project.run("up --json --junit report.xml").exits(1).says("instead of the image's `lib/libsqlite3.so");
-    assert_eq!(ran.tests()[2..], ["shadow failed", "other passed", "compiled passed", "tools passed", "crash failed"]);
-    assert_eq!(test_named(&ran, "other")["findings"][0]["code"], "host-leak");
+    let ran = project
+        .run("up --json --junit report.xml")
+        .exits(1)
+        .says("instead of the image's `lib/libsqlite3.so");
+    assert_eq!(
+        ran.tests()[2..],
+        [
+            "shadow failed",
+            "other passed",
+            "compiled passed",
+            "tools passed",
+            "crash failed"
+        ]
+    );
+    assert_eq!(
+        test_named(&ran, "other")["findings"][0]["code"],
+        "host-leak"
+    );
     for sound in ["compiled", "tools"] {
         assert_eq!(test_named(&ran, sound)["findings"], Value::Null);
     }
     let crash = test_named(&ran, "crash");
-    assert_eq!((&crash["signal"], &crash["findings"][0]["code"]), (&"SIGABRT".into(), &"mpi-gtl-missing".into()));
-    assert!(std::fs::read_to_string(crash["log"].as_str().unwrap()).unwrap().contains("Fatal Python error: Aborted"));
+    assert_eq!(
+        (&crash["signal"], &crash["findings"][0]["code"]),
+        (&"SIGABRT".into(), &"mpi-gtl-missing".into())
+    );
+    assert!(
+        std::fs::read_to_string(crash["log"].as_str().unwrap())
+            .unwrap()
+            .contains("Fatal Python error: Aborted")
+    );
 
     let summary = "import xml.etree.ElementTree as x; s = x.parse('report.xml').find('testsuite')\n\
                    print(s.get('tests'), [c.get('name') for c in s if c.find('failure') is not None])";
@@ -219,9 +388,19 @@ fn ranks_meet_in_the_site_s_mpi_and_a_foreign_launcher_is_caught() {
         .says("passed mpi:host");
 
     // A launcher that the library does not understand starts two worlds of one.
-    project.write("foreign/mpiexec", "#!/bin/sh\nshift 2\n\"$@\" & \"$@\" && wait $!\n");
+    project.write(
+        "foreign/mpiexec",
+        "#!/bin/sh\nshift 2\n\"$@\" & \"$@\" && wait $!\n",
+    );
     project.shell("chmod +x foreign/mpiexec").exits(0);
-    let path = format!("[env]\nPATH = '{}:{{prefix}}/bin:/usr/bin'\n", project.path("foreign").display());
+    let path = format!(
+        "[env]\nPATH = '{}:{{prefix}}/bin:/usr/bin'\n",
+        project.path("foreign").display()
+    );
     project.write("site.toml", project.read("site.toml") + &path);
-    project.run("up site").exits(1).says("rank 0 is alone in a world of 1").says("belongs to another MPI");
+    project
+        .run("up site")
+        .exits(1)
+        .says("rank 0 is alone in a world of 1")
+        .says("belongs to another MPI");
 }

@@ -16,13 +16,30 @@ const IMAGE: &str = "images/env.sqfs";
 fn a_full_disk_is_named_and_costs_nothing() {
     let mirrored = Mirrored::new(None);
     let project = &mirrored.project;
-    let folders = ["state/cache", "state/local", "lockfiles", "images", "out", "pulled"];
+    let folders = [
+        "state/cache",
+        "state/local",
+        "lockfiles",
+        "images",
+        "out",
+        "pulled",
+    ];
     let disks = folders.map(|folder| (folder, Mount::disk(project.path(folder))));
-    for line in ["up", "publish --to out", "pull out/env:1 -o pulled/env.sqfs"] {
+    for line in [
+        "up",
+        "publish --to out",
+        "pull out/env:1 -o pulled/env.sqfs",
+    ] {
         project.run(line).exits(0);
     }
     mirrored.move_on();
-    let kept = [LOCK, IMAGE, "out/env/1/store.sqfs", "pulled/env.sqfs", "pulled/env.sqfs.smoke.json"];
+    let kept = [
+        LOCK,
+        IMAGE,
+        "out/env/1/store.sqfs",
+        "pulled/env.sqfs",
+        "pulled/env.sqfs.smoke.json",
+    ];
     // Each step fails with that much room on each of its disks, and then has room.
     let step = |line: &str, prepare: &str, rooms: &[(&str, u64)]| {
         let before = kept.map(|name| project.digest(name));
@@ -30,36 +47,89 @@ fn a_full_disk_is_named_and_costs_nothing() {
             let disk = &disks.iter().find(|(name, _)| name == folder).unwrap().1;
             project.shell(prepare).exits(0);
             disk.leave_room(*room);
-            project.run(line).exits(4).says("No space left").says(folder).says("hint: free some space");
+            project
+                .run(line)
+                .exits(4)
+                .says("No space left")
+                .says(folder)
+                .says("hint: free some space");
             disk.leave_room(1 << 30);
-            assert_eq!(kept.map(|name| project.digest(name)), before, "{line} with {room} in {folder}");
-            assert_eq!(project.temporary_files(), [""; 0], "{line} with {room} in {folder}");
+            assert_eq!(
+                kept.map(|name| project.digest(name)),
+                before,
+                "{line} with {room} in {folder}"
+            );
+            assert_eq!(
+                project.temporary_files(),
+                [""; 0],
+                "{line} with {room} in {folder}"
+            );
         }
         project.run(line).exits(0);
     };
-    let rooms =
-        [("state/cache", 0), ("state/cache", 20_000), ("state/cache", 200_000), ("state/local", 0), ("lockfiles", 0)];
-    step("lock", "rm -rf state/cache/repodata state/cache/uv state/cache/memos", &rooms);
-    let rooms =
-        [("state/cache", 0), ("state/cache", 3 << 20), ("state/local", 5 << 20), ("images", 0), ("images", 1 << 20)];
+    let rooms = [
+        ("state/cache", 0),
+        ("state/cache", 20_000),
+        ("state/cache", 200_000),
+        ("state/local", 0),
+        ("lockfiles", 0),
+    ];
+    step(
+        "lock",
+        "rm -rf state/cache/repodata state/cache/uv state/cache/memos",
+        &rooms,
+    );
+    let rooms = [
+        ("state/cache", 0),
+        ("state/cache", 3 << 20),
+        ("state/local", 5 << 20),
+        ("images", 0),
+        ("images", 1 << 20),
+    ];
     step("build", "rm -rf state/cache/packs state/local/*", &rooms);
     project.run("smoke").exits(0);
     let size = project.path(IMAGE).metadata().unwrap().len();
-    step("publish --to out", "", &[("out", 0), ("out", size / 2), ("out", size + 8192), ("out", size + (1 << 20))]);
-    step("pull out/env:2 -o pulled/env.sqfs", "", &[("pulled", 0), ("pulled", size / 2), ("pulled", size)]);
-    step("run env --mount extract -- true", "", &[("state/local", 1 << 20)]);
+    step(
+        "publish --to out",
+        "",
+        &[
+            ("out", 0),
+            ("out", size / 2),
+            ("out", size + 8192),
+            ("out", size + (1 << 20)),
+        ],
+    );
+    step(
+        "pull out/env:2 -o pulled/env.sqfs",
+        "",
+        &[("pulled", 0), ("pulled", size / 2), ("pulled", size)],
+    );
+    step(
+        "run env --mount extract -- true",
+        "",
+        &[("state/local", 1 << 20)],
+    );
 
     project.shell("rm -rf state/cache/* state/local/*").exits(0);
     project.run("build -o clean.sqfs").exits(0);
-    assert_eq!(project.digest("pulled/env.sqfs"), project.digest("clean.sqfs"));
+    assert_eq!(
+        project.digest("pulled/env.sqfs"),
+        project.digest("clean.sqfs")
+    );
 }
 
 #[test]
 fn a_result_that_cannot_be_written_is_a_failure() {
     let project = Project::shipped();
     for line in ["sbom tuolumne", "inspect tuolumne", "check tuolumne --json"] {
-        let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
-        run(project.command(line).stdout(full)).exits(4).says("standard output").says("No space left");
+        let full = std::fs::File::options()
+            .write(true)
+            .open("/dev/full")
+            .unwrap();
+        run(project.command(line).stdout(full))
+            .exits(4)
+            .says("standard output")
+            .says("No space left");
     }
 }
 
@@ -72,13 +142,18 @@ fn builds_that_share_an_empty_cache_give_the_bytes_of_one_alone() {
         project.run(&format!("up {name}")).exits(0);
         project.digest(&format!("images/{name}.sqfs"))
     });
-    project.shell("rm -rf state images lockfiles/other.lock").exits(0);
+    project
+        .shell("rm -rf state images lockfiles/other.lock")
+        .exits(0);
     std::thread::scope(|scope| {
         for line in ["build env", "build env", "up other"] {
             scope.spawn(|| project.run(line).exits(0));
         }
     });
-    assert_eq!([project.digest(IMAGE), project.digest("images/other.sqfs")], alone);
+    assert_eq!(
+        [project.digest(IMAGE), project.digest("images/other.sqfs")],
+        alone
+    );
     assert_eq!(project.temporary_files(), [""; 0]);
 }
 
@@ -97,14 +172,26 @@ impl Trial<'_> {
         self.project.shell(self.reset).exits(0);
         self.server.misbehave(fault, request, times);
         let seconds = if fault == Fault::Stall { "2" } else { "60" };
-        let ran = run(self.project.command(self.line).env("ENVBUILD_HTTP_TIMEOUT", seconds));
-        assert!(self.server.behave() < times, "nothing asked for `{request}`");
+        let ran = run(self
+            .project
+            .command(self.line)
+            .env("ENVBUILD_HTTP_TIMEOUT", seconds));
+        assert!(
+            self.server.behave() < times,
+            "nothing asked for `{request}`"
+        );
         ran
     }
 
     /// A fault that strikes once is overcome. One that lasts is told, changes nothing, and leaves no mark.
     fn run(&self, request: &str, faults: &[Fault]) {
-        let Self { project, server, line, reset, result } = self;
+        let Self {
+            project,
+            server,
+            line,
+            reset,
+            result,
+        } = self;
         project.shell(reset).exits(0);
         let before = project.digest(result);
         project.run(line).exits(0);
@@ -116,11 +203,22 @@ impl Trial<'_> {
                 self.struck(fault, request, 1).exits(0);
                 assert_eq!(project.digest(result), after);
             }
-            let ran = self.struck(fault, request, u32::MAX).says(&server.address).says("hint: ").never_says("s3cret");
-            assert!(ran.code == Some(4) || (fault, ran.code) == (Fault::Corrupt, Some(1)), "{}", ran.stderr);
+            let ran = self
+                .struck(fault, request, u32::MAX)
+                .says(&server.address)
+                .says("hint: ")
+                .never_says("s3cret");
+            assert!(
+                ran.code == Some(4) || (fault, ran.code) == (Fault::Corrupt, Some(1)),
+                "{}",
+                ran.stderr
+            );
             assert_eq!(project.digest(result), before);
             project.run(line).exits(0);
-            assert_eq!((project.digest(result), project.temporary_files()), (after.clone(), Vec::new()));
+            assert_eq!(
+                (project.digest(result), project.temporary_files()),
+                (after.clone(), Vec::new())
+            );
         }
     }
 }
@@ -133,24 +231,50 @@ fn a_faulty_mirror_is_overcome_or_named() {
     let mirrored = Mirrored::new(Some("me:s3cret"));
     let Mirrored { project, server } = &mirrored;
     project.run("up").exits(0);
-    project.shell("cp -r lockfiles old-locks; cp -r images old-images").exits(0);
+    project
+        .shell("cp -r lockfiles old-locks; cp -r images old-images")
+        .exits(0);
     mirrored.move_on();
 
     let reset = "cp old-locks/* lockfiles; cd state/cache; rm -rf repodata memos uv";
-    let lock = Trial { project, server, line: "lock", reset, result: LOCK };
+    let lock = Trial {
+        project,
+        server,
+        line: "lock",
+        reset,
+        result: LOCK,
+    };
     lock.run("GET /channel/linux-64/repodata.json ", &FAULTS);
     lock.run("GET /simple/app/ ", &FAULTS[..3]);
-    lock.struck(Fault::Corrupt, "GET /channel/linux-64/repodata.json ", 1).exits(0);
+    lock.struck(Fault::Corrupt, "GET /channel/linux-64/repodata.json ", 1)
+        .exits(0);
 
-    let wheel = project.locked("env", "app").unwrap()["sha256"].as_str().unwrap().to_owned();
+    let wheel = project.locked("env", "app").unwrap()["sha256"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     project.shell("cp -r state/cache/packs old-packs").exits(0);
-    let reset =
-        format!("cp old-images/* images; cd state/cache; rm -rf packs archives/{wheel}; cp -r ../../old-packs packs");
-    let build = Trial { line: "build", reset: &reset, result: IMAGE, ..lock };
-    build.run("GET /simple/app/app-2", &[&FAULTS[..], &[Fault::Endless]].concat());
-    build.struck(Fault::Corrupt, "GET /simple/app/app-2", 1).exits(0).says("trying once more");
+    let reset = format!(
+        "cp old-images/* images; cd state/cache; rm -rf packs archives/{wheel}; cp -r ../../old-packs packs"
+    );
+    let build = Trial {
+        line: "build",
+        reset: &reset,
+        result: IMAGE,
+        ..lock
+    };
+    build.run(
+        "GET /simple/app/app-2",
+        &[&FAULTS[..], &[Fault::Endless]].concat(),
+    );
+    build
+        .struck(Fault::Corrupt, "GET /simple/app/app-2", 1)
+        .exits(0)
+        .says("trying once more");
     let start = Instant::now();
-    build.struck(Fault::Throttle(3), "GET /simple/app/app-2", 1).exits(0);
+    build
+        .struck(Fault::Throttle(3), "GET /simple/app/app-2", 1)
+        .exits(0);
     assert!(start.elapsed() > Duration::from_secs(3));
 }
 
@@ -167,26 +291,47 @@ fn a_faulty_registry_is_overcome_or_named() {
 
     let place = format!("--plain-http oci://{}/stacks", server.address);
     let publish = format!("publish {}", place.replace(' ', " --to "));
-    let trial = Trial { project, server, line: &publish, reset: "", result: "mine.sqfs" };
+    let trial = Trial {
+        project,
+        server,
+        line: &publish,
+        reset: "",
+        result: "mine.sqfs",
+    };
     for request in ["POST ", "PATCH "] {
-        trial.struck(Fault::Throttle(0), request, u32::MAX).exits(4).says("429").says("wait a while");
-        project.run(&format!("list {place}")).exits(0).says("nothing is published");
+        trial
+            .struck(Fault::Throttle(0), request, u32::MAX)
+            .exits(4)
+            .says("429")
+            .says("wait a while");
+        project
+            .run(&format!("list {place}"))
+            .exits(0)
+            .says("nothing is published");
     }
     trial.struck(Fault::Throttle(0), "PUT ", 2).exits(0);
 
     let line = format!("pull {place}/env:2 -o mine.sqfs");
-    let pull = Trial { line: &line, reset: "cp old.sqfs mine.sqfs", ..trial };
+    let pull = Trial {
+        line: &line,
+        reset: "cp old.sqfs mine.sqfs",
+        ..trial
+    };
     pull.run("/manifests/2", &FAULTS);
     let image = project.digest(IMAGE).unwrap();
     pull.run(&image, &FAULTS[2..]);
     // Each try that brings something counts as progress.
-    FAULTS[..2].iter().for_each(|fault| drop(pull.struck(*fault, &image, 5).exits(0)));
+    FAULTS[..2]
+        .iter()
+        .for_each(|fault| drop(pull.struck(*fault, &image, 5).exits(0)));
     assert_eq!(project.digest("mine.sqfs"), Some(image));
 }
 
 #[test]
 fn a_folder_in_the_place_of_the_lock_is_not_taken_for_a_missing_lock() {
     let project = Project::new();
-    project.write("env.toml", PYTHON).write(&format!("{LOCK}/file"), "");
+    project
+        .write("env.toml", PYTHON)
+        .write(&format!("{LOCK}/file"), "");
     project.run("lock --check").says("cannot read").says(LOCK);
 }

@@ -14,13 +14,25 @@ fn format_1() -> Project {
 fn the_first_formats_open_whole() {
     let project = format_1();
     project.run("lock tiny --check --offline").exits(0);
-    project.run("list published").exits(0).says("tiny:1").says("not fully tested: a fixture");
+    project
+        .run("list published")
+        .exits(0)
+        .says("tiny:1")
+        .says("not fully tested: a fixture");
     project.run("pull published/tiny:1 --key key.pub").exits(0);
     let inspected = project.run("inspect tiny-1.sqfs --json").exits(0).json();
-    assert_eq!((&inspected["python"], &inspected["target"]["gpus"][0]), (&"3.11.8".into(), &"sm_90".into()));
+    assert_eq!(
+        (&inspected["python"], &inspected["target"]["gpus"][0]),
+        (&"3.11.8".into(), &"sm_90".into())
+    );
     assert_eq!(inspected["tests"][0]["status"], "passed");
-    project.run("diff tiny-1.sqfs tiny").exits(0).says("no difference");
-    project.run("publish tiny-1.sqfs --to again --without-device 'once more'").exits(0);
+    project
+        .run("diff tiny-1.sqfs tiny")
+        .exits(0)
+        .says("no difference");
+    project
+        .run("publish tiny-1.sqfs --to again --without-device 'once more'")
+        .exits(0);
 }
 
 #[test]
@@ -28,20 +40,40 @@ fn a_newer_format_asks_for_an_upgrade() {
     let project = format_1();
     project.edit("lockfiles/tiny.lock", "\nversion = 1\n", "\nversion = 2\n");
     project.run("check tiny").exits(2).says("upgrade envbuild");
-    project.edit("published/tiny/1/store.sqfs.smoke.json", "\"version\": 1", "\"version\": 3");
-    project.run("inspect published/tiny/1").exits(2).says("upgrade envbuild");
+    project.edit(
+        "published/tiny/1/store.sqfs.smoke.json",
+        "\"version\": 1",
+        "\"version\": 3",
+    );
+    project
+        .run("inspect published/tiny/1")
+        .exits(2)
+        .says("upgrade envbuild");
 }
 
 #[test]
 fn verify_finds_a_flipped_bit_or_a_cut_with_no_receipt() {
     let project = format_1();
     let whole = std::fs::read(project.path("published/tiny/1/store.sqfs")).unwrap();
-    project.write("copy.sqfs", &whole).run("verify copy.sqfs").exits(0).says("no receipt");
-    for at in (4..whole.len()).step_by(whole.len() / 20).chain([whole.len() - 40, whole.len() - 1]) {
+    project
+        .write("copy.sqfs", &whole)
+        .run("verify copy.sqfs")
+        .exits(0)
+        .says("no receipt");
+    for at in (4..whole.len())
+        .step_by(whole.len() / 20)
+        .chain([whole.len() - 40, whole.len() - 1])
+    {
         let mut flipped = whole.clone();
         flipped[at] ^= 1;
-        project.write("copy.sqfs", flipped).run("verify copy.sqfs").exits(1);
-        project.write("copy.sqfs", &whole[..at]).run("verify copy.sqfs").exits(1);
+        project
+            .write("copy.sqfs", flipped)
+            .run("verify copy.sqfs")
+            .exits(1);
+        project
+            .write("copy.sqfs", &whole[..at])
+            .run("verify copy.sqfs")
+            .exits(1);
     }
 }
 
@@ -50,5 +82,8 @@ fn an_image_with_a_rehearsal_opens_whole() {
     let project = Project::new();
     project.copy_in(&Path::new(REPOSITORY).join("tests/formats/2"), "");
     project.run("verify rehearsed.sqfs").exits(0);
-    project.run("diff rehearsed.sqfs rehearsed").exits(0).says("no difference");
+    project
+        .run("diff rehearsed.sqfs rehearsed")
+        .exits(0)
+        .says("no difference");
 }

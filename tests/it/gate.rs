@@ -18,7 +18,9 @@ fn built(more: &str) -> Project {
 }
 
 fn built_in(project: Project, more: &str) -> Project {
-    project.write("env.toml", format!("{PYTHON}{more}")).write("data/input.txt", "given");
+    project
+        .write("env.toml", format!("{PYTHON}{more}"))
+        .write("data/input.txt", "given");
     project.run("lock").exits(0);
     project.run("build").exits(0);
     project
@@ -28,8 +30,13 @@ fn built_in(project: Project, more: &str) -> Project {
 #[ignore = "needs conda-forge"]
 fn only_tested_bytes_are_published_and_a_version_never_changes() {
     let project = built("");
-    project.run("publish --to out").exits(1).says("has not been tested");
-    project.run("publish --to out --without-device 'no time'").exits(1);
+    project
+        .run("publish --to out")
+        .exits(1)
+        .says("has not been tested");
+    project
+        .run("publish --to out --without-device 'no time'")
+        .exits(1);
     assert!(!project.path("out").exists());
 
     let digest = project.run("smoke --json").exits(0).json()["image"].clone();
@@ -37,12 +44,29 @@ fn only_tested_bytes_are_published_and_a_version_never_changes() {
     run(publish.args(["-c", "umask 077; exec \"$0\" publish --to out", &envbuild()])).exits(0);
     let published = || format!("sha256:{}", project.digest("out/env/0/store.sqfs").unwrap());
     assert_eq!(digest, published());
-    for (name, mode) in
-        [("env", 0o755), ("env/0", 0o755), ("env/0/store.sqfs", 0o444), ("env/0/store.sqfs.smoke.json", 0o444)]
-    {
-        assert_eq!(project.path("out").join(name).metadata().unwrap().permissions().mode() & 0o777, mode, "{name}");
+    for (name, mode) in [
+        ("env", 0o755),
+        ("env/0", 0o755),
+        ("env/0/store.sqfs", 0o444),
+        ("env/0/store.sqfs.smoke.json", 0o444),
+    ] {
+        assert_eq!(
+            project
+                .path("out")
+                .join(name)
+                .metadata()
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
+            mode,
+            "{name}"
+        );
     }
-    assert_eq!(project.run("publish --to out --json").exits(0).json()["already-published"], true);
+    assert_eq!(
+        project.run("publish --to out --json").exits(0).json()["already-published"],
+        true
+    );
     assert_eq!(project.python("out/env/0", "print(6 * 7)"), "42");
 
     project
@@ -51,9 +75,15 @@ fn only_tested_bytes_are_published_and_a_version_never_changes() {
         .exits(0)
         .says("is older than its manifest");
     project.run("build").exits(0);
-    project.run("publish --to out").exits(1).says("is for another image");
+    project
+        .run("publish --to out")
+        .exits(1)
+        .says("is for another image");
     project.run("smoke").exits(0);
-    project.run("publish --to out").exits(1).says("is already published");
+    project
+        .run("publish --to out")
+        .exits(1)
+        .says("is already published");
     assert_eq!(digest, published());
     assert_eq!(project.path("out/env").read_dir().unwrap().count(), 1);
 }
@@ -68,19 +98,41 @@ fn a_gpu_image_needs_a_device_test_or_a_waiver_that_its_users_see() {
             test("kernel", "false", "gpu = true")
         ),
     );
-    let expected =
-        ["integrity passed", "interpreter passed", "kernel not-run", "device:sm_90 not-run", "device:sm_80 not-run"];
+    let expected = [
+        "integrity passed",
+        "interpreter passed",
+        "kernel not-run",
+        "device:sm_90 not-run",
+        "device:sm_80 not-run",
+    ];
     assert_eq!(project.run("smoke --json").exits(3).tests(), expected);
-    assert_eq!(project.run("smoke --no-device --json").exits(0).tests(), expected);
-    project.run("publish --to out").exits(1).says("`device:sm_90`").says("--without-device");
-    project.run("publish --to out --without-device ' '").exits(2);
+    assert_eq!(
+        project.run("smoke --no-device --json").exits(0).tests(),
+        expected
+    );
+    project
+        .run("publish --to out")
+        .exits(1)
+        .says("`device:sm_90`")
+        .says("--without-device");
+    project
+        .run("publish --to out --without-device ' '")
+        .exits(2);
 
     // A receipt that has lost the line for one of the GPUs.
     let whole = project.read(RECEIPT);
     let mut receipt: Value = serde_json::from_str(&whole).unwrap();
     receipt["tests"].as_array_mut().unwrap().pop();
-    receipt["tests"].as_array_mut().unwrap().iter_mut().for_each(|test| test["status"] = json!("passed"));
-    project.write(RECEIPT, receipt.to_string()).run("publish --to out").exits(1).says("`device:sm_80` did not run");
+    receipt["tests"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|test| test["status"] = json!("passed"));
+    project
+        .write(RECEIPT, receipt.to_string())
+        .run("publish --to out")
+        .exits(1)
+        .says("`device:sm_80` did not run");
     project
         .write(RECEIPT, "{")
         .run("publish --to out --without-device x")
@@ -88,9 +140,18 @@ fn a_gpu_image_needs_a_device_test_or_a_waiver_that_its_users_see() {
         .says("is damaged")
         .says("envbuild smoke");
 
-    project.write(RECEIPT, whole).run("publish --to out --without-device 'the GPU nodes are down'").exits(0);
-    project.run("smoke out/env/0 --no-device").exits(0).says("its receipt stays");
-    project.run("run out/env/0/store.sqfs -- true").exits(0).says("the GPU nodes are down");
+    project
+        .write(RECEIPT, whole)
+        .run("publish --to out --without-device 'the GPU nodes are down'")
+        .exits(0);
+    project
+        .run("smoke out/env/0 --no-device")
+        .exits(0)
+        .says("its receipt stays");
+    project
+        .run("run out/env/0/store.sqfs -- true")
+        .exits(0)
+        .says("the GPU nodes are down");
 }
 
 #[test]
@@ -107,7 +168,10 @@ fn tests_run_isolated_and_each_way_of_failing_is_told() {
     let project = built(&tests.concat());
     std::fs::remove_dir_all(project.path("data")).unwrap();
     let start = Instant::now();
-    let ran = run(project.command("smoke images/env.sqfs --json").env("SECRET", "1")).exits(1);
+    let ran = run(project
+        .command("smoke images/env.sqfs --json")
+        .env("SECRET", "1"))
+    .exits(1);
     assert!(start.elapsed() < Duration::from_secs(300));
     let expected = [
         "import:json passed",
@@ -123,7 +187,10 @@ fn tests_run_isolated_and_each_way_of_failing_is_told() {
         .says("last words")
         .says("timeout of 1 s")
         .says("has no MPI");
-    project.run("publish images/env.sqfs --to out --without-device 'please'").exits(1).says("failed `import:absent`");
+    project
+        .run("publish images/env.sqfs --to out --without-device 'please'")
+        .exits(1)
+        .says("failed `import:absent`");
 }
 
 #[test]
@@ -134,11 +201,20 @@ fn a_flipped_bit_fails_the_image() {
     let mut bytes = std::fs::read(project.path("images/env.sqfs")).unwrap();
     let middle = bytes.len() / 2;
     bytes[middle] ^= 0x10;
-    project.write("images/env.sqfs", bytes).run("publish --to out").exits(1).says("is damaged");
-    assert_eq!(project.run("smoke --json").exits(1).tests(), ["integrity failed", "interpreter not-run"]);
-    run(project.command("run env --mount extract -- true").env("ENVBUILD_LOCAL_DIR", project.path("local")))
+    project
+        .write("images/env.sqfs", bytes)
+        .run("publish --to out")
         .exits(1)
         .says("is damaged");
+    assert_eq!(
+        project.run("smoke --json").exits(1).tests(),
+        ["integrity failed", "interpreter not-run"]
+    );
+    run(project
+        .command("run env --mount extract -- true")
+        .env("ENVBUILD_LOCAL_DIR", project.path("local")))
+    .exits(1)
+    .says("is damaged");
 }
 
 #[test]
@@ -146,15 +222,26 @@ fn a_flipped_bit_fails_the_image() {
 fn an_interrupted_smoke_test_ends_its_child_and_writes_no_receipt() {
     let project = Project::new().small();
     let started = project.path("started");
-    let script = format!("echo $$ > {0}.new; mv {0}.new {0}; exec sleep 600", started.display());
+    let script = format!(
+        "echo $$ > {0}.new; mv {0}.new {0}; exec sleep 600",
+        started.display()
+    );
     project.write("env.toml", format!("{PYTHON}{}", test("long", &script, "")));
     let mut up = project.command("up -q").spawn().unwrap();
     while !started.exists() {
         assert!(up.try_wait().unwrap().is_none());
         std::thread::sleep(Duration::from_millis(50));
     }
-    rustix::process::kill_process(rustix::process::Pid::from_child(&up), rustix::process::Signal::INT).unwrap();
+    rustix::process::kill_process(
+        rustix::process::Pid::from_child(&up),
+        rustix::process::Signal::INT,
+    )
+    .unwrap();
     assert_eq!(up.wait().unwrap().code(), Some(130));
-    assert!(!std::path::Path::new("/proc").join(project.read("started").trim()).exists());
+    assert!(
+        !std::path::Path::new("/proc")
+            .join(project.read("started").trim())
+            .exists()
+    );
     assert!(!project.path(RECEIPT).exists());
 }

@@ -6,8 +6,15 @@ use crate::support::{PYTHON, Project, envbuild, run};
 
 /// A manifest with these wheels from paths, and `more` after them.
 fn manifest(project: &Project, wheels: Vec<(&str, Wheel)>, more: &str) {
-    let entry = |(name, wheel): (&str, Wheel)| format!("{name}.path = '{}'\n", wheel.save(project, "dist"));
-    project.write("env.toml", format!("{PYTHON}[pypi]\n{}{more}", wheels.into_iter().map(entry).collect::<String>()));
+    let entry =
+        |(name, wheel): (&str, Wheel)| format!("{name}.path = '{}'\n", wheel.save(project, "dist"));
+    project.write(
+        "env.toml",
+        format!(
+            "{PYTHON}[pypi]\n{}{more}",
+            wheels.into_iter().map(entry).collect::<String>()
+        ),
+    );
 }
 
 fn tool() -> Wheel {
@@ -37,13 +44,28 @@ fn the_same_lock_gives_the_same_bytes() {
         }
         first.run("lock").exits(0);
         second.write("lockfiles/env.lock", first.read("lockfiles/env.lock"));
-        second.write("env.toml", second.read("env.toml") + "[launcher]\nqueue = 'other'\n");
+        second.write(
+            "env.toml",
+            second.read("env.toml") + "[launcher]\nqueue = 'other'\n",
+        );
 
         let digest = first.run("build -j 7 --json").exits(0).json()["image"].clone();
         let mut elsewhere = second.program("sh");
-        elsewhere.args(["-c", "umask 077; exec \"$0\" build -j 1 -o 'else where.sqfs'", &envbuild()]);
-        run(elsewhere.envs([("TZ", "Asia/Tokyo"), ("PYTHONHASHSEED", "5"), ("PYTHONOPTIMIZE", "2")])).exits(0);
-        assert_eq!(digest, format!("sha256:{}", second.digest("else where.sqfs").unwrap()));
+        elsewhere.args([
+            "-c",
+            "umask 077; exec \"$0\" build -j 1 -o 'else where.sqfs'",
+            &envbuild(),
+        ]);
+        run(elsewhere.envs([
+            ("TZ", "Asia/Tokyo"),
+            ("PYTHONHASHSEED", "5"),
+            ("PYTHONOPTIMIZE", "2"),
+        ]))
+        .exits(0);
+        assert_eq!(
+            digest,
+            format!("sha256:{}", second.digest("else where.sqfs").unwrap())
+        );
 
         // Damage in the cache is noticed, and a build from the cache needs no network and no certificates.
         for pack in second.cache().join("packs").read_dir().unwrap().step_by(3) {
@@ -54,9 +76,15 @@ fn the_same_lock_gives_the_same_bytes() {
         }
         let mut offline = second.command("build --offline --json");
         offline.envs([("SSL_CERT_FILE", "/nowhere"), ("SSL_CERT_DIR", "/nowhere")]);
-        assert_eq!(run(&mut offline).exits(0).says("Preparing").json()["image"], digest);
         assert_eq!(
-            first.python("env", "from tool.sets import f; print(f(None), f((None, 1)), f('b'))"),
+            run(&mut offline).exits(0).says("Preparing").json()["image"],
+            digest
+        );
+        assert_eq!(
+            first.python(
+                "env",
+                "from tool.sets import f; print(f(None), f((None, 1)), f('b'))"
+            ),
             "True True False"
         );
     }
@@ -85,10 +113,20 @@ for name in ("NUMBA_CACHE_DIR", "MPLCONFIGDIR", "MIOPEN_USER_DB_PATH"):
 fn an_image_works_at_any_mount_point_with_and_without_activation() {
     let project = Project::new();
     let env = "[env]\nDATA = '{prefix}/share/tool/data.txt'\nODD = \"it's $HOME `id` \\\"{x}\\\" \\\\ é\\n\"\n";
-    manifest(&project, vec![("tool", tool())], &format!("[conda]\npip = '*'\n{env}"));
-    project.run("up").exits(0).says("note[path-not-relocatable]");
+    manifest(
+        &project,
+        vec![("tool", tool())],
+        &format!("[conda]\npip = '*'\n{env}"),
+    );
+    project
+        .run("up")
+        .exits(0)
+        .says("note[path-not-relocatable]");
     project.write("moved.py", MOVED);
-    project.write("home/.local/lib/python3.11/site-packages/leak.pth", "import sys; sys.leaked = True\n");
+    project.write(
+        "home/.local/lib/python3.11/site-packages/leak.pth",
+        "import sys; sys.leaked = True\n",
+    );
     project.write("shadow/ssl.py", "raise SystemExit('PYTHONPATH leaked')\n");
 
     for name in ["plain", "with a space/inside"] {
@@ -96,17 +134,36 @@ fn an_image_works_at_any_mount_point_with_and_without_activation() {
         let _mount = Mount::image(&project.path("images/env.sqfs"), &root);
         let shell = |shell: &str, script: &str| {
             let mut command = project.program(shell);
-            command.args(["-euc", script]).env("ROOT", &root).env_remove("SSL_CERT_FILE").env_remove("SSL_CERT_DIR");
+            command
+                .args(["-euc", script])
+                .env("ROOT", &root)
+                .env_remove("SSL_CERT_FILE")
+                .env_remove("SSL_CERT_DIR");
             run(&mut command)
         };
         let shown = root.to_str().unwrap();
         shell("sh", r#""$ROOT/bin/python" moved.py "$ROOT""#).exits(0);
-        shell("sh", r#"ln -sf "$ROOT/bin/tool" link; PATH=/nowhere ./link"#).exits(3).says(shown);
-        shell("sh", r#""$ROOT/bin/plain" 'a  b' c"#).exits(0).says("The doc. ['a  b', 'c']");
-        shell("sh", r#""$ROOT/bin/pip" --version"#).exits(0).says(shown);
-        shell("sh", r#""$ROOT/bin/pydoc3" os.getcwd"#).exits(0).says("current working directory");
-        shell("sh", r#""$ROOT/bin/ncursesw6-config" --terminfo"#).exits(0).says(&format!("{shown}/share/terminfo"));
-        shell("sh", r#""$ROOT/bin/python3-config" --prefix"#).exits(0).says(shown);
+        shell(
+            "sh",
+            r#"ln -sf "$ROOT/bin/tool" link; PATH=/nowhere ./link"#,
+        )
+        .exits(3)
+        .says(shown);
+        shell("sh", r#""$ROOT/bin/plain" 'a  b' c"#)
+            .exits(0)
+            .says("The doc. ['a  b', 'c']");
+        shell("sh", r#""$ROOT/bin/pip" --version"#)
+            .exits(0)
+            .says(shown);
+        shell("sh", r#""$ROOT/bin/pydoc3" os.getcwd"#)
+            .exits(0)
+            .says("current working directory");
+        shell("sh", r#""$ROOT/bin/ncursesw6-config" --terminfo"#)
+            .exits(0)
+            .says(&format!("{shown}/share/terminfo"));
+        shell("sh", r#""$ROOT/bin/python3-config" --prefix"#)
+            .exits(0)
+            .says(shown);
         for name in ["bash", "zsh"] {
             let steps = r#"export PYTHONPATH=shadow PYTHONHOME=/nowhere; source "$ROOT/activate"; source "$ROOT/activate"
                 python moved.py "$ROOT"; [ "$PATH" = "$ROOT/bin:/usr/bin:/bin" ]
@@ -162,14 +219,16 @@ fn exclude_and_replace_edit_the_image() {
         );
         project.run("up")
     };
-    let replace =
-        |file: &str, old: &str| format!("replace = [{{ file = '{file}', old = '{old}', new = '{{rocm.prefix}}/' }}]\n");
+    let replace = |file: &str, old: &str| {
+        format!("replace = [{{ file = '{file}', old = '{old}', new = '{{rocm.prefix}}/' }}]\n")
+    };
     let exclude = "exclude = ['{site-packages}/app/{data,gone.py}', 'lib/*.nothing']\n";
     with(&(replace("{site-packages}/app/conf.py", "/opt/rocm/") + exclude))
         .exits(0)
         .says("warning[exclude-unused]: `lib/*.nothing`");
     let code = "import app.conf, pathlib; print(app.conf.HOME, *sorted(p.name for p in pathlib.Path(app.__path__[0]).rglob('*')))";
-    let listed = "/site/ __init__.cpython-311.pyc __init__.py __pycache__ conf.cpython-311.pyc conf.py";
+    let listed =
+        "/site/ __init__.cpython-311.pyc __init__.py __pycache__ conf.cpython-311.pyc conf.py";
     assert_eq!(project.python("env", code), listed);
 
     with(&replace("{site-packages}/app/conf.py", "/opt/cuda/"))
@@ -179,8 +238,14 @@ fn exclude_and_replace_edit_the_image() {
     with(&replace("{site-packages}/ap/conf.py", "x"))
         .exits(1)
         .says("did you mean `lib/python3.11/site-packages/app/conf.py`?");
-    with(&replace("bin/python3.11", "Python ")).exits(1).says("is binary");
-    assert_eq!(project.python("env", code), listed, "a failed build leaves the last image");
+    with(&replace("bin/python3.11", "Python "))
+        .exits(1)
+        .says("is binary");
+    assert_eq!(
+        project.python("env", code),
+        listed,
+        "a failed build leaves the last image"
+    );
 }
 
 #[test]
@@ -188,30 +253,66 @@ fn exclude_and_replace_edit_the_image() {
 fn a_package_may_install_inside_another_but_not_over_it() {
     let project = Project::new().small();
     let with = |addon: Wheel, more: &str| {
-        let host = wheel("host", "1").file("host/core.py", "WHOSE = 'host'").file("host/same.py", "");
+        let host = wheel("host", "1")
+            .file("host/core.py", "WHOSE = 'host'")
+            .file("host/same.py", "");
         manifest(
             &project,
-            vec![("host", host), ("addon", addon.requires("host").file("host/plug/__init__.py", ""))],
+            vec![
+                ("host", host),
+                (
+                    "addon",
+                    addon.requires("host").file("host/plug/__init__.py", ""),
+                ),
+            ],
             more,
         );
         project.run("up")
     };
     let addon = || wheel("addon", "1");
-    with(addon().file("host/same.py", ""), "").exits(0).never_says("file-conflict");
-    with(addon().file("host/__init__.py", ""), "").exits(0).says("warning[file-conflict]");
-    assert_eq!(project.python("env", "import host.plug; print(host.VERSION)"), "1");
+    with(addon().file("host/same.py", ""), "")
+        .exits(0)
+        .never_says("file-conflict");
+    with(addon().file("host/__init__.py", ""), "")
+        .exits(0)
+        .says("warning[file-conflict]");
+    assert_eq!(
+        project.python("env", "import host.plug; print(host.VERSION)"),
+        "1"
+    );
 
     let rival = || addon().file("host/core.py", "WHOSE = 'addon'");
-    with(rival(), "").exits(1).says("error[file-conflict]: `host` and `addon`").says("host/core.py");
-    with(rival(), "[allow]\nfile-conflict = 'on purpose'\n").exits(0).says("allowed: on purpose");
-    assert_eq!(project.python("env", "import host.core; print(host.core.WHOSE)"), "host");
-    project.run("run env -- sh -c 'cat $ENVBUILD_PREFIX/meta/image.json'").exits(0).says("allowed: on purpose");
+    with(rival(), "")
+        .exits(1)
+        .says("error[file-conflict]: `host` and `addon`")
+        .says("host/core.py");
+    with(rival(), "[allow]\nfile-conflict = 'on purpose'\n")
+        .exits(0)
+        .says("allowed: on purpose");
+    assert_eq!(
+        project.python("env", "import host.core; print(host.core.WHOSE)"),
+        "host"
+    );
+    project
+        .run("run env -- sh -c 'cat $ENVBUILD_PREFIX/meta/image.json'")
+        .exits(0)
+        .says("allowed: on purpose");
 
     // conda's Python has `lib/python3.1` as a link.
-    with(addon().file("{stem}.data/data/lib/python3.1/through.txt", "x"), "").exits(0);
-    project.run("run env -- sh -c 'ls $ENVBUILD_PREFIX/lib/python3.11/through.txt'").exits(0);
-    with(addon().file("{stem}.data/data/activate", ""), "").exits(1).says("envbuild needs for itself");
-    with(addon().file("../../../../escape", ""), "").exits(1).says("leads outside");
+    with(
+        addon().file("{stem}.data/data/lib/python3.1/through.txt", "x"),
+        "",
+    )
+    .exits(0);
+    project
+        .run("run env -- sh -c 'ls $ENVBUILD_PREFIX/lib/python3.11/through.txt'")
+        .exits(0);
+    with(addon().file("{stem}.data/data/activate", ""), "")
+        .exits(1)
+        .says("envbuild needs for itself");
+    with(addon().file("../../../../escape", ""), "")
+        .exits(1)
+        .says("leads outside");
 }
 
 #[test]
@@ -220,7 +321,11 @@ fn activation_loads_the_site_s_modules_and_puts_its_rocm_first() {
     let project = Project::new().small();
     let site = "[rocm]\nversion = '6.2'\nmodules = 'rocm/6.2'\n\
                 [mpi]\nname = 'cray-mpich'\nversion = '8.1.31'\nmodules = ['cray-mpich-abi', 'absent']\ngpu-aware = true\n";
-    project.write("env.toml", format!("{PYTHON}{site}")).run("up -q").exits(3).says("`mpi:host` could not run here");
+    project
+        .write("env.toml", format!("{PYTHON}{site}"))
+        .run("up -q")
+        .exits(3)
+        .says("`mpi:host` could not run here");
     let module = "() { case $2 in rocm/*) export ROCM_PATH=/site/rocm;; cray*) export ABI=yes;; *) false;; esac; }";
     let show = "echo $ABI $MPICH_GPU_SUPPORT_ENABLED $LD_PRELOAD $LD_LIBRARY_PATH ${PATH#*:}";
     run(project.command("run env -- sh -c").arg(show).env("BASH_FUNC_module%%", module))
@@ -233,7 +338,13 @@ fn activation_loads_the_site_s_modules_and_puts_its_rocm_first() {
 #[ignore = "needs conda-forge"]
 fn run_passes_on_codes_and_signals_and_unpacks_once() {
     let project = Project::new().small();
-    project.write("env.toml", format!("{PYTHON}[env]\nUNIQUE = {:?}\n", project.path(""))).run("up").exits(0);
+    project
+        .write(
+            "env.toml",
+            format!("{PYTHON}[env]\nUNIQUE = {:?}\n", project.path("")),
+        )
+        .run("up")
+        .exits(0);
     let unpacked = |line: &str| {
         run(project
             .command("run images/env.sqfs --mount extract")
@@ -241,11 +352,20 @@ fn run_passes_on_codes_and_signals_and_unpacks_once() {
             .env("ENVBUILD_LOCAL_DIR", project.path("local")))
     };
     let all: Vec<_> = std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            (0..6).map(|_| scope.spawn(|| unpacked("-- python -c 'import json; exit(42)'").exits(42))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+        let threads: Vec<_> = (0..6)
+            .map(|_| scope.spawn(|| unpacked("-- python -c 'import json; exit(42)'").exits(42)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     });
-    assert_eq!(all.iter().filter(|ran| ran.stderr.contains("Unpacking")).count(), 1);
+    assert_eq!(
+        all.iter()
+            .filter(|ran| ran.stderr.contains("Unpacking"))
+            .count(),
+        1
+    );
     assert_eq!(unpacked("-- sh -c 'kill -TERM $$'").code, None);
     unpacked("-- no-such-command").exits(127);
     unpacked("-- sh -c 'mkdir -p $NUMBA_CACHE_DIR/kept'").exits(0);
@@ -256,11 +376,19 @@ fn run_passes_on_codes_and_signals_and_unpacks_once() {
 #[test]
 #[ignore = "needs conda-forge"]
 fn a_rebuild_gives_the_bytes_of_a_clean_build_after_each_kind_of_change() {
-    let (cached, clean) = (Project::with_own_cache().small(), Project::with_own_cache().small());
-    let mut settings = "target.compressors = ['gzip', 'zstd']\nenvironment.python = '3.11.8'\n".to_owned();
-    ["1", "2"]
-        .iter()
-        .for_each(|version| drop(wheel("small", version).file("small/data.txt", "old").save(&cached, "dist")));
+    let (cached, clean) = (
+        Project::with_own_cache().small(),
+        Project::with_own_cache().small(),
+    );
+    let mut settings =
+        "target.compressors = ['gzip', 'zstd']\nenvironment.python = '3.11.8'\n".to_owned();
+    ["1", "2"].iter().for_each(|version| {
+        drop(
+            wheel("small", version)
+                .file("small/data.txt", "old")
+                .save(&cached, "dist"),
+        )
+    });
     clean.copy_in(&cached.path("dist"), "dist");
     settings += "pypi.small.path = 'dist/small-1-py3-none-any.whl'\n# more";
     let changes = [
@@ -283,19 +411,33 @@ fn a_rebuild_gives_the_bytes_of_a_clean_build_after_each_kind_of_change() {
         if old == "small-1" {
             rebuilt.says("Preparing 1 package");
         }
-        clean.write("env.toml", &settings).write("lockfiles/env.lock", cached.read("lockfiles/env.lock"));
-        clean.shell("rm -rf state/cache/packs state/cache/memos images").exits(0);
-        assert_eq!(clean.run("build --json").exits(0).json()["image"].to_string(), digest, "{new}");
+        clean
+            .write("env.toml", &settings)
+            .write("lockfiles/env.lock", cached.read("lockfiles/env.lock"));
+        clean
+            .shell("rm -rf state/cache/packs state/cache/memos images")
+            .exits(0);
+        assert_eq!(
+            clean.run("build --json").exits(0).json()["image"].to_string(),
+            digest,
+            "{new}"
+        );
         assert!(digests.insert(digest), "{new} changed nothing");
     }
 
     // With nothing changed the image is left alone, but not once it is damaged, and no damaged piece is packed.
-    let before = cached.run("build --json").exits(0).says("note[path-not-relocatable]").json();
+    let before = cached
+        .run("build --json")
+        .exits(0)
+        .says("note[path-not-relocatable]")
+        .json();
     assert_eq!(before["unchanged"], true);
-    let flip =
-        "for file in images/env.sqfs state/cache/packs/*; do printf X | dd of=$file bs=1 seek=60 conv=notrunc; done";
+    let flip = "for file in images/env.sqfs state/cache/packs/*; do printf X | dd of=$file bs=1 seek=60 conv=notrunc; done";
     cached.shell(flip).exits(0);
     let after = cached.run("build --json").exits(0).json();
-    assert_eq!((&after["unchanged"], &after["image"]), (&false.into(), &before["image"]));
+    assert_eq!(
+        (&after["unchanged"], &after["image"]),
+        (&false.into(), &before["image"])
+    );
     cached.run("verify").exits(0);
 }

@@ -19,7 +19,12 @@ struct Campaign<'a> {
 
 impl Campaign<'_> {
     fn run(&self, kills: usize) {
-        let Self { project, line, reset, result } = self;
+        let Self {
+            project,
+            line,
+            reset,
+            result,
+        } = self;
         reset();
         let before = result(0);
         let changes = kill_at(&mut project.command(&line(0)), usize::MAX).unwrap_err();
@@ -29,8 +34,10 @@ impl Campaign<'_> {
         for round in 1..=2 * kills {
             // One point in each stretch of the run, from its end.
             let stretch = kills - 1 - (round - 1) % kills;
-            let point =
-                rng.usize(changes * stretch / kills..=changes * (stretch + 1) / kills - usize::from(changes >= kills));
+            let point = rng.usize(
+                changes * stretch / kills
+                    ..=changes * (stretch + 1) / kills - usize::from(changes >= kills),
+            );
             let case = format!("`{}`, killed at change {point} of {changes}", line(round));
             reset();
             killed += usize::from(kill_at(&mut project.command(&line(round)), point).is_ok());
@@ -42,18 +49,27 @@ impl Campaign<'_> {
                 return;
             }
         }
-        panic!("only {killed} of {kills} runs of `{}` lasted until their point", line(0));
+        panic!(
+            "only {killed} of {kills} runs of `{}` lasted until their point",
+            line(0)
+        );
     }
 }
 
 /// Removes what these folders gain from now on.
 fn rewinder<'a>(project: &'a Project, folders: &'a [&str]) -> impl Fn() {
     let list = || -> BTreeSet<_> {
-        let entries = folders.iter().flat_map(|folder| project.path(folder).read_dir().into_iter().flatten());
+        let entries = folders
+            .iter()
+            .flat_map(|folder| project.path(folder).read_dir().into_iter().flatten());
         entries.map(|entry| entry.unwrap().path()).collect()
     };
     let kept = list();
-    move || list().difference(&kept).for_each(|path| std::fs::remove_file(path).unwrap())
+    move || {
+        list()
+            .difference(&kept)
+            .for_each(|path| std::fs::remove_file(path).unwrap())
+    }
 }
 
 #[test]
@@ -62,7 +78,10 @@ fn a_killed_lock_leaves_the_old_lock_or_the_new() {
     let mirrored = Mirrored::new(None);
     let project = &mirrored.project;
     project.run("lock").exits(0);
-    let (old, rewind) = (project.read("lockfiles/env.lock"), rewinder(project, &["state/cache/archives"]));
+    let (old, rewind) = (
+        project.read("lockfiles/env.lock"),
+        rewinder(project, &["state/cache/archives"]),
+    );
     mirrored.move_on();
     let reset = || {
         rewind();
@@ -70,8 +89,13 @@ fn a_killed_lock_leaves_the_old_lock_or_the_new() {
             .write("lockfiles/env.lock", &old)
             .shell("rm -rf .envbuild state/cache/memos state/cache/repodata state/cache/uv");
     };
-    Campaign { project, line: &|_| "lock".into(), reset: &reset, result: &|_| project.digest("lockfiles/env.lock") }
-        .run(40);
+    Campaign {
+        project,
+        line: &|_| "lock".into(),
+        reset: &reset,
+        result: &|_| project.digest("lockfiles/env.lock"),
+    }
+    .run(40);
 }
 
 #[test]
@@ -83,16 +107,39 @@ fn a_killed_build_leaves_the_old_image_or_the_new() {
     mirrored.move_on();
     project.run("lock").exits(0);
     let old = std::fs::read(project.path("images/env.sqfs")).unwrap();
-    let rewind = rewinder(project, &["state/cache/archives", "state/cache/packs", "state/cache/memos"]);
+    let rewind = rewinder(
+        project,
+        &[
+            "state/cache/archives",
+            "state/cache/packs",
+            "state/cache/memos",
+        ],
+    );
     let warm = || {
         project.write("images/env.sqfs", &old);
         rewind();
     };
     let result = |_| project.digest("images/env.sqfs");
-    let campaign = Campaign { project, line: &|_| "build".into(), reset: &warm, result: &result };
+    let campaign = Campaign {
+        project,
+        line: &|_| "build".into(),
+        reset: &warm,
+        result: &result,
+    };
     campaign.run(55);
-    let cold = || drop(project.write("images/env.sqfs", &old).shell("rm -rf state").exits(0));
-    Campaign { reset: &cold, ..campaign }.run(5);
+    let cold = || {
+        drop(
+            project
+                .write("images/env.sqfs", &old)
+                .shell("rm -rf state")
+                .exits(0),
+        )
+    };
+    Campaign {
+        reset: &cold,
+        ..campaign
+    }
+    .run(5);
 }
 
 #[test]
@@ -104,7 +151,9 @@ fn a_killed_publish_or_pull_leaves_each_version_whole_or_absent() {
     let places = ["out".to_owned(), format!("oci://{}/out", registry.address)];
     project.run("up").exits(0);
     let first = project.digest("images/env.sqfs");
-    places.iter().for_each(|place| drop(project.run(&format!("publish --to {place}")).exits(0)));
+    places
+        .iter()
+        .for_each(|place| drop(project.run(&format!("publish --to {place}")).exits(0)));
     mirrored.move_on();
     project.run("up").exits(0);
     let pulled = |reference: String| {
@@ -118,14 +167,37 @@ fn a_killed_publish_or_pull_leaves_each_version_whole_or_absent() {
 
     let result = |_| {
         assert_eq!(pulled("out/env:1".into()), first);
-        let files = ["envbuild.lock", "sbom.cdx.json", "bin/python", "libexec/envbuild"];
+        let files = [
+            "envbuild.lock",
+            "sbom.cdx.json",
+            "bin/python",
+            "libexec/envbuild",
+        ];
         let second = pulled("out/env:2".into());
-        assert!(files.iter().all(|name| project.path("out/env/2").join(name).exists() == second.is_some()));
+        assert!(
+            files
+                .iter()
+                .all(|name| project.path("out/env/2").join(name).exists() == second.is_some())
+        );
         second
     };
-    let reset = || drop(project.shell("rm -rf out/env/2 out/modulefiles/env/2").exits(0));
-    Campaign { project, line: &|_| "publish --to out".into(), reset: &reset, result: &result }.run(35);
-    project.run("run out/env/2 -- python -c 'import app'").exits(0);
+    let reset = || {
+        drop(
+            project
+                .shell("rm -rf out/env/2 out/modulefiles/env/2")
+                .exits(0),
+        )
+    };
+    Campaign {
+        project,
+        line: &|_| "publish --to out".into(),
+        reset: &reset,
+        result: &result,
+    }
+    .run(35);
+    project
+        .run("run out/env/2 -- python -c 'import app'")
+        .exits(0);
 
     // A registry forgets nothing, so each round has a repository of its own.
     let result = |round| {
@@ -133,13 +205,28 @@ fn a_killed_publish_or_pull_leaves_each_version_whole_or_absent() {
         pulled(format!("{}/{round}/env:2", places[1]))
     };
     let line = |round| format!("publish --to {}/{round}", places[1]);
-    Campaign { project, line: &line, reset: &|| (), result: &result }.run(20);
+    Campaign {
+        project,
+        line: &line,
+        reset: &|| (),
+        result: &result,
+    }
+    .run(20);
 
     project.run(&format!("publish --to {}", places[1])).exits(0);
     for (place, kills) in places.iter().zip([15, 30]) {
         let reset = || drop(project.run("pull out/env:1 -o mine.sqfs").exits(0));
         let line = |_| format!("pull {place}/env:2 -o mine.sqfs");
-        Campaign { project, line: &line, reset: &reset, result: &|_| project.digest("mine.sqfs") }.run(kills);
-        project.run("verify mine.sqfs").exits(0).says("with its receipt");
+        Campaign {
+            project,
+            line: &line,
+            reset: &reset,
+            result: &|_| project.digest("mine.sqfs"),
+        }
+        .run(kills);
+        project
+            .run("verify mine.sqfs")
+            .exits(0)
+            .says("with its receipt");
     }
 }

@@ -9,12 +9,19 @@ use crate::support::{Project, REPOSITORY};
 #[test]
 fn each_scenario_prints_its_snapshot_and_each_mend_works() {
     let folder = Path::new(REPOSITORY).join("tests/scenarios");
-    let files: Vec<_> =
-        folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
+    let files: Vec<_> = folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file())
+        .collect();
     assert!(files.len() > 20);
     let project = Project::shipped();
     for path in files {
-        let (name, text) = (path.file_stem().unwrap().to_str().unwrap(), std::fs::read_to_string(&path).unwrap());
+        let (name, text) = (
+            path.file_stem().unwrap().to_str().unwrap(),
+            std::fs::read_to_string(&path).unwrap(),
+        );
         let mut parts = text.split("# mended\n");
         project.write("environments/case.toml", parts.next().unwrap());
         let ran = project.run("check case --offline");
@@ -24,10 +31,18 @@ fn each_scenario_prints_its_snapshot_and_each_mend_works() {
         settings.set_omit_expression(true);
         // True or not, depending on the machine.
         settings.add_filter(r"note\[not-checked\].*taken on trust.*\n", "");
-        settings.bind(|| insta::assert_snapshot!(name, format!("exit {}\n{}", ran.code.unwrap(), ran.stderr)));
+        settings.bind(|| {
+            insta::assert_snapshot!(name, format!("exit {}\n{}", ran.code.unwrap(), ran.stderr))
+        });
         for mend in parts {
-            project.write("environments/mended.toml", format!("extends = 'case.toml'\n{mend}"));
-            project.run("check mended --offline").exits(0).never_says("warning");
+            project.write(
+                "environments/mended.toml",
+                format!("extends = 'case.toml'\n{mend}"),
+            );
+            project
+                .run("check mended --offline")
+                .exits(0)
+                .never_says("warning");
         }
     }
 }
@@ -46,14 +61,21 @@ fn a_site_and_a_project_each_add_rules_from_a_file() {
             "{rule}packages = ['gpu.sm_*']\nmessage = '{{package}} is retired'\nrows = [{{ severity = 'warning' }}]"
         ),
     );
-    project.write("site/site.toml", "rules = 'rules.toml'\ntarget.gpus = 'sm_70'");
+    project.write(
+        "site/site.toml",
+        "rules = 'rules.toml'\ntarget.gpus = 'sm_70'",
+    );
     project.write(
         "env.toml",
         "extends = 'site/site.toml'\nrules = 'own.toml'\nenvironment.python = '3.11'\npypi.h5py = '3.9.0'",
     );
-    let ran =
-        project.run("check env").exits(1).says("`h5py` 3.9.0 needs Python 3.12 or later").says("source: our wiki");
-    ran.says("warning[known-issue]: `sm_70` is retired").says("set `python = \"3.12\"`");
+    let ran = project
+        .run("check env")
+        .exits(1)
+        .says("`h5py` 3.9.0 needs Python 3.12 or later")
+        .says("source: our wiki");
+    ran.says("warning[known-issue]: `sm_70` is retired")
+        .says("set `python = \"3.12\"`");
 
     project
         .write("own.toml", format!("{rule}packages = ['x']"))
@@ -62,7 +84,10 @@ fn a_site_and_a_project_each_add_rules_from_a_file() {
         .says("neither `needs` nor")
         .says("own.toml:1");
     std::fs::remove_file(project.path("own.toml")).unwrap();
-    project.run("check env").exits(2).says("there is no file `own.toml`");
+    project
+        .run("check env")
+        .exits(2)
+        .says("there is no file `own.toml`");
 }
 
 #[test]
@@ -71,24 +96,41 @@ fn a_rule_of_one_s_own_can_look_at_a_commit() {
     let rule = "[history]\ntool = 'aaaaaaa1 bbbbbbb2 ccccccc3'\n[[rule]]\ncode = 'known-issue'\nsource = 'our wiki'\n\
                 packages = 'tool'\nmessage = '{package} hangs'\n";
     let check = |key: &str, rev: &str| {
-        let manifest =
-            format!("rules = 'rules.toml'\nenvironment.python = '3.11'\npypi.tool = {{ git = 'x:y', rev = '{rev}' }}");
-        project.write("rules.toml", format!("{rule}{key}")).write("env.toml", manifest).run("check env")
+        let manifest = format!(
+            "rules = 'rules.toml'\nenvironment.python = '3.11'\npypi.tool = {{ git = 'x:y', rev = '{rev}' }}"
+        );
+        project
+            .write("rules.toml", format!("{rule}{key}"))
+            .write("env.toml", manifest)
+            .run("check env")
     };
-    check("before = 'bbbbbbb'", "aaaaaaa1f").exits(1).says("`tool` at aaaaaaa1 hangs");
-    check("before = 'bbbbbbb'", "bbbbbbb").exits(0).never_says("not-checked");
+    check("before = 'bbbbbbb'", "aaaaaaa1f")
+        .exits(1)
+        .says("`tool` at aaaaaaa1 hangs");
+    check("before = 'bbbbbbb'", "bbbbbbb")
+        .exits(0)
+        .never_says("not-checked");
     check("since = 'bbbbbbb'", "bbbbbbb").exits(1);
-    check("since = 'bbbbbbb'", "ddddddd").exits(0).says("do not know `tool` at ddddddd");
+    check("since = 'bbbbbbb'", "ddddddd")
+        .exits(0)
+        .says("do not know `tool` at ddddddd");
     check("commits = ['ddddddd4']", "ddddddd").exits(1);
-    check("before = 'eeeeeee'", "ddddddd").exits(2).says("does not list `eeeeeee`");
-    check("commits = ['v1']", "ddddddd").exits(2).says("`v1` is no commit");
+    check("before = 'eeeeeee'", "ddddddd")
+        .exits(2)
+        .says("does not list `eeeeeee`");
+    check("commits = ['v1']", "ddddddd")
+        .exits(2)
+        .says("`v1` is no commit");
 }
 
 #[test]
 fn each_shipped_site_passes_the_checks() {
     let project = Project::shipped();
     for site in ["tuolumne", "frontier", "lumi", "beverin"] {
-        project.write("case.toml", format!("extends = 'environments/sites/{site}.toml'\nenvironment.python = '3.11'"));
+        project.write(
+            "case.toml",
+            format!("extends = 'environments/sites/{site}.toml'\nenvironment.python = '3.11'"),
+        );
         project.run("check case").exits(0);
     }
 }

@@ -8,7 +8,12 @@ use crate::support::{PYTHON, Project, Ran, envbuild, run, wait_until};
 const RECEIPT: &str = "images/env.sqfs.smoke.json";
 
 fn start(slurm: &Slurm, line: &str) -> Child {
-    slurm.envbuild(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    slurm
+        .envbuild(line)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
 }
 
 fn finish(child: Child) -> Ran {
@@ -24,7 +29,9 @@ fn built(project: Project, more: &str) -> Project {
     let state = format!("[[smoke.test]]\nname = 'state'\nrun = ['sh', '-ec', '{script}']\n");
     project.write(
         "env.toml",
-        format!("{PYTHON}[target]\ncompressors = 'zstd'\n[launcher]\nkind = 'slurm'\n{state}{more}"),
+        format!(
+            "{PYTHON}[target]\ncompressors = 'zstd'\n[launcher]\nkind = 'slurm'\n{state}{more}"
+        ),
     );
     project.run("lock").exits(0);
     project.run("build").exits(0);
@@ -36,11 +43,23 @@ fn built(project: Project, more: &str) -> Project {
 fn slurm_runs_the_tests_on_each_node_and_two_ranks_across_them() {
     let pair = "[[smoke.test]]\nname = 'pair'\nranks = 2\ntimeout = 20\n\
                 run = ['python', '-c', 'from mpi4py import MPI; assert MPI.COMM_WORLD.allreduce(1) == 2']\n";
-    let project = built(Project::new(), &format!("{pair}[mpi]\nfrom = 'conda'\n[pypi]\nmpi4py = '*'\n"));
+    let project = built(
+        Project::new(),
+        &format!("{pair}[mpi]\nfrom = 'conda'\n[pypi]\nmpi4py = '*'\n"),
+    );
     let slurm = Slurm::start(&project);
-    let ran = run(&mut slurm.envbuild("smoke --nodes 2 --json")).exits(0).says("rank 1 of 2").says("got 8000000 bytes");
+    let ran = run(&mut slurm.envbuild("smoke --nodes 2 --json"))
+        .exits(0)
+        .says("rank 1 of 2")
+        .says("got 8000000 bytes");
     let once = ["pair passed", "mpi:host passed"];
-    let expected = [["integrity passed"; 2], ["interpreter passed"; 2], ["state passed"; 2], once].concat();
+    let expected = [
+        ["integrity passed"; 2],
+        ["interpreter passed"; 2],
+        ["state passed"; 2],
+        once,
+    ]
+    .concat();
     assert_eq!(ran.tests(), expected);
     assert!(!project.path("images/env.sqfs.logs").exists());
 
@@ -53,9 +72,22 @@ fn slurm_runs_the_tests_on_each_node_and_two_ranks_across_them() {
 
     // Inside an allocation nothing queues again, whatever the manifest asks for.
     let mut inside = slurm.with_slurm(project.program("salloc"));
-    inside.args(["--nodelist=node1", "--job-name=outer", &envbuild(), "smoke", "--queue=absent", "--fresh"]);
+    inside.args([
+        "--nodelist=node1",
+        "--job-name=outer",
+        &envbuild(),
+        "smoke",
+        "--queue=absent",
+        "--fresh",
+    ]);
     run(&mut inside).exits(0).says("passed mpi:host on node1");
-    assert_eq!(slurm.shell("squeue -h -t all -o %j --sort=-i").lines().next(), Some("outer"));
+    assert_eq!(
+        slurm
+            .shell("squeue -h -t all -o %j --sort=-i")
+            .lines()
+            .next(),
+        Some("outer")
+    );
     project.run("publish --to out").exits(0);
 }
 
@@ -68,9 +100,12 @@ fn a_rank_that_cannot_run_ends_the_others() {
     let project = built(project, &format!("{waits}{mpi}"));
     let slurm = Slurm::start(project.write("node1/mpi/lib/only-on-the-first-node", ""));
     let start = std::time::Instant::now();
-    let ran = run(&mut slurm.envbuild("smoke --nodes 2 --json")).exits(3).says("is not on this machine");
+    let ran = run(&mut slurm.envbuild("smoke --nodes 2 --json"))
+        .exits(3)
+        .says("is not on this machine");
     assert!(
-        ran.tests().ends_with(&["waits not-run", "mpi:host not-run"].map(String::from))
+        ran.tests()
+            .ends_with(&["waits not-run", "mpi:host not-run"].map(String::from))
             && start.elapsed().as_secs() < 100
     );
 }
@@ -78,13 +113,23 @@ fn a_rank_that_cannot_run_ends_the_others() {
 #[test]
 #[ignore = "needs conda-forge, root and Slurm"]
 fn a_job_that_is_refused_cancelled_or_out_of_time_leaves_no_receipt() {
-    let project = built(Project::new().small(), "[[smoke.test]]\nname = 'quick'\nrun = 'true'\ntimeout = 5\n");
+    let project = built(
+        Project::new().small(),
+        "[[smoke.test]]\nname = 'quick'\nrun = 'true'\ntimeout = 5\n",
+    );
     let slurm = Slurm::start(&project);
-    run(&mut slurm.envbuild("smoke --queue absent")).exits(4).says("slurm refused the job").says("invalid partition");
+    run(&mut slurm.envbuild("smoke --queue absent"))
+        .exits(4)
+        .says("slurm refused the job")
+        .says("invalid partition");
 
     project.write("node1/waits", "").write("node2/waits", "");
     let interrupt = |child: &Child| {
-        rustix::process::kill_process(rustix::process::Pid::from_child(child), rustix::process::Signal::INT).unwrap();
+        rustix::process::kill_process(
+            rustix::process::Pid::from_child(child),
+            rustix::process::Signal::INT,
+        )
+        .unwrap();
     };
     let running = || {
         std::fs::remove_file(project.path("node1/started")).ok();
@@ -95,12 +140,17 @@ fn a_job_that_is_refused_cancelled_or_out_of_time_leaves_no_receipt() {
     let is_idle = || slurm.shell("squeue -h").is_empty();
     let child = running();
     slurm.shell("scancel --name envbuild-smoke");
-    finish(child).exits(3).says("the job was cancelled on `node1`");
+    finish(child)
+        .exits(3)
+        .says("the job was cancelled on `node1`");
     wait_until("the job has gone", is_idle);
 
     let child = running();
     slurm.shell("scontrol update job $(squeue -h -o %i) EndTime=now+2");
-    finish(child).exits(3).says("reached its time limit").says("--time");
+    finish(child)
+        .exits(3)
+        .says("reached its time limit")
+        .says("--time");
     wait_until("the job has gone", is_idle);
 
     let child = running();
@@ -118,44 +168,70 @@ fn a_job_that_is_refused_cancelled_or_out_of_time_leaves_no_receipt() {
     assert!(!project.path(RECEIPT).exists());
     let child = start(&slurm, "smoke");
     slurm.shell("sleep 6; scontrol update PartitionName=debug State=UP");
-    finish(child).exits(0).says("Queued srun: job").says("passed quick");
+    finish(child)
+        .exits(0)
+        .says("Queued srun: job")
+        .says("passed quick");
 }
 
 #[test]
 #[ignore = "needs conda-forge"]
 fn a_dry_run_prints_each_scheduler_s_command() {
     let project = Project::new().small();
-    let launcher =
-        "[launcher]\nkind = 'flux'\nqueue = 'pdebug'\naccount = 'a b; c'\ntime = '0:30:00'\nargs = '--exclusive'\n";
+    let launcher = "[launcher]\nkind = 'flux'\nqueue = 'pdebug'\naccount = 'a b; c'\ntime = '0:30:00'\nargs = '--exclusive'\n";
     let mpi = "[mpi]\nname = 'cray-mpich'\nversion = '8.1.31'\n";
-    project.write("env.toml", format!("{PYTHON}[target]\ngpus = 'sm_90'\n{mpi}{launcher}"));
-    project.run("up --no-device").exits(3).says("there is no `flux` on this machine");
+    project.write(
+        "env.toml",
+        format!("{PYTHON}[target]\ngpus = 'sm_90'\n{mpi}{launcher}"),
+    );
+    project
+        .run("up --no-device")
+        .exits(3)
+        .says("there is no `flux` on this machine");
     std::fs::remove_file(project.path(RECEIPT)).unwrap();
     let lines = |flags: &str, variable: &str| -> Vec<String> {
-        let printed = run(project.command(&format!("smoke --dry-run {flags}")).env(variable, "1")).exits(0).stdout;
-        printed.lines().map(|line| line.split(" /").next().unwrap().trim().to_owned()).collect()
+        let printed = run(project
+            .command(&format!("smoke --dry-run {flags}"))
+            .env(variable, "1"))
+        .exits(0)
+        .stdout;
+        printed
+            .lines()
+            .map(|line| line.split(" /").next().unwrap().trim().to_owned())
+            .collect()
     };
-    let flux = "--queue=pdebug '--setattr=bank=a b; c' --time-limit=1800s --job-name=envbuild-smoke";
+    let flux =
+        "--queue=pdebug '--setattr=bank=a b; c' --time-limit=1800s --job-name=envbuild-smoke";
     assert_eq!(
         lines("--nodes 2 --gpus 4", "UNUSED"),
         [
-            format!("flux run --nodes=2 --ntasks=2 --gpus-per-task=4 {flux} --setopt=exit-timeout=none --exclusive"),
+            format!(
+                "flux run --nodes=2 --ntasks=2 --gpus-per-task=4 {flux} --setopt=exit-timeout=none --exclusive"
+            ),
             format!("flux run --nodes=2 --ntasks=2 {flux} --setopt=exit-on-error --exclusive"),
         ]
     );
     assert!(!lines("", "FLUX_URI")[0].contains("--queue") && lines("", "FLUX_JOB_ID").is_empty());
-    let slurm = "srun --nodes=1 --ntasks=1 --gpus-per-node=1 --partition=gpu '--account=a b; c' --time=30 ";
+    let slurm =
+        "srun --nodes=1 --ntasks=1 --gpus-per-node=1 --partition=gpu '--account=a b; c' --time=30 ";
     assert!(lines("--launcher slurm --queue gpu", "UNUSED")[0].starts_with(slurm));
-    project.run("smoke --launcher flux").exits(2).says("--launcher local");
+    project
+        .run("smoke --launcher flux")
+        .exits(2)
+        .says("--launcher local");
     assert!(!project.path(RECEIPT).exists());
 
     // The two ranks of a GPU-aware MPI must share one cgroup, and no more GPUs than a node is said to have.
     project.edit("env.toml", "[launcher]", "gpu-aware = true\n[launcher]");
     project.run("build").exits(0);
-    for (flags, request) in
-        [("", "--gpus-per-node=2"), ("--gpus 1", "--gpus-per-node=1"), ("--nodes 2", "--gpus-per-node=1")]
-    {
-        let ranks = lines(&format!("--launcher slurm {flags}"), "UNUSED").pop().unwrap();
+    for (flags, request) in [
+        ("", "--gpus-per-node=2"),
+        ("--gpus 1", "--gpus-per-node=1"),
+        ("--nodes 2", "--gpus-per-node=1"),
+    ] {
+        let ranks = lines(&format!("--launcher slurm {flags}"), "UNUSED")
+            .pop()
+            .unwrap();
         assert!(ranks.contains(&format!("--ntasks=2 {request} ")), "{ranks}");
     }
 }

@@ -36,23 +36,45 @@ fn a_manifest_as_typed_in_folders_with_spaces_gives_the_same_lock_and_image() {
     let project = Project::new();
     wheel("small-one", "1").save(&project, "dist");
     source_tree(&project, "tree", "1", "");
-    project.write("check it.py", "import tree").write("env.toml", CLEAN).run("lock").exits(0);
+    project
+        .write("check it.py", "import tree")
+        .write("env.toml", CLEAN)
+        .run("lock")
+        .exits(0);
     project.run("build").exits(0);
 
-    project.shell("mkdir -p 'home/my things'; mv dist tree 'check it.py' 'home/my things'").exits(0);
+    project
+        .shell("mkdir -p 'home/my things'; mv dist tree 'check it.py' 'home/my things'")
+        .exits(0);
     project.write("home/my things/env.toml", TYPED);
     let typed = |line: &str| {
         let mut command = project.command(line);
-        run(command.env("ENVBUILD_CACHE_DIR", "~/my cache").env("ENVBUILD_LOCAL_DIR", project.path("my local")))
+        run(command
+            .env("ENVBUILD_CACHE_DIR", "~/my cache")
+            .env("ENVBUILD_LOCAL_DIR", project.path("my local")))
     };
     std::os::unix::fs::symlink(project.cache(), project.path("home/my cache")).unwrap();
-    typed("up '~/my things/env.toml' --no-device '--output=~/my image.sqfs'").exits(3).says("passed own");
-    assert_eq!(project.read("home/my things/lockfiles/env.lock"), project.read("lockfiles/env.lock"));
-    assert_eq!(project.digest("home/my image.sqfs"), project.digest("images/env.sqfs"));
+    typed("up '~/my things/env.toml' --no-device '--output=~/my image.sqfs'")
+        .exits(3)
+        .says("passed own");
+    assert_eq!(
+        project.read("home/my things/lockfiles/env.lock"),
+        project.read("lockfiles/env.lock")
+    );
+    assert_eq!(
+        project.digest("home/my image.sqfs"),
+        project.digest("images/env.sqfs")
+    );
     typed("publish '~/my image.sqfs' '--to=~/for all' --without-device none").exits(0);
     typed("pull '~/for all/env:0' -o '~/pulled here.sqfs'").exits(0);
-    typed("run '~/pulled here.sqfs' -- python -V").exits(0).says("Python 3.10.");
-    run(project.program(project.path("home/for all/env/0/bin/python")).arg("-V")).exits(0).says("Python 3.10.");
+    typed("run '~/pulled here.sqfs' -- python -V")
+        .exits(0)
+        .says("Python 3.10.");
+    run(project
+        .program(project.path("home/for all/env/0/bin/python"))
+        .arg("-V"))
+    .exits(0)
+    .says("Python 3.10.");
     assert!(!project.path("~").exists());
 }
 
@@ -60,16 +82,36 @@ fn a_manifest_as_typed_in_folders_with_spaces_gives_the_same_lock_and_image() {
 fn what_is_ambiguous_gets_a_message_that_names_the_cause() {
     let project = Project::new();
     for (line, message) in [
-        ("[pypi]\nruamel.yaml = '*'", "goes in quotes: `\"ruamel.yaml\"`"),
+        (
+            "[pypi]\nruamel.yaml = '*'",
+            "goes in quotes: `\"ruamel.yaml\"`",
+        ),
         ("[pypi]\nnumba.verison = '*'", "did you mean `version`?"),
-        ("[pypi]\nmine.path = '~someone/mine'", "only a shell knows the home folder"),
+        (
+            "[pypi]\nmine.path = '~someone/mine'",
+            "only a shell knows the home folder",
+        ),
         ("[pypi]\nnumba = 0.60.0", "go in double quotes"),
         ("[pypi]\nnumba = “0.60.0”", "curly quotes"),
         ("[target]\ngpus = 'sm_80, sm_90'", "list each GPU by itself"),
-        ("[[smoke.test]]\nname = 'a'\nrun = 'true'\nfiles = 'absent.py'", "cannot read `absent.py`"),
+        (
+            "[[smoke.test]]\nname = 'a'\nrun = 'true'\nfiles = 'absent.py'",
+            "cannot read `absent.py`",
+        ),
     ] {
-        project.write("env.toml", format!("{PYTHON}{line}")).run("check").exits(2).says(message);
+        project
+            .write("env.toml", format!("{PYTHON}{line}"))
+            .run("check")
+            .exits(2)
+            .says(message);
     }
-    let utf16: Vec<_> = format!("\u{feff}{PYTHON}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    project.write("env.toml", utf16).run("check").exits(2).says("save it as UTF-8");
+    let utf16: Vec<_> = format!("\u{feff}{PYTHON}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    project
+        .write("env.toml", utf16)
+        .run("check")
+        .exits(2)
+        .says("save it as UTF-8");
 }

@@ -26,9 +26,16 @@ fn as_user(project: &Project, script: &str) -> Ran {
     let mut shell = project.program("timeout");
     shell.args(["--signal=KILL", "200", "bash"]);
     shell
-        .env("PATH", format!("{}:/usr/bin:/bin", project.path("tools/bin").display()))
+        .env(
+            "PATH",
+            format!("{}:/usr/bin:/bin", project.path("tools/bin").display()),
+        )
         .env("ENVBUILD_LOCAL_DIR", project.path("local"));
-    run(shell.env_remove("ENVBUILD_CACHE_DIR").args(["-ec", script]).uid(NOBODY).gid(NOBODY))
+    run(shell
+        .env_remove("ENVBUILD_CACHE_DIR")
+        .args(["-ec", script])
+        .uid(NOBODY)
+        .gid(NOBODY))
 }
 
 #[test]
@@ -36,7 +43,10 @@ fn as_user(project: &Project, script: &str) -> Ran {
 fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
     let project = Project::new();
     project
-        .write("env.toml", format!("{PYTHON}{ZSTD}[mpi]\nfrom = 'conda'\n[pypi]\nmpi4py = '*'\n"))
+        .write(
+            "env.toml",
+            format!("{PYTHON}{ZSTD}[mpi]\nfrom = 'conda'\n[pypi]\nmpi4py = '*'\n"),
+        )
         .run("up")
         .exits(0);
     let swap = "from mpi4py import MPI\nworld = MPI.COMM_WORLD\nother = 1 - world.rank\n\
@@ -44,7 +54,10 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
     project.write("swap.py", swap);
     hand_over(&project);
     let mounts = "grep -c $PWD/local /proc/self/mounts";
-    for (how, while_running, told) in [("fuse", 1, "mounted by FUSE"), ("extract", 0, "is unpacked at")] {
+    for (how, while_running, told) in [
+        ("fuse", 1, "mounted by FUSE"),
+        ("extract", 0, "is unpacked at"),
+    ] {
         let run = format!("envbuild run images/env.sqfs --mount {how}");
         let script = format!(
             "{run} -v -- mpiexec -n 2 {run} -- python swap.py
@@ -54,7 +67,10 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
              echo prefixes $(sort -u seen/* | wc -l), mounts $({mounts}); envbuild -q cache prune --all >/dev/null
              [ -x $(cat seen/1)/bin/python ]; touch go; wait; echo left $({mounts})"
         );
-        as_user(&project, &script).exits(0).says(told).says(&format!("prefixes 1, mounts {while_running}\nleft 0"));
+        as_user(&project, &script)
+            .exits(0)
+            .says(told)
+            .says(&format!("prefixes 1, mounts {while_running}\nleft 0"));
     }
 
     // Exit codes and signals are the command's own, and a job that is killed with its daemon does not break the next.
@@ -66,7 +82,9 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
          $run python -c 'print(6 * 7)'; echo left $({mounts})
          envbuild smoke -v images/env.sqfs >&2; echo left $({mounts})"
     );
-    as_user(&project, &script).exits(0).says("code 7\ncode 138\ncode 5\nstale 1\n42\nleft 0\nleft 0");
+    as_user(&project, &script)
+        .exits(0)
+        .says("code 7\ncode 138\ncode 5\nstale 1\n42\nleft 0\nleft 0");
 
     let script = "for how in fuse extract; do
             envbuild mount images/env.sqfs 'my env' --mount $how; 'my env/bin/python' -c 'import ssl'
@@ -83,15 +101,24 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
 #[ignore = "needs conda-forge and root"]
 fn a_site_s_mount_helper_is_called_as_uenv_calls_it() {
     let project = Project::new().small();
-    project.write("env.toml", format!("{PYTHON}{ZSTD}")).run("up").exits(0);
+    project
+        .write("env.toml", format!("{PYTHON}{ZSTD}"))
+        .run("up")
+        .exits(0);
     // The real one is not packaged. This one takes its arguments, and unpacks.
     let helper = "#!/bin/sh -e\npair=${1#--sqfs=}; [ $2 = -- ]; shift 2; unsquashfs -q -n -f -d ${pair#*:} ${pair%:*}; exec \"$@\"\n";
-    project.write("tools/bin/squashfs-mount", helper).shell("chmod +x tools/bin/*").exits(0);
+    project
+        .write("tools/bin/squashfs-mount", helper)
+        .shell("chmod +x tools/bin/*")
+        .exits(0);
     hand_over(&project);
-    as_user(&project, "envbuild run -v images/env.sqfs -- python -c 'print(6 * 7)'")
-        .exits(0)
-        .says("squashfs-mount")
-        .says("42");
+    as_user(
+        &project,
+        "envbuild run -v images/env.sqfs -- python -c 'print(6 * 7)'",
+    )
+    .exits(0)
+    .says("squashfs-mount")
+    .says("42");
     project.shell("umount /dev/fuse").exits(0);
 }
 
@@ -99,18 +126,31 @@ fn a_site_s_mount_helper_is_called_as_uenv_calls_it() {
 #[ignore = "needs conda-forge, PyPI, root, Lmod, Apptainer and Debian 12's packages"]
 fn modules_and_apptainer_run_mcdc_from_a_published_folder() {
     let project = Project::shipped();
-    project
-        .write("environments/mcdc-cpu.toml", project.read("environments/mcdc-cpu.toml") + "[target]\ngpus = 'sm_90'\n");
+    project.write(
+        "environments/mcdc-cpu.toml",
+        project.read("environments/mcdc-cpu.toml") + "[target]\ngpus = 'sm_90'\n",
+    );
     project.run("up mcdc-cpu --no-device").exits(0);
-    project.run("publish --to out --without-device 'a \"[reason]\" with $words; {'").exits(0);
+    project
+        .run("publish --to out --without-device 'a \"[reason]\" with $words; {'")
+        .exits(0);
     project.shell("mv out shared; apt-get download environment-modules; dpkg -x environment-modules*.deb tcl").exits(0);
     let load = "module use $PWD/shared/modulefiles; module load mcdc-cpu/1";
     let in_bash = |script: String| run(project.program("bash").args(["-c", &script]));
-    let lmod =
-        format!(". /usr/share/lmod/lmod/init/bash; {load}; env -i PATH=\"$PATH\" python environments/smoke/slab.py");
-    in_bash(lmod).exits(0).says("exact 1.2500").says("with $words; {");
-    let tcl = "module() { eval \"$(tclsh tcl/usr/lib/x86_64-linux-gnu/modulecmd.tcl bash \"$@\")\"; }";
-    in_bash(format!("{tcl}; {load}; mpiexec -n 2 python -c 'import mcdc'")).exits(0).says("with $words; {");
+    let lmod = format!(
+        ". /usr/share/lmod/lmod/init/bash; {load}; env -i PATH=\"$PATH\" python environments/smoke/slab.py"
+    );
+    in_bash(lmod)
+        .exits(0)
+        .says("exact 1.2500")
+        .says("with $words; {");
+    let tcl =
+        "module() { eval \"$(tclsh tcl/usr/lib/x86_64-linux-gnu/modulecmd.tcl bash \"$@\")\"; }";
+    in_bash(format!(
+        "{tcl}; {load}; mpiexec -n 2 python -c 'import mcdc'"
+    ))
+    .exits(0)
+    .says("with $words; {");
 
     let apptainer = "mkdir -p system/usr; for name in bin lib lib64 sbin; do ln -s usr/$name system/$name; done
         cp shared/mcdc-cpu/1/store.sqfs .
@@ -122,17 +162,36 @@ fn modules_and_apptainer_run_mcdc_from_a_published_folder() {
 #[ignore = "needs conda-forge and PyPI"]
 fn a_venv_and_a_jupyter_kernel_outlast_the_mount() {
     let project = Project::new();
-    project.write("env.toml", format!("{PYTHON}{ZSTD}[pypi]\nipykernel = '*'\n")).run("up").exits(0);
-    let wheel = crate::support::packages::wheel("mine", "1")
-        .file("{stem}.dist-info/entry_points.txt", "[console_scripts]\nmine = json.tool:main");
+    project
+        .write(
+            "env.toml",
+            format!("{PYTHON}{ZSTD}[pypi]\nipykernel = '*'\n"),
+        )
+        .run("up")
+        .exits(0);
+    let wheel = crate::support::packages::wheel("mine", "1").file(
+        "{stem}.dist-info/entry_points.txt",
+        "[console_scripts]\nmine = json.tool:main",
+    );
     let wheel = wheel.save(&project, "dist");
-    let first_job = |line: &str| run(project.command(line).env("ENVBUILD_LOCAL_DIR", project.path("first"))).exits(0);
+    let first_job = |line: &str| {
+        run(project
+            .command(line)
+            .env("ENVBUILD_LOCAL_DIR", project.path("first")))
+        .exits(0)
+    };
     first_job("run env --mount extract -- python -m venv --system-site-packages venv");
-    first_job(&format!("run env --mount extract -- venv/bin/pip install -q --no-index {wheel}"));
+    first_job(&format!(
+        "run env --mount extract -- venv/bin/pip install -q --no-index {wheel}"
+    ));
     project.shell("chmod -R u+w first; rm -r first").exits(0);
     let code = "import mine, os, sys, zmq; print(sys.prefix != sys.base_prefix, os.getenv(\"PYTHONHOME\"))";
-    let later = format!(". venv/bin/activate; python -c '{code}'; python -I -c '{code}'; echo [] | mine");
-    project.shell(&later).exits(0).says("True None\nTrue None\n[]");
+    let later =
+        format!(". venv/bin/activate; python -c '{code}'; python -I -c '{code}'; echo [] | mine");
+    project
+        .shell(&later)
+        .exits(0)
+        .says("True None\nTrue None\n[]");
 
     project.run("kernel env --name ours").exits(0);
     let client = "from jupyter_client.manager import start_new_kernel\nmanager, client = start_new_kernel(kernel_name='ours')\n\
@@ -146,11 +205,21 @@ fn a_bundle_builds_the_same_bytes_with_no_network_and_an_empty_cache() {
     let (online, offline) = (Project::new(), Project::with_own_cache());
     crate::support::packages::source_tree(&online, "tool", "1", "dependencies = ['six']");
     online.commit("tool");
-    let manifest = format!("{PYTHON}{ZSTD}[pypi]\ntool.git = 'file://{}'\n", online.path("tool").display());
+    let manifest = format!(
+        "{PYTHON}{ZSTD}[pypi]\ntool.git = 'file://{}'\n",
+        online.path("tool").display()
+    );
     online.write("env.toml", &manifest).run("lock").exits(0);
     let digest = online.run("build --json").exits(0).json()["image"].clone();
-    online.run(&format!("fetch --bundle {}", offline.path("all.tar.zst").display())).exits(0);
-    offline.write("env.toml", manifest).write("lockfiles/env.lock", online.read("lockfiles/env.lock"));
+    online
+        .run(&format!(
+            "fetch --bundle {}",
+            offline.path("all.tar.zst").display()
+        ))
+        .exits(0);
+    offline
+        .write("env.toml", manifest)
+        .write("lockfiles/env.lock", online.read("lockfiles/env.lock"));
     drop(online);
 
     unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
@@ -161,6 +230,15 @@ fn a_bundle_builds_the_same_bytes_with_no_network_and_an_empty_cache() {
         .exits(1)
         .says("is damaged");
     offline.run("cache prune --all").exits(0).says("0 B in all");
-    assert_eq!(offline.run("build --bundle all.tar.zst --json").exits(0).json()["image"], digest);
-    assert_eq!(offline.run("cache prune --json").exits(0).json()["freed"], 0);
+    assert_eq!(
+        offline
+            .run("build --bundle all.tar.zst --json")
+            .exits(0)
+            .json()["image"],
+        digest
+    );
+    assert_eq!(
+        offline.run("cache prune --json").exits(0).json()["freed"],
+        0
+    );
 }

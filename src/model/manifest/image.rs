@@ -10,14 +10,22 @@ use crate::base::{Error, Result};
 use crate::model::files::ImagePath;
 use crate::model::fixes::FIXES;
 use crate::model::package::normalize;
-use crate::model::target::{Compression, KernelCompressor, Provider, Supply, Target, site_packages};
+use crate::model::target::{
+    Compression, KernelCompressor, Provider, Supply, Target, site_packages,
+};
 use crate::model::tree::{Located, Node, Table};
 use crate::model::version::Release;
 
 /// Where uenv mounts.
 pub const DEFAULT_PREFIX: &str = "/user-environment";
 
-const PLACEHOLDERS: &[&str] = &["prefix", "site-packages", "rocm.prefix", "cuda.prefix", "mpi.prefix"];
+const PLACEHOLDERS: &[&str] = &[
+    "prefix",
+    "site-packages",
+    "rocm.prefix",
+    "cuda.prefix",
+    "mpi.prefix",
+];
 
 #[derive(Debug)]
 pub struct ImageOptions {
@@ -48,7 +56,16 @@ pub enum EnvPart {
 impl EnvPart {
     /// The text with `mount` wherever the image's own root is meant.
     pub fn join(parts: &[Self], mount: &str) -> String {
-        parts.iter().map(|part| if let Self::Text(text) = part { text.as_str() } else { mount }).collect()
+        parts
+            .iter()
+            .map(|part| {
+                if let Self::Text(text) = part {
+                    text.as_str()
+                } else {
+                    mount
+                }
+            })
+            .collect()
     }
 }
 
@@ -66,10 +83,15 @@ impl Places<'_> {
         for piece in pieces {
             match piece.split_once('}') {
                 Some((name, rest)) if PLACEHOLDERS.contains(&name) => {
-                    parts.extend([self.value(name).map_err(|error| error.at(&node.span))?, EnvPart::Text(rest.into())]);
+                    parts.extend([
+                        self.value(name).map_err(|error| error.at(&node.span))?,
+                        EnvPart::Text(rest.into()),
+                    ]);
                 }
                 Some((name @ "site_packages", _)) => {
-                    return Err(node.error(format!("unknown placeholder `{name}`")).hint(suggest(name, PLACEHOLDERS)));
+                    return Err(node
+                        .error(format!("unknown placeholder `{name}`"))
+                        .hint(suggest(name, PLACEHOLDERS)));
                 }
                 _ => parts.push(EnvPart::Text(format!("{{{piece}"))),
             }
@@ -85,9 +107,20 @@ impl Places<'_> {
                 EnvPart::Text(site_packages(self.python))
             });
         };
-        match self.runtimes.iter().find(|(name, _)| *name == section).and_then(|(_, supply)| *supply) {
-            Some(Supply { from: Provider::Conda, .. }) => Ok(EnvPart::Mount),
-            Some(Supply { prefix: Some(prefix), .. }) => Ok(EnvPart::Text(prefix.clone())),
+        match self
+            .runtimes
+            .iter()
+            .find(|(name, _)| *name == section)
+            .and_then(|(_, supply)| *supply)
+        {
+            Some(Supply {
+                from: Provider::Conda,
+                ..
+            }) => Ok(EnvPart::Mount),
+            Some(Supply {
+                prefix: Some(prefix),
+                ..
+            }) => Ok(EnvPart::Text(prefix.clone())),
             _ => Err(Error::usage(format!("`{{{placeholder}}}` has no value"))
                 .hint(format!("set `prefix` in `[{section}]`"))),
         }
@@ -100,7 +133,8 @@ impl Places<'_> {
     /// A path from the image's root.
     fn inside(&self, node: &Node) -> Result<ImagePath> {
         ImagePath::new(self.text(node, "")?.trim_start_matches('/')).map_err(|_| {
-            node.error("this is not a path inside the image").hint("start from the image's root, as in `lib/*.a`")
+            node.error("this is not a path inside the image")
+                .hint("start from the image's root, as in `lib/*.a`")
         })
     }
 }
@@ -111,14 +145,25 @@ pub fn glob(node: &Node, pattern: &str, by_name: bool) -> Result<GlobMatcher> {
         .literal_separator(by_name)
         .build()
         .map(|glob| glob.compile_matcher())
-        .map_err(|cause| node.error(format!("this is not a glob: {}", cause.kind())).hint("write it like `lib/**/*.a`"))
+        .map_err(|cause| {
+            node.error(format!("this is not a glob: {}", cause.kind()))
+                .hint("write it like `lib/**/*.a`")
+        })
 }
 
 pub fn options(root: &Table, target: &Target, places: &Places) -> Result<ImageOptions> {
-    let table = root.section("image", "`[image]`", &["compression", "prefix", "exclude", "replace", "fixes"])?;
+    let table = root.section(
+        "image",
+        "`[image]`",
+        &["compression", "prefix", "exclude", "replace", "fixes"],
+    )?;
     let mounts_zstd = target.compressors.contains(&KernelCompressor::Zstd);
-    let prefix = table.optional("prefix", super::platform::absolute)?.unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
-    let exclude = table.list("exclude", |node| Ok(node.located(glob(node, places.inside(node)?.as_str(), true)?)))?;
+    let prefix = table
+        .optional("prefix", super::platform::absolute)?
+        .unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
+    let exclude = table.list("exclude", |node| {
+        Ok(node.located(glob(node, places.inside(node)?.as_str(), true)?))
+    })?;
     let replace = table.list("replace", |node| {
         let table = node.table("a replacement", &["file", "old", "new"])?;
         let old = table.require("old", "\"text\"")?;
@@ -133,7 +178,11 @@ pub fn options(root: &Table, target: &Target, places: &Places) -> Result<ImageOp
     })?;
     let compression = table.optional("compression", Node::parsed)?;
     Ok(ImageOptions {
-        compression: compression.unwrap_or(if mounts_zstd { Compression::Zstd } else { Compression::Gzip }),
+        compression: compression.unwrap_or(if mounts_zstd {
+            Compression::Zstd
+        } else {
+            Compression::Gzip
+        }),
         prefix,
         exclude,
         replace,
@@ -145,7 +194,9 @@ fn fixed_package(node: &Node) -> Result<String> {
     let name = normalize(node.text()?);
     let known: Vec<_> = FIXES.iter().map(|fixes| fixes.name.as_str()).collect();
     if !known.contains(&name.as_str()) {
-        return Err(node.error(format!("envbuild has no fixes for `{name}`")).hint(suggest(&name, &known)));
+        return Err(node
+            .error(format!("envbuild has no fixes for `{name}`"))
+            .hint(suggest(&name, &known)));
     }
     Ok(name)
 }
@@ -154,11 +205,15 @@ pub fn env(root: &Table, places: &Places) -> Result<BTreeMap<String, Vec<EnvPart
     let mut env = BTreeMap::new();
     for field in root.entries("env")? {
         let name = &field.key;
-        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let plain = name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if !plain || !name.starts_with(|c: char| !c.is_ascii_digit()) {
-            return Err(Error::usage(format!("`{name}` cannot be the name of a variable"))
-                .at(&field.key_span)
-                .hint("use letters, digits and `_`, not starting with a digit"));
+            return Err(
+                Error::usage(format!("`{name}` cannot be the name of a variable"))
+                    .at(&field.key_span)
+                    .hint("use letters, digits and `_`, not starting with a digit"),
+            );
         }
         env.insert(name.clone(), places.expand(&field.node)?);
     }

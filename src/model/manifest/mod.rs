@@ -92,15 +92,36 @@ pub struct Site {
 impl Site {
     /// A machine that provides no runtime.
     pub fn bare(target: Target) -> Self {
-        Self { target, rocm: None, cuda: None, mpi: None, probe: None }
+        Self {
+            target,
+            rocm: None,
+            cuda: None,
+            mpi: None,
+            probe: None,
+        }
     }
 
     /// Also returns the file's `[allow]`.
     pub fn read(merged: &Fragment) -> Result<(Self, Allow)> {
         let root = merged.root.table("the site file", SECTIONS)?;
-        let platform::Machine { target, rocm, cuda, mpi, probe } = platform::machine(&root, false)?;
+        let platform::Machine {
+            target,
+            rocm,
+            cuda,
+            mpi,
+            probe,
+        } = platform::machine(&root, false)?;
         let [rocm, cuda] = [rocm, cuda].map(|runtime| runtime.map(|runtime| runtime.value));
-        Ok((Self { target, rocm, cuda, mpi: mpi.map(|mpi| mpi.value), probe }, allow(&root)?))
+        Ok((
+            Self {
+                target,
+                rocm,
+                cuda,
+                mpi: mpi.map(|mpi| mpi.value),
+                probe,
+            },
+            allow(&root)?,
+        ))
     }
 }
 
@@ -108,16 +129,26 @@ impl Manifest {
     /// `stem` is the name of the manifest's file, without `.toml`.
     pub fn read(merged: &Fragment, stem: &str) -> Result<Self> {
         let root = merged.root.table("the manifest", SECTIONS)?;
-        let environment = root.section("environment", "`[environment]`", &["name", "version", "python"])?;
+        let environment = root.section(
+            "environment",
+            "`[environment]`",
+            &["name", "version", "python"],
+        )?;
         let python = python(environment.require("python", "\"3.11\"")?)?;
         let name = match environment.optional("name", Node::parsed)? {
             Some(name) => name,
-            None => {
-                stem.parse().map_err(|error: Error| error.hint("rename the file, or set `name` in `[environment]`"))?
-            }
+            None => stem.parse().map_err(|error: Error| {
+                error.hint("rename the file, or set `name` in `[environment]`")
+            })?,
         };
 
-        let platform::Machine { target, rocm, cuda, mpi, probe } = platform::machine(&root, true)?;
+        let platform::Machine {
+            target,
+            rocm,
+            cuda,
+            mpi,
+            probe,
+        } = platform::machine(&root, true)?;
         let places = image::Places {
             python: python.value,
             runtimes: [
@@ -129,11 +160,14 @@ impl Manifest {
         let (smoke, smoke_files) = testing::smoke(&root, &target)?;
         let mut env = image::env(&root, &places)?;
         if let Some(value) = platform::xnack(&root)? {
-            env.entry("HSA_XNACK".to_owned()).or_insert_with(|| vec![EnvPart::Text(value.to_owned())]);
+            env.entry("HSA_XNACK".to_owned())
+                .or_insert_with(|| vec![EnvPart::Text(value.to_owned())]);
         }
         Ok(Self {
             name,
-            version: environment.optional("version", Node::parsed)?.map_or_else(|| "0".parse(), Ok)?,
+            version: environment
+                .optional("version", Node::parsed)?
+                .map_or_else(|| "0".parse(), Ok)?,
             conda: conda(&root)?,
             pypi: pypi::requests(&root)?,
             substitute: pypi::substitutes(&root)?,
@@ -156,15 +190,26 @@ impl Manifest {
     }
 
     pub fn site(&self) -> Site {
-        let [rocm, cuda] = [&self.rocm, &self.cuda].map(|runtime| Some(runtime.as_ref()?.value.clone()));
+        let [rocm, cuda] =
+            [&self.rocm, &self.cuda].map(|runtime| Some(runtime.as_ref()?.value.clone()));
         let mpi = self.mpi.as_ref().map(|mpi| mpi.value.clone());
-        Site { target: self.target.clone(), rocm, cuda, mpi, probe: self.probe.clone() }
+        Site {
+            target: self.target.clone(),
+            rocm,
+            cuda,
+            mpi,
+            probe: self.probe.clone(),
+        }
     }
 
     /// Where the value under these keys is written, if it is.
     pub fn span(&self, keys: &[&str]) -> Option<&Span> {
         let node = keys.iter().try_fold(&self.root, |node, key| {
-            node.fields().ok()?.iter().find(|field| field.key == *key).map(|field| &field.node)
+            node.fields()
+                .ok()?
+                .iter()
+                .find(|field| field.key == *key)
+                .map(|field| &field.node)
         });
         Some(&node?.span)
     }
@@ -173,7 +218,10 @@ impl Manifest {
 impl Allow {
     /// The `[allow]` of the manifest that an image holds.
     pub fn of_manifest(text: &str) -> Result<Self> {
-        let root = Node::parse(&crate::base::span::SourceFile::new(super::image::MANIFEST, text))?;
+        let root = Node::parse(&crate::base::span::SourceFile::new(
+            super::image::MANIFEST,
+            text,
+        ))?;
         allow(&root.table("the image's manifest", SECTIONS)?)
     }
 }
@@ -181,7 +229,9 @@ impl Allow {
 fn python(node: &Node) -> Result<Located<Release>> {
     let release: Release = node.parsed()?;
     if release < OLDEST_PYTHON {
-        return Err(node.error(format!("Python {release} is too old")).hint(format!("use {OLDEST_PYTHON} or later")));
+        return Err(node
+            .error(format!("Python {release} is too old"))
+            .hint(format!("use {OLDEST_PYTHON} or later")));
     }
     Ok(node.located(release))
 }
@@ -190,20 +240,32 @@ fn conda(root: &Table) -> Result<BTreeMap<String, Located<String>>> {
     let mut specs = BTreeMap::new();
     for field in root.entries("conda")? {
         let (name, node) = (&field.key, &field.node);
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte)) {
-            return Err(Error::usage(format!("`{name}` is not the name of a conda package"))
-                .at(&field.key_span)
-                .hint("give the bare name; every package comes from conda-forge"));
+        if name.is_empty()
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte))
+        {
+            return Err(
+                Error::usage(format!("`{name}` is not the name of a conda package"))
+                    .at(&field.key_span)
+                    .hint("give the bare name; every package comes from conda-forge"),
+            );
         }
         let (version, build) = match &node.value {
             Value::Table(_) => {
                 let table = package_table(node, "a conda package", &["version", "build"])?;
-                (table.optional("version", Node::text)?.unwrap_or("*"), table.optional("build", Node::text)?)
+                (
+                    table.optional("version", Node::text)?.unwrap_or("*"),
+                    table.optional("build", Node::text)?,
+                )
             }
             _ => (node.text()?, None),
         };
         let version = conda_spec(version);
-        specs.insert(name.clone(), node.located(build.map_or(version.clone(), |build| format!("{version} {build}"))));
+        specs.insert(
+            name.clone(),
+            node.located(build.map_or(version.clone(), |build| format!("{version} {build}"))),
+        );
     }
     Ok(specs)
 }
@@ -219,15 +281,27 @@ fn allow(root: &Table) -> Result<Allow> {
         let (reason, subjects) = match &field.node.value {
             Value::Table(_) => {
                 let table = field.node.table("an allowance", &["subjects", "reason"])?;
-                let globs = table.list("subjects", |node| image::glob(node, node.text()?, false))?;
-                (table.require("reason", "\"why this is safe\"")?, table.get("subjects").map(|_| globs))
+                let globs =
+                    table.list("subjects", |node| image::glob(node, node.text()?, false))?;
+                (
+                    table.require("reason", "\"why this is safe\"")?,
+                    table.get("subjects").map(|_| globs),
+                )
             }
             _ => (&field.node, None),
         };
         if !reason.text().is_ok_and(|text| !text.trim().is_empty()) {
-            return Err(reason.error("an allowance needs a reason").hint("say in double quotes why this is safe"));
+            return Err(reason
+                .error("an allowance needs a reason")
+                .hint("say in double quotes why this is safe"));
         }
-        allow.0.insert(code, Allowance { subjects, reason: reason.string()? });
+        allow.0.insert(
+            code,
+            Allowance {
+                subjects,
+                reason: reason.string()?,
+            },
+        );
     }
     Ok(allow)
 }
@@ -240,11 +314,15 @@ fn path_from(node: &Node) -> Result<PathBuf> {
 
 /// The table of a package's entry. TOML also makes one of an unquoted name with a dot, such as `ruamel.yaml`.
 fn package_table<'a>(node: &'a Node, title: &'a str, known: &[&str]) -> Result<Table<'a>> {
-    node.table(title, known).map_err(|error| match error.span.as_ref().map(Span::excerpt) {
-        Some(key) if key.before.ends_with('.') && nearest(key.marked, known.iter().copied()).is_none() => {
-            let name = format!("{}{}", key.before.trim_start(), key.marked);
-            error.hint(format!("a name with a dot goes in quotes: `\"{name}\"`"))
-        }
-        _ => error,
-    })
+    node.table(title, known)
+        .map_err(|error| match error.span.as_ref().map(Span::excerpt) {
+            Some(key)
+                if key.before.ends_with('.')
+                    && nearest(key.marked, known.iter().copied()).is_none() =>
+            {
+                let name = format!("{}{}", key.before.trim_start(), key.marked);
+                error.hint(format!("a name with a dot goes in quotes: `\"{name}\"`"))
+            }
+            _ => error,
+        })
 }

@@ -25,12 +25,17 @@ impl FromStr for Name {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        let plain = text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         if plain && text.len() <= 128 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
             return Ok(Self(text.to_owned()));
         }
-        Err(Error::usage(format!("`{text}` cannot be a name or a version"))
-            .hint("use up to 128 letters, digits, `-`, `_` and `.`, starting with a letter or digit"))
+        Err(
+            Error::usage(format!("`{text}` cannot be a name or a version")).hint(
+                "use up to 128 letters, digits, `-`, `_` and `.`, starting with a letter or digit",
+            ),
+        )
     }
 }
 

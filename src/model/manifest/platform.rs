@@ -2,7 +2,9 @@
 
 use crate::base::Result;
 use crate::model::probe::Probe;
-use crate::model::target::{Arch, GpuArch, KernelCompressor, Mpi, MpiKind, Provider, Runtime, Supply, Target, Vendor};
+use crate::model::target::{
+    Arch, GpuArch, KernelCompressor, Mpi, MpiKind, Provider, Runtime, Supply, Target, Vendor,
+};
 use crate::model::tree::{Located, Node, Table};
 use crate::model::version::Release;
 
@@ -25,11 +27,21 @@ pub fn machine(root: &Table, whole: bool) -> Result<Machine> {
     let cuda = root.optional("cuda", |node| runtime(node, "`[cuda]`"))?;
     let mpi = root.optional("mpi", mpi)?;
     let target = target(root, rocm.is_some() || !whole, cuda.is_some())?;
-    Ok(Machine { target, rocm, cuda, mpi, probe: root.optional("probe", Probe::read)? })
+    Ok(Machine {
+        target,
+        rocm,
+        cuda,
+        mpi,
+        probe: root.optional("probe", Probe::read)?,
+    })
 }
 
 fn target(root: &Table, has_rocm: bool, has_cuda: bool) -> Result<Target> {
-    let table = root.section("target", "`[target]`", &["arch", "glibc", "glibcxx", "gpus", "driver", "compressors"])?;
+    let table = root.section(
+        "target",
+        "`[target]`",
+        &["arch", "glibc", "glibcxx", "gpus", "driver", "compressors"],
+    )?;
     let mut gpus = table.list("gpus", |node| {
         let gpu: GpuArch = node.parsed()?;
         // NVIDIA's driver runs kernels by itself, but an AMD GPU is of no use without ROCm.
@@ -49,29 +61,47 @@ fn target(root: &Table, has_rocm: bool, has_cuda: bool) -> Result<Target> {
         if glibc < OLDEST_GLIBC {
             return Err(node
                 .error(format!("no packages are built for glibc {glibc}"))
-                .hint(format!("the oldest is {OLDEST_GLIBC}; `ldd --version` on the target prints its version")));
+                .hint(format!(
+                    "the oldest is {OLDEST_GLIBC}; `ldd --version` on the target prints its version"
+                )));
         }
         Ok(glibc)
     })?;
     let compressors = table.list("compressors", Node::parsed)?;
     Ok(Target {
-        arch: table.optional("arch", Node::parsed)?.unwrap_or(Arch::X86_64),
+        arch: table
+            .optional("arch", Node::parsed)?
+            .unwrap_or(Arch::X86_64),
         glibc: glibc.unwrap_or(DEFAULT_GLIBC),
         glibcxx: table.optional("glibcxx", Node::parsed)?,
         gpus,
         driver: table.optional("driver", Node::string)?,
-        compressors: if compressors.is_empty() { vec![KernelCompressor::Gzip] } else { compressors },
+        compressors: if compressors.is_empty() {
+            vec![KernelCompressor::Gzip]
+        } else {
+            compressors
+        },
     })
 }
 
 /// The value of `HSA_XNACK` that a GPU such as `gfx942:xnack+` asks for.
 pub fn xnack(root: &Table) -> Result<Option<&'static str>> {
-    let gpus = root.entries("target")?.iter().filter(|field| field.key == "gpus").flat_map(|field| field.node.items());
+    let gpus = root
+        .entries("target")?
+        .iter()
+        .filter(|field| field.key == "gpus")
+        .flat_map(|field| field.node.items());
     let mut chosen = None;
     for gpu in gpus {
         let name = gpu.text()?.to_lowercase();
-        for (_, value) in [(":xnack+", "1"), (":xnack-", "0")].into_iter().filter(|(mode, _)| name.contains(mode)) {
-            if chosen.replace(value).is_some_and(|earlier| earlier != value) {
+        for (_, value) in [(":xnack+", "1"), (":xnack-", "0")]
+            .into_iter()
+            .filter(|(mode, _)| name.contains(mode))
+        {
+            if chosen
+                .replace(value)
+                .is_some_and(|earlier| earlier != value)
+            {
                 return Err(gpu
                     .error("the target's GPUs have both `xnack+` and `xnack-`, and an image has one `HSA_XNACK`")
                     .hint("keep one of them; code for the plain name runs in either mode"));
@@ -84,13 +114,21 @@ pub fn xnack(root: &Table) -> Result<Option<&'static str>> {
 fn runtime(node: &Node, name: &str) -> Result<Located<Runtime>> {
     let table = node.table(name, &["version", "from", "prefix", "modules"])?;
     let version = table.require("version", "\"6.2.4\"")?;
-    Ok(version.located(Runtime { version: version.parsed()?, supply: supply(&table)? }))
+    Ok(version.located(Runtime {
+        version: version.parsed()?,
+        supply: supply(&table)?,
+    }))
 }
 
 fn mpi(node: &Node) -> Result<Located<Mpi>> {
-    let table = node.table("`[mpi]`", &["from", "name", "version", "prefix", "modules", "gpu-aware"])?;
+    let table = node.table(
+        "`[mpi]`",
+        &["from", "name", "version", "prefix", "modules", "gpu-aware"],
+    )?;
     let mpi = Mpi {
-        name: table.optional("name", Node::parsed)?.unwrap_or(MpiKind::Mpich),
+        name: table
+            .optional("name", Node::parsed)?
+            .unwrap_or(MpiKind::Mpich),
         version: table.optional("version", Node::string)?,
         gpu_aware: table.optional("gpu-aware", Node::bool)?.unwrap_or(false),
         supply: supply(&table)?,
@@ -104,7 +142,9 @@ fn mpi(node: &Node) -> Result<Located<Mpi>> {
         }
         if mpi.gpu_aware && mpi.version.is_none() && mpi.supply.prefix.is_none() {
             return Err(name
-                .error("a GPU-aware cray-mpich needs its GTL library, and nothing says where that is")
+                .error(
+                    "a GPU-aware cray-mpich needs its GTL library, and nothing says where that is",
+                )
                 .hint("add `version` or `prefix` to `[mpi]`"));
         }
     }
@@ -112,12 +152,25 @@ fn mpi(node: &Node) -> Result<Located<Mpi>> {
 }
 
 fn supply(table: &Table) -> Result<Supply> {
-    let from = table.optional("from", Node::parsed)?.unwrap_or(Provider::Site);
-    let (prefix, modules) = (table.optional("prefix", absolute)?, table.list("modules", Node::string)?);
+    let from = table
+        .optional("from", Node::parsed)?
+        .unwrap_or(Provider::Site);
+    let (prefix, modules) = (
+        table.optional("prefix", absolute)?,
+        table.list("modules", Node::string)?,
+    );
     Ok(match from {
-        Provider::Site => Supply { from, prefix, modules },
+        Provider::Site => Supply {
+            from,
+            prefix,
+            modules,
+        },
         // A site file's prefix and modules no longer apply once a manifest brings the runtime itself.
-        Provider::Conda => Supply { from, prefix: None, modules: Vec::new() },
+        Provider::Conda => Supply {
+            from,
+            prefix: None,
+            modules: Vec::new(),
+        },
     })
 }
 
@@ -126,7 +179,10 @@ pub fn absolute(node: &Node) -> Result<String> {
     let path = node.text()?.trim_end_matches('/');
     if !path.starts_with('/') || path.contains([':', '\n']) {
         return Err(node
-            .error(format!("`{}` cannot be a prefix", node.text()?.escape_debug()))
+            .error(format!(
+                "`{}` cannot be a prefix",
+                node.text()?.escape_debug()
+            ))
             .hint("give the absolute path of a folder on the target, with no `:` in it"));
     }
     Ok(path.to_owned())

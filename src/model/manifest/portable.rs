@@ -43,12 +43,16 @@ impl Manifest {
 
     /// An image's manifest as this release would write it, so that it can be compared with another.
     pub fn restate(text: &str, name: &str) -> String {
-        let read = Fragment::parse(&SourceFile::new(MANIFEST, text)).and_then(|file| Self::read(&file, name));
+        let read = Fragment::parse(&SourceFile::new(MANIFEST, text))
+            .and_then(|file| Self::read(&file, name));
         read.map_or_else(|_| text.to_owned(), |manifest| manifest.portable())
     }
 
     fn test(&self, test: &SmokeTest) -> Value {
-        let files = self.smoke_files.iter().filter(|(name, _)| *name == test.name);
+        let files = self
+            .smoke_files
+            .iter()
+            .filter(|(name, _)| *name == test.name);
         let mut fields = json!(test);
         fields["files"] = files.map(|(_, path)| last_name(&path.value)).collect();
         fields
@@ -56,14 +60,19 @@ impl Manifest {
 }
 
 fn table<K: ToString, T>(entries: &BTreeMap<K, T>, value: impl Fn(&T) -> Value) -> Value {
-    entries.iter().map(|(key, entry)| (key.to_string(), value(entry))).collect()
+    entries
+        .iter()
+        .map(|(key, entry)| (key.to_string(), value(entry)))
+        .collect()
 }
 
 /// Without the keys that have no value, and the lists and tables that are empty.
 fn stated(value: Value) -> Option<toml::Value> {
     match value {
         Value::Array(items) if items.is_empty() => None,
-        Value::Array(items) => Some(toml::Value::Array(items.into_iter().filter_map(stated).collect())),
+        Value::Array(items) => Some(toml::Value::Array(
+            items.into_iter().filter_map(stated).collect(),
+        )),
         Value::Object(fields) => {
             // These mean something when they are empty.
             let keep = |(key, value): (String, Value)| match key.as_str() {
@@ -81,17 +90,30 @@ fn stated(value: Value) -> Option<toml::Value> {
 }
 
 fn last_name(path: impl AsRef<Path>) -> String {
-    path.as_ref().file_name().map_or(".".into(), |name| name.to_string_lossy().into_owned())
+    path.as_ref()
+        .file_name()
+        .map_or(".".into(), |name| name.to_string_lossy().into_owned())
 }
 
 fn request(request: &Request) -> Value {
     let mut fields = match &request.source {
-        Source::Index { name, sdist } => json!({ "index": name, "build": sdist.then_some("source") }),
+        Source::Index { name, sdist } => {
+            json!({ "index": name, "build": sdist.then_some("source") })
+        }
         Source::Path(path) => json!({ "path": last_name(path) }),
-        Source::Url { url, .. } if url.scheme() == "file" => json!({ "path": last_name(url.path()) }),
+        Source::Url { url, .. } if url.scheme() == "file" => {
+            json!({ "path": last_name(url.path()) })
+        }
         Source::Url { url, sha256 } => json!({ "url": url, "sha256": sha256 }),
-        Source::Git { url, reference, declared } => {
-            let address = request.source.remote_address().map_or_else(|| last_name(url), str::to_owned);
+        Source::Git {
+            url,
+            reference,
+            declared,
+        } => {
+            let address = request
+                .source
+                .remote_address()
+                .map_or_else(|| last_name(url), str::to_owned);
             let mut fields = json!({ "git": address, "requires": declared.as_ref().map(|commit| &commit.requires) });
             match reference {
                 Reference::Head => {}
@@ -105,7 +127,11 @@ fn request(request: &Request) -> Value {
     fields["extras"] = json!(request.extras);
     fields["subdirectory"] = json!(request.subdirectory);
     fields["build-requires"] = json!(request.build_requires);
-    let version = json!(if request.version.is_empty() { "*".to_owned() } else { request.version.to_string() });
+    let version = json!(if request.version.is_empty() {
+        "*".to_owned()
+    } else {
+        request.version.to_string()
+    });
     if stated(fields.clone()).is_none() {
         return version;
     }
@@ -114,6 +140,9 @@ fn request(request: &Request) -> Value {
 }
 
 fn allowance(allowance: &Allowance) -> Value {
-    let subjects = allowance.subjects.as_ref().map(|globs| Vec::from_iter(globs.iter().map(|one| one.glob().glob())));
+    let subjects = allowance
+        .subjects
+        .as_ref()
+        .map(|globs| Vec::from_iter(globs.iter().map(|one| one.glob().glob())));
     json!({ "reason": allowance.reason, "subjects": subjects })
 }

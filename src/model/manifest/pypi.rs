@@ -43,10 +43,20 @@ pub struct Request {
 
 #[derive(Debug)]
 pub enum Source {
-    Index { name: Option<String>, sdist: bool },
-    Url { url: Url, sha256: Option<Sha256> },
+    Index {
+        name: Option<String>,
+        sdist: bool,
+    },
+    Url {
+        url: Url,
+        sha256: Option<Sha256>,
+    },
     Path(PathBuf),
-    Git { url: String, reference: Reference, declared: Option<Declared> },
+    Git {
+        url: String,
+        reference: Reference,
+        declared: Option<Declared>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -76,7 +86,11 @@ impl Request {
 
     /// The request as a requirement line, without its source.
     pub fn line(&self, name: &str) -> String {
-        let extras = if self.extras.is_empty() { String::new() } else { format!("[{}]", self.extras.join(",")) };
+        let extras = if self.extras.is_empty() {
+            String::new()
+        } else {
+            format!("[{}]", self.extras.join(","))
+        };
         format!("{name}{extras}{}", self.version).replace(' ', "")
     }
 }
@@ -94,7 +108,8 @@ impl Source {
 
 /// As git tells `https://host/repo` and `host:repo` from a path.
 pub fn is_remote(url: &str) -> bool {
-    url.split_once(':').is_some_and(|(start, _)| start != "file" && !start.contains('/'))
+    url.split_once(':')
+        .is_some_and(|(start, _)| start != "file" && !start.contains('/'))
 }
 
 pub fn is_commit(text: &str) -> bool {
@@ -108,7 +123,9 @@ pub fn is_short_commit(text: &str) -> bool {
 
 /// Either may be shortened.
 pub fn is_same_commit(one: &str, other: &str) -> bool {
-    one.bytes().zip(other.bytes()).all(|(one, other)| one.eq_ignore_ascii_case(&other))
+    one.bytes()
+        .zip(other.bytes())
+        .all(|(one, other)| one.eq_ignore_ascii_case(&other))
 }
 
 pub(super) fn requests(root: &Table) -> Result<BTreeMap<String, Request>> {
@@ -122,32 +139,51 @@ pub(super) fn requests(root: &Table) -> Result<BTreeMap<String, Request>> {
 
 pub(super) fn substitutes(root: &Table) -> Result<BTreeMap<String, Located<String>>> {
     // A name that stands for itself undoes what an extended file says.
-    let is_real = |field: &&Field| field.node.text().ok().is_none_or(|new| normalize(new) != field.key);
+    let is_real = |field: &&Field| {
+        field
+            .node
+            .text()
+            .ok()
+            .is_none_or(|new| normalize(new) != field.key)
+    };
     let fields: Vec<_> = root.entries("substitute")?.iter().filter(is_real).collect();
     let mut substitutes = BTreeMap::new();
     for field in &fields {
         let new = package_name(field.node.text()?, &field.node.span)?;
         if fields.iter().any(|other| other.key == new) {
-            return Err(field.node.error(format!("`{new}` is itself substituted")).hint("name the final package"));
+            return Err(field
+                .node
+                .error(format!("`{new}` is itself substituted"))
+                .hint("name the final package"));
         }
-        substitutes.insert(package_name(&field.key, &field.key_span)?, field.node.located(new));
+        substitutes.insert(
+            package_name(&field.key, &field.key_span)?,
+            field.node.located(new),
+        );
     }
     Ok(substitutes)
 }
 
 fn package_name(text: &str, span: &Span) -> Result<String> {
-    PackageName::new(text.to_owned()).ok().filter(|_| !text.is_empty()).map(|name| name.to_string()).ok_or_else(|| {
-        Error::usage(format!("`{text}` is not the name of a Python package"))
-            .at(span)
-            .hint("give the bare name; extras go in `{ extras = [\"…\"] }`")
-    })
+    PackageName::new(text.to_owned())
+        .ok()
+        .filter(|_| !text.is_empty())
+        .map(|name| name.to_string())
+        .ok_or_else(|| {
+            Error::usage(format!("`{text}` is not the name of a Python package"))
+                .at(span)
+                .hint("give the bare name; extras go in `{ extras = [\"…\"] }`")
+        })
 }
 
 fn request(name: &str, node: &Node) -> Result<Request> {
     let mut request = Request {
         version: VersionSpecifiers::empty(),
         extras: Vec::new(),
-        source: Source::Index { name: None, sdist: false },
+        source: Source::Index {
+            name: None,
+            sdist: false,
+        },
         subdirectory: None,
         build_requires: None,
         span: node.span.clone(),
@@ -158,7 +194,11 @@ fn request(name: &str, node: &Node) -> Result<Request> {
     }
 
     let by_source = KEYS_BY_SOURCE.iter().map(|(key, _)| *key);
-    let known: Vec<_> = ["version", "extras", "build-requires"].into_iter().chain(SOURCES).chain(by_source).collect();
+    let known: Vec<_> = ["version", "extras", "build-requires"]
+        .into_iter()
+        .chain(SOURCES)
+        .chain(by_source)
+        .collect();
     let title = format!("`{name}`");
     let table = super::package_table(node, &title, &known)?;
     if let Some(version) = table.get("version") {
@@ -168,24 +208,34 @@ fn request(name: &str, node: &Node) -> Result<Request> {
     request.source = source(&table, &request.version)?;
     request.extras = table.list("extras", |extra| match ExtraName::new(extra.string()?) {
         Ok(name) => Ok(normalize(name.as_ref())),
-        Err(_) => Err(extra.error("this is not the name of an extra").hint("list each extra by itself")),
+        Err(_) => Err(extra
+            .error("this is not the name of an extra")
+            .hint("list each extra by itself")),
     })?;
     request.extras.sort();
     request.subdirectory = table.optional("subdirectory", |folder| {
-        let inside = crate::model::files::ImagePath::new(folder.text()?).map(|path| path.to_string());
-        inside.map_err(|_| folder.error("this is not a folder inside the source").hint("give a path like `python`"))
+        let inside =
+            crate::model::files::ImagePath::new(folder.text()?).map(|path| path.to_string());
+        inside.map_err(|_| {
+            folder
+                .error("this is not a folder inside the source")
+                .hint("give a path like `python`")
+        })
     })?;
     request.build_requires = table.optional("build-requires", requirements)?;
     Ok(request)
 }
 
 /// The one of `keys` that is there, if any.
-fn one_of<'a>(table: &Table<'a>, keys: &[&'static str]) -> Result<Option<(&'static str, &'a Node)>> {
+fn one_of<'a>(
+    table: &Table<'a>,
+    keys: &[&'static str],
+) -> Result<Option<(&'static str, &'a Node)>> {
     let mut given = keys.iter().filter_map(|key| Some((*key, table.get(key)?)));
     match (given.next(), given.next()) {
-        (Some((first, _)), Some((second, node))) => {
-            Err(node.error(format!("`{first}` and `{second}` cannot both be given")).hint("remove one of them"))
-        }
+        (Some((first, _)), Some((second, node))) => Err(node
+            .error(format!("`{first}` and `{second}` cannot both be given"))
+            .hint("remove one of them")),
         (first, _) => Ok(first),
     }
 }
@@ -196,24 +246,36 @@ fn source(table: &Table, version: &VersionSpecifiers) -> Result<Source> {
     for (key, sources) in KEYS_BY_SOURCE {
         if let Some(node) = table.get(key).filter(|_| !sources.contains(&kind)) {
             let sources = quoted(*sources, "or");
-            return Err(node.error(format!("`{key}` goes only with a package from {sources}")).hint("remove it"));
+            return Err(node
+                .error(format!("`{key}` goes only with a package from {sources}"))
+                .hint("remove it"));
         }
     }
     match given {
         Some(("path", node)) => Ok(Source::Path(super::path_from(node)?)),
         Some(("url", node)) => {
             let digest = |node: &Node| {
-                node.text()?.parse().map_err(|cause: String| node.error(cause).hint("`sha256sum FILE` prints it"))
+                node.text()?
+                    .parse()
+                    .map_err(|cause: String| node.error(cause).hint("`sha256sum FILE` prints it"))
             };
-            Ok(Source::Url { url: address(node)?, sha256: table.optional("sha256", digest)? })
+            Ok(Source::Url {
+                url: address(node)?,
+                sha256: table.optional("sha256", digest)?,
+            })
         }
         Some(("git", node)) => git(table, node, version),
         _ => {
             let sdist = table.optional("build", |node| match node.text()? {
                 "source" => Ok(true),
-                other => Err(node.error(format!("unknown value `{other}`")).hint("use `source`, or remove `build`")),
+                other => Err(node
+                    .error(format!("unknown value `{other}`"))
+                    .hint("use `source`, or remove `build`")),
             })?;
-            Ok(Source::Index { name: table.optional("index", Node::string)?, sdist: sdist.unwrap_or(false) })
+            Ok(Source::Index {
+                name: table.optional("index", Node::string)?,
+                sdist: sdist.unwrap_or(false),
+            })
         }
     }
 }
@@ -227,7 +289,9 @@ fn git(table: &Table, node: &Node, version: &VersionSpecifiers) -> Result<Source
     };
     let reference = match one_of(table, &REFERENCES)? {
         Some((_, name)) if name.text()?.is_empty() || name.text()?.starts_with('-') => {
-            return Err(name.error("this is not a git reference").hint("give a commit, a tag or a branch"));
+            return Err(name
+                .error("this is not a git reference")
+                .hint("give a commit, a tag or a branch"));
         }
         Some(("rev", rev)) if is_commit(rev.text()?) => Reference::Rev(rev.text()?.to_lowercase()),
         Some(("rev", rev)) => Reference::Rev(rev.string()?),
@@ -236,25 +300,40 @@ fn git(table: &Table, node: &Node, version: &VersionSpecifiers) -> Result<Source
         None => Reference::Head,
     };
     let declared = table.optional("requires", |requires| match (&reference, &version[..]) {
-        (Reference::Rev(commit), [exact]) if is_commit(commit) && *exact.operator() == Operator::Equal => {
-            Ok(Declared { commit: commit.clone(), version: exact.version().clone(), requires: requirements(requires)? })
+        (Reference::Rev(commit), [exact])
+            if is_commit(commit) && *exact.operator() == Operator::Equal =>
+        {
+            Ok(Declared {
+                commit: commit.clone(),
+                version: exact.version().clone(),
+                requires: requirements(requires)?,
+            })
         }
         _ => Err(requires
-            .error("`requires` describes one commit, so it needs a full `rev` and an exact `version`")
+            .error(
+                "`requires` describes one commit, so it needs a full `rev` and an exact `version`",
+            )
             .hint("add those, or remove `requires` and let `envbuild lock` clone the repository")),
     })?;
-    Ok(Source::Git { url, reference, declared })
+    Ok(Source::Git {
+        url,
+        reference,
+        declared,
+    })
 }
 
 fn requirements(list: &Node) -> Result<Vec<String>> {
     let read = |node: &Node| match requirement(node.text()?) {
-        Ok(Requirement { version_or_url: Some(VersionOrUrl::Url(_)), .. }) => {
-            Err(node.error("a requirement cannot be an address").hint("give the package an entry in `[pypi]`"))
-        }
+        Ok(Requirement {
+            version_or_url: Some(VersionOrUrl::Url(_)),
+            ..
+        }) => Err(node
+            .error("a requirement cannot be an address")
+            .hint("give the package an entry in `[pypi]`")),
         Ok(requirement) => Ok(requirement.to_string()),
-        Err(cause) => {
-            Err(node.error(format!("this is not a requirement: {cause}")).hint("write it like `numba>=0.58`"))
-        }
+        Err(cause) => Err(node
+            .error(format!("this is not a requirement: {cause}"))
+            .hint("write it like `numba>=0.58`")),
     };
     list.items().iter().map(read).collect()
 }
@@ -265,13 +344,19 @@ fn specifiers(name: &str, node: &Node) -> Result<VersionSpecifiers> {
         return Ok(VersionSpecifiers::empty());
     }
     let bare = text.starts_with(|c: char| c.is_ascii_digit());
-    let parsed: VersionSpecifiers = format!("{}{text}", if bare { "==" } else { "" }).parse().map_err(|_| {
-        node.error(format!("`{text}` is not a version or a range of versions"))
-            .hint("write it like `1.2.3`, `>=1.2,<2` or `*`")
-    })?;
+    let parsed: VersionSpecifiers = format!("{}{text}", if bare { "==" } else { "" })
+        .parse()
+        .map_err(|_| {
+            node.error(format!("`{text}` is not a version or a range of versions"))
+                .hint("write it like `1.2.3`, `>=1.2,<2` or `*`")
+        })?;
     Ok(match &parsed[..] {
         // A binding's version is its ROCm release and two more numbers, which nobody should have to look up.
-        [exact] if is_binding(name) && *exact.operator() == Operator::Equal && exact.version().release().len() <= 3 => {
+        [exact]
+            if is_binding(name)
+                && *exact.operator() == Operator::Equal
+                && exact.version().release().len() <= 3 =>
+        {
             VersionSpecifier::equals_star_version(exact.version().only_release()).into()
         }
         _ => parsed,

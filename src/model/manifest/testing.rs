@@ -83,7 +83,10 @@ pub fn smoke(root: &Table, target: &Target) -> Result<(Smoke, Files)> {
     let table = root.section("smoke", "`[smoke]`", &["imports", "test"])?;
     let imports = table.list("imports", |node| {
         let module = node.text()?;
-        if !module.split('.').all(|part| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_')) {
+        if !module
+            .split('.')
+            .all(|part| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_'))
+        {
             return Err(node
                 .error(format!("`{module}` is not the name of a module"))
                 .hint("give what follows `import`, such as `hip` for the package hip-python"));
@@ -94,15 +97,25 @@ pub fn smoke(root: &Table, target: &Target) -> Result<(Smoke, Files)> {
     let mut tests: Vec<SmokeTest> = Vec::new();
     let mut files = Files::new();
     for node in table.list("test", Ok)? {
-        let table = node.table("a smoke test", &["name", "files", "run", "gpu", "rehearse", "ranks", "timeout"])?;
+        let table = node.table(
+            "a smoke test",
+            &[
+                "name", "files", "run", "gpu", "rehearse", "ranks", "timeout",
+            ],
+        )?;
         let name_node = table.require("name", "\"slab\"")?;
         let name: Name = name_node.parsed()?;
         if BUILT_IN.contains(&name.as_str()) || tests.iter().any(|test| test.name == name) {
-            return Err(name_node.error(format!("there is already a test named `{name}`")).hint("choose another name"));
+            return Err(name_node
+                .error(format!("there is already a test named `{name}`"))
+                .hint("choose another name"));
         }
         for file in table.list("files", Ok)? {
             let path = super::path_from(file)?;
-            if files.iter().any(|(test, other)| *test == name && other.value.file_name() == path.file_name()) {
+            if files
+                .iter()
+                .any(|(test, other)| *test == name && other.value.file_name() == path.file_name())
+            {
                 return Err(file
                     .error("two files of this test have the same name")
                     .hint("they share the test's folder; rename one"));
@@ -113,9 +126,13 @@ pub fn smoke(root: &Table, target: &Target) -> Result<(Smoke, Files)> {
             name,
             run: command(table.require("run", "[\"python\", \"test.py\"]")?)?,
             gpu: table.optional("gpu", Node::bool)?.unwrap_or(false),
-            rehearse: table.optional("rehearse", |node| rehearse(node, target))?.unwrap_or(false),
+            rehearse: table
+                .optional("rehearse", |node| rehearse(node, target))?
+                .unwrap_or(false),
             ranks: table.optional("ranks", Node::positive)?.unwrap_or(1),
-            timeout: table.optional("timeout", Node::positive)?.unwrap_or(DEFAULT_TIMEOUT),
+            timeout: table
+                .optional("timeout", Node::positive)?
+                .unwrap_or(DEFAULT_TIMEOUT),
         });
     }
     Ok((Smoke { imports, tests }, files))
@@ -134,7 +151,11 @@ fn rehearse(node: &Node, target: &Target) -> Result<bool> {
 fn command(node: &Node) -> Result<Vec<String>> {
     let words = match &node.value {
         Value::Text(_) => shlex::split(node.text()?).unwrap_or_default(),
-        _ => node.items().iter().map(Node::string).collect::<Result<_>>()?,
+        _ => node
+            .items()
+            .iter()
+            .map(Node::string)
+            .collect::<Result<_>>()?,
     };
     let operator = |word: &String| matches!(word.as_str(), "&&" | "||" | "|" | ";" | ">" | "<");
     if words.is_empty() || (matches!(node.value, Value::Text(_)) && words.iter().any(operator)) {
@@ -146,14 +167,25 @@ fn command(node: &Node) -> Result<Vec<String>> {
 }
 
 pub fn launcher(root: &Table) -> Result<Launcher> {
-    let table =
-        root.section("launcher", "`[launcher]`", &["kind", "queue", "account", "nodes", "gpus", "time", "args"])?;
+    let table = root.section(
+        "launcher",
+        "`[launcher]`",
+        &["kind", "queue", "account", "nodes", "gpus", "time", "args"],
+    )?;
     Ok(Launcher {
-        kind: table.optional("kind", Node::parsed)?.unwrap_or(LauncherKind::Local),
+        kind: table
+            .optional("kind", Node::parsed)?
+            .unwrap_or(LauncherKind::Local),
         queue: table.optional("queue", Node::string)?,
         account: table.optional("account", Node::string)?,
         nodes: table.optional("nodes", Node::positive)?,
-        gpus: table.optional("gpus", |node| if node.text()? == "0" { Ok(0) } else { node.positive() })?,
+        gpus: table.optional("gpus", |node| {
+            if node.text()? == "0" {
+                Ok(0)
+            } else {
+                node.positive()
+            }
+        })?,
         time: table.optional("time", Node::string)?,
         args: table.list("args", Node::string)?,
     })

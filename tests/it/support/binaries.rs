@@ -25,8 +25,15 @@ pub struct Binary {
 }
 
 fn hip_bundle(targets: &[String]) -> Vec<u8> {
-    let mut bytes = [&b"__CLANG_OFFLOAD_BUNDLE__"[..], &(targets.len() as u64).to_le_bytes()].concat();
-    for id in targets.iter().map(|target| format!("hipv4-amdgcn-amd-amdhsa--{target}")) {
+    let mut bytes = [
+        &b"__CLANG_OFFLOAD_BUNDLE__"[..],
+        &(targets.len() as u64).to_le_bytes(),
+    ]
+    .concat();
+    for id in targets
+        .iter()
+        .map(|target| format!("hipv4-amdgcn-amd-amdhsa--{target}"))
+    {
         bytes.extend([0, 0, id.len() as u64].map(u64::to_le_bytes).concat());
         bytes.extend(id.bytes());
     }
@@ -64,15 +71,31 @@ impl Binary {
         let name = path.rsplit('/').next().unwrap();
         let work = format!("cc/{path}");
         let (mut source, mut flags) = (self.c.clone(), self.flags.clone());
-        let module = name.contains(".cpython-").then(|| format!("PyInit_{}", name.split('.').next().unwrap()));
-        source.extend(self.exports.iter().chain(&module).map(|symbol| format!("void {symbol}(void) {{}}\n")));
+        let module = name
+            .contains(".cpython-")
+            .then(|| format!("PyInit_{}", name.split('.').next().unwrap()));
+        source.extend(
+            self.exports
+                .iter()
+                .chain(&module)
+                .map(|symbol| format!("void {symbol}(void) {{}}\n")),
+        );
         for (index, need) in self.needs.iter().enumerate() {
-            let (soname, version) =
-                need.split_once('@').map_or((need.as_str(), None), |(name, at)| (name, Some(at.to_owned())));
+            let (soname, version) = need
+                .split_once('@')
+                .map_or((need.as_str(), None), |(name, at)| {
+                    (name, Some(at.to_owned()))
+                });
             if version.is_some() {
-                source += &format!("void stub{index}(void); void use{index}(void) {{ stub{index}(); }}\n");
+                source += &format!(
+                    "void stub{index}(void); void use{index}(void) {{ stub{index}(); }}\n"
+                );
             }
-            let stub = Self { exports: vec![format!("stub{index}")], version, ..Self::default() };
+            let stub = Self {
+                exports: vec![format!("stub{index}")],
+                version,
+                ..Self::default()
+            };
             stub.build(project, &format!("{work}/{soname}"));
             flags.push(format!("{work}/{soname}"));
         }
@@ -83,15 +106,27 @@ impl Binary {
                 ("nv", cuda_fatbin(&self.gpu_code))
             };
             let bytes = format!("{bytes:?}").replace('[', "{").replace(']', "}");
-            source +=
-                &format!("const unsigned char code[] __attribute__((section(\".{section}_fatbin\"))) = {bytes};\n");
+            source += &format!(
+                "const unsigned char code[] __attribute__((section(\".{section}_fatbin\"))) = {bytes};\n"
+            );
         }
         if let Some(version) = &self.version {
-            project.write(&format!("{work}/versions"), format!("{version} {{ global: *; }};"));
+            project.write(
+                &format!("{work}/versions"),
+                format!("{version} {{ global: *; }};"),
+            );
             flags.push(format!("-Wl,--version-script={work}/versions"));
         }
-        flags.extend(self.rpath.iter().map(|list| format!("-Wl,--disable-new-dtags,-rpath,{list}")));
-        flags.extend(self.runpath.iter().map(|list| format!("-Wl,--enable-new-dtags,-rpath,{list}")));
+        flags.extend(
+            self.rpath
+                .iter()
+                .map(|list| format!("-Wl,--disable-new-dtags,-rpath,{list}")),
+        );
+        flags.extend(
+            self.runpath
+                .iter()
+                .map(|list| format!("-Wl,--enable-new-dtags,-rpath,{list}")),
+        );
         if path.contains("/bin/") && !name.contains(".so") {
             source += "int main(void) { return 0; }\n";
             flags.extend(["-nostdlib", "-Wl,-e,main"].map(String::from));
@@ -99,9 +134,20 @@ impl Binary {
             flags.extend(["-shared", "-nostdlib"].map(String::from));
             flags.extend(module.is_none().then(|| format!("-Wl,-soname,{name}")));
         }
-        project.write(&format!("{work}/source.c"), source).write(path, "");
+        project
+            .write(&format!("{work}/source.c"), source)
+            .write(path, "");
         let mut cc = project.program("cc");
-        run(cc.args(["-fPIC", "-Wl,--no-as-needed", "-o", path, &format!("{work}/source.c")]).args(flags)).exits(0);
+        run(cc
+            .args([
+                "-fPIC",
+                "-Wl,--no-as-needed",
+                "-o",
+                path,
+                &format!("{work}/source.c"),
+            ])
+            .args(flags))
+        .exits(0);
 
         let mut bytes = std::fs::read(project.path(path)).unwrap();
         bytes[18] = self.machine.unwrap_or(bytes[18]);

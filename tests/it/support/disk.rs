@@ -10,7 +10,10 @@ pub struct Mount(PathBuf);
 impl Mount {
     fn new(kind: &str, options: &str, source: &Path, at: PathBuf) -> Self {
         std::fs::create_dir_all(&at).unwrap();
-        run(Command::new("mount").args(["-t", kind, "-o", options]).args([source, &at])).exits(0);
+        run(Command::new("mount")
+            .args(["-t", kind, "-o", options])
+            .args([source, &at]))
+        .exits(0);
         Self(at)
     }
 
@@ -27,12 +30,19 @@ impl Mount {
         let space = rustix::fs::statvfs(&self.0).unwrap();
         let size = (space.f_blocks - space.f_bfree) * space.f_frsize + bytes;
         // A size of zero would mean no limit.
-        run(Command::new("mount").args(["-o", &format!("remount,size={}", size.max(1))]).arg(&self.0)).exits(0);
+        run(Command::new("mount")
+            .args(["-o", &format!("remount,size={}", size.max(1))])
+            .arg(&self.0))
+        .exits(0);
     }
 }
 
 impl Drop for Mount {
     fn drop(&mut self) {
-        Command::new("umount").arg("--lazy").arg(&self.0).status().ok();
+        Command::new("umount")
+            .arg("--lazy")
+            .arg(&self.0)
+            .status()
+            .ok();
     }
 }

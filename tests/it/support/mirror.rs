@@ -19,24 +19,39 @@ impl Mirrored {
         for version in ["1", "2"] {
             let mut noise = vec![0; 300_000];
             fastrand::Rng::with_seed(0).fill(&mut noise);
-            wheel("app", version).file("app/noise", noise).upload(&project, "mirror/simple");
+            wheel("app", version)
+                .file("app/noise", noise)
+                .upload(&project, "mirror/simple");
         }
         let server = Server::start(Source::Folder(project.path("mirror"), login));
-        let base = format!("http://{}{}", login.map(|login| format!("{login}@")).unwrap_or_default(), server.address);
-        project.write(CONFIG, format!("[mirrors]\nconda-forge = '{base}/channel'\npypi = '{base}/simple'\n"));
+        let base = format!(
+            "http://{}{}",
+            login.map(|login| format!("{login}@")).unwrap_or_default(),
+            server.address
+        );
+        project.write(
+            CONFIG,
+            format!("[mirrors]\nconda-forge = '{base}/channel'\npypi = '{base}/simple'\n"),
+        );
         let target = "[target]\ncompressors = 'zstd'\n";
-        project.write("env.toml", format!("{PYTHON}version = '1'\n{target}[pypi]\napp = '1'\n"));
+        project.write(
+            "env.toml",
+            format!("{PYTHON}version = '1'\n{target}[pypi]\napp = '1'\n"),
+        );
         Self { project, server }
     }
 
     /// Adds a conda package with these members, as version 1.
     pub fn add_conda(&self, name: &str, members: &Tar) {
         let (project, file) = (&self.project, format!("{name}-1-0.tar.bz2"));
-        let [path, list] = [&file, "repodata.json"].map(|name| format!("mirror/channel/noarch/{name}"));
-        project.write("package.tar", &members.0).shell(&format!("bzip2 <package.tar >{path}")).exits(0);
+        let [path, list] =
+            [&file, "repodata.json"].map(|name| format!("mirror/channel/noarch/{name}"));
+        project
+            .write("package.tar", &members.0)
+            .shell(&format!("bzip2 <package.tar >{path}"))
+            .exits(0);
         let mut repodata: serde_json::Value = serde_json::from_str(&project.read(&list)).unwrap();
-        repodata["packages"][file] =
-            json!({ "name": name, "version": "1", "build": "0", "build_number": 0, "sha256": project.digest(&path) });
+        repodata["packages"][file] = json!({ "name": name, "version": "1", "build": "0", "build_number": 0, "sha256": project.digest(&path) });
         project.write(&list, repodata.to_string());
     }
 

@@ -28,7 +28,8 @@ pub const CONFIG: &str = "home/.config/envbuild/config.toml";
 
 /// The program under test: cargo's, unless `ENVBUILD_TEST_PROGRAM` names another build, such as a release's.
 pub fn envbuild() -> String {
-    std::env::var("ENVBUILD_TEST_PROGRAM").unwrap_or_else(|_| env!("CARGO_BIN_EXE_envbuild").to_owned())
+    std::env::var("ENVBUILD_TEST_PROGRAM")
+        .unwrap_or_else(|_| env!("CARGO_BIN_EXE_envbuild").to_owned())
 }
 
 pub struct Project {
@@ -39,7 +40,10 @@ pub struct Project {
 
 impl Project {
     pub fn new() -> Self {
-        Self { dir: tempfile::tempdir().unwrap(), state: Path::new(env!("CARGO_TARGET_TMPDIR")).join("state") }
+        Self {
+            dir: tempfile::tempdir().unwrap(),
+            state: Path::new(env!("CARGO_TARGET_TMPDIR")).join("state"),
+        }
     }
 
     pub fn with_own_cache() -> Self {
@@ -89,13 +93,24 @@ impl Project {
 
     /// What envbuild or its tools have left half-made, seven levels deep and outside the largest folders.
     pub fn temporary_files(&self) -> Vec<String> {
-        let entries = walkdir::WalkDir::new(self.dir.path()).min_depth(1).max_depth(7).into_iter();
-        let entries =
-            entries.filter_entry(|entry| !["lib", "share", "registry"].iter().any(|large| entry.file_name() == *large));
-        let is_temporary =
-            |name: &str| name.starts_with(".envbuild-") || name.starts_with(".tmp") || name.ends_with(".partial");
-        let found = entries.flatten().filter(|entry| is_temporary(&entry.file_name().to_string_lossy()));
-        found.map(|entry| entry.path().display().to_string()).collect()
+        let entries = walkdir::WalkDir::new(self.dir.path())
+            .min_depth(1)
+            .max_depth(7)
+            .into_iter();
+        let entries = entries.filter_entry(|entry| {
+            !["lib", "share", "registry"]
+                .iter()
+                .any(|large| entry.file_name() == *large)
+        });
+        let is_temporary = |name: &str| {
+            name.starts_with(".envbuild-") || name.starts_with(".tmp") || name.ends_with(".partial")
+        };
+        let found = entries
+            .flatten()
+            .filter(|entry| is_temporary(&entry.file_name().to_string_lossy()));
+        found
+            .map(|entry| entry.path().display().to_string())
+            .collect()
     }
 
     pub fn edit(&self, name: &str, old: &str, new: &str) {
@@ -116,10 +131,18 @@ impl Project {
     /// Any program, in the project's folder, with nothing of the user's in its environment but the way to the network.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        let for_network = |name: &str| name.starts_with("SSL_CERT_") || name.to_lowercase().ends_with("_proxy");
-        command.env_clear().envs(std::env::vars().filter(|(name, _)| for_network(name)));
-        command.env("PATH", "/usr/bin:/bin").env("HOME", self.path("home")).current_dir(self.dir.path());
-        command.env("ENVBUILD_CACHE_DIR", self.cache()).env("ENVBUILD_LOCAL_DIR", self.state.join("local"));
+        let for_network =
+            |name: &str| name.starts_with("SSL_CERT_") || name.to_lowercase().ends_with("_proxy");
+        command
+            .env_clear()
+            .envs(std::env::vars().filter(|(name, _)| for_network(name)));
+        command
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", self.path("home"))
+            .current_dir(self.dir.path());
+        command
+            .env("ENVBUILD_CACHE_DIR", self.cache())
+            .env("ENVBUILD_LOCAL_DIR", self.state.join("local"));
         command
     }
 
@@ -132,8 +155,9 @@ impl Project {
 
     /// A script that also finds the programs that `.ci/run` installs.
     pub fn shell(&self, script: &str) -> Ran {
-        let path =
-            format!("{REPOSITORY}/target/ci/python/bin:/usr/bin:/bin:/usr/sbin:/sbin:{REPOSITORY}/target/ci/tools/bin");
+        let path = format!(
+            "{REPOSITORY}/target/ci/python/bin:/usr/bin:/bin:/usr/sbin:/sbin:{REPOSITORY}/target/ci/tools/bin"
+        );
         run(self.program("sh").env("PATH", path).args(["-ec", script]))
     }
 
@@ -143,11 +167,17 @@ impl Project {
 
     /// What Python prints for `code` in the image of the environment `name`.
     pub fn python(&self, name: &str, code: &str) -> String {
-        run(self.command(&format!("run {name} -- python -c")).arg(code)).exits(0).stdout.trim().to_owned()
+        run(self.command(&format!("run {name} -- python -c")).arg(code))
+            .exits(0)
+            .stdout
+            .trim()
+            .to_owned()
     }
 
     pub fn lock(&self, stem: &str) -> toml::Table {
-        self.read(&format!("lockfiles/{stem}.lock")).parse().unwrap()
+        self.read(&format!("lockfiles/{stem}.lock"))
+            .parse()
+            .unwrap()
     }
 
     pub fn locked(&self, stem: &str, name: &str) -> Option<toml::Value> {
@@ -160,7 +190,9 @@ impl Project {
     }
 
     pub fn version(&self, stem: &str, name: &str) -> String {
-        let package = self.locked(stem, name).unwrap_or_else(|| panic!("`{name}` is not locked"));
+        let package = self
+            .locked(stem, name)
+            .unwrap_or_else(|| panic!("`{name}` is not locked"));
         package["version"].as_str().unwrap().to_owned()
     }
 
@@ -174,7 +206,15 @@ impl Project {
 
     pub fn git(&self, name: &str, line: &str) -> String {
         let mut git = self.program("git");
-        git.args(["-C", name, "-c", "user.name=test", "-c", "user.email=test@example.org"]).args(line.split(' '));
+        git.args([
+            "-C",
+            name,
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.org",
+        ])
+        .args(line.split(' '));
         run(&mut git).exits(0).stdout.trim().to_owned()
     }
 }
@@ -182,7 +222,11 @@ impl Project {
 impl Drop for Project {
     fn drop(&mut self) {
         // Unpacked images are read-only.
-        Command::new("chmod").args(["-R", "u+w"]).arg(self.dir.path()).output().ok();
+        Command::new("chmod")
+            .args(["-R", "u+w"])
+            .arg(self.dir.path())
+            .output()
+            .ok();
     }
 }
 
@@ -193,20 +237,39 @@ pub struct Ran {
 }
 
 pub fn run(command: &mut Command) -> Ran {
-    command.output().unwrap_or_else(|error| panic!("{command:?}: {error}")).into()
+    command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"))
+        .into()
 }
 
 impl From<Output> for Ran {
-    fn from(Output { status, stdout, stderr }: Output) -> Self {
+    fn from(
+        Output {
+            status,
+            stdout,
+            stderr,
+        }: Output,
+    ) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: status.code(), stdout: text(stdout), stderr: text(stderr) }
+        Self {
+            code: status.code(),
+            stdout: text(stdout),
+            stderr: text(stderr),
+        }
     }
 }
 
 impl Ran {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "\n{}{:.4000}", self.stderr, self.stdout);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "\n{}{:.4000}",
+            self.stderr,
+            self.stdout
+        );
         self
     }
 
@@ -233,24 +296,42 @@ impl Ran {
     }
 
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}:\n{}", self.stdout))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}:\n{}", self.stdout))
     }
 
     /// `name status` for each test in the JSON.
     pub fn tests(&self) -> Vec<String> {
-        let line = |test: &Value| format!("{} {}", test["name"].as_str().unwrap(), test["status"].as_str().unwrap());
-        self.json()["tests"].as_array().unwrap().iter().map(line).collect()
+        let line = |test: &Value| {
+            format!(
+                "{} {}",
+                test["name"].as_str().unwrap(),
+                test["status"].as_str().unwrap()
+            )
+        };
+        self.json()["tests"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(line)
+            .collect()
     }
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes.as_ref()))
+    hex::encode(aws_lc_rs::digest::digest(
+        &aws_lc_rs::digest::SHA256,
+        bytes.as_ref(),
+    ))
 }
 
 pub fn wait_until(what: &str, is_so: impl Fn() -> bool) {
     let start = Instant::now();
     while !is_so() {
-        assert!(start.elapsed() < Duration::from_secs(120), "waited in vain until {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(120),
+            "waited in vain until {what}"
+        );
         std::thread::sleep(Duration::from_millis(100));
     }
 }

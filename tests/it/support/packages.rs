@@ -14,8 +14,16 @@ pub struct Wheel {
 /// A wheel with one module, named as the package, that holds `VERSION`.
 pub fn wheel(name: &str, version: &str) -> Wheel {
     let (name, version) = (name.replace('-', "_"), version.to_owned());
-    let files = vec![(format!("{name}/__init__.py"), format!("VERSION = {version:?}\n").into_bytes())];
-    Wheel { name, version, requires: String::new(), files }
+    let files = vec![(
+        format!("{name}/__init__.py"),
+        format!("VERSION = {version:?}\n").into_bytes(),
+    )];
+    Wheel {
+        name,
+        version,
+        requires: String::new(),
+        files,
+    }
 }
 
 impl Wheel {
@@ -26,8 +34,10 @@ impl Wheel {
 
     /// `{stem}` in the name is `NAME-VERSION`.
     pub fn file(mut self, name: &str, content: impl AsRef<[u8]>) -> Self {
-        self.files
-            .push((name.replace("{stem}", &format!("{}-{}", self.name, self.version)), content.as_ref().to_vec()));
+        self.files.push((
+            name.replace("{stem}", &format!("{}-{}", self.name, self.version)),
+            content.as_ref().to_vec(),
+        ));
         self
     }
 
@@ -38,14 +48,20 @@ impl Wheel {
     /// Writes it into `folder` of the project, and returns its path there.
     pub fn save(self, project: &Project, folder: &str) -> String {
         let path = format!("{folder}/{}", self.file_name());
-        let metadata =
-            format!("Metadata-Version: 2.1\nName: {}\nVersion: {}\n{}", self.name, self.version, self.requires);
+        let metadata = format!(
+            "Metadata-Version: 2.1\nName: {}\nVersion: {}\n{}",
+            self.name, self.version, self.requires
+        );
         let complete = self
             .file("{stem}.dist-info/METADATA", &metadata)
-            .file("{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            .file(
+                "{stem}.dist-info/WHEEL",
+                "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            )
             .file("{stem}.dist-info/RECORD", "");
         let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-        let options = zip::write::SimpleFileOptions::default().last_modified_time(zip::DateTime::default());
+        let options =
+            zip::write::SimpleFileOptions::default().last_modified_time(zip::DateTime::default());
         for (name, content) in &complete.files {
             zip.start_file(name, options).unwrap();
             zip.write_all(content).unwrap();
@@ -56,12 +72,18 @@ impl Wheel {
 
     /// Adds it to the simple index in the folder `index` of the project.
     pub fn upload(self, project: &Project, index: &str) -> String {
-        let (folder, file) = (format!("{index}/{}", self.name.replace('_', "-")), self.file_name());
+        let (folder, file) = (
+            format!("{index}/{}", self.name.replace('_', "-")),
+            self.file_name(),
+        );
         let path = self.save(project, &folder);
-        let page = std::fs::read_to_string(project.path(&format!("{folder}/index.html"))).unwrap_or_default();
+        let page = std::fs::read_to_string(project.path(&format!("{folder}/index.html")))
+            .unwrap_or_default();
         let digest = sha256(std::fs::read(project.path(&path)).unwrap());
-        project
-            .write(&format!("{folder}/index.html"), format!("{page}<a href=\"{file}#sha256={digest}\">{file}</a>\n"));
+        project.write(
+            &format!("{folder}/index.html"),
+            format!("{page}<a href=\"{file}#sha256={digest}\">{file}</a>\n"),
+        );
         path
     }
 }
@@ -74,7 +96,10 @@ pub fn source_tree(project: &Project, name: &str, version: &str, more: &str) {
     );
     project
         .write(&format!("{name}/pyproject.toml"), pyproject)
-        .write(&format!("{name}/{name}.py"), format!("VERSION = '{version}'\n"));
+        .write(
+            &format!("{name}/{name}.py"),
+            format!("VERSION = '{version}'\n"),
+        );
 }
 
 /// A tar archive whose members may have any name, mode and stated size.
@@ -101,7 +126,13 @@ impl Tar {
         self.header(tar::EntryType::Regular, [name, ""], 0o644, 2 << 40)
     }
 
-    fn header(mut self, kind: tar::EntryType, [name, target]: [&str; 2], mode: u32, size: u64) -> Self {
+    fn header(
+        mut self,
+        kind: tar::EntryType,
+        [name, target]: [&str; 2],
+        mode: u32,
+        size: u64,
+    ) -> Self {
         let mut header = tar::Header::new_gnu();
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());

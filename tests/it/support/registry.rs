@@ -11,13 +11,29 @@ pub struct Registry {
 
 impl Registry {
     pub fn start(project: &Project, more: &str) -> Self {
-        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let storage = format!("storage: {{filesystem: {{rootdirectory: {:?}}}}}", project.path("registry"));
-        project.write("registry.yml", format!("version: 0.1\n{storage}\nhttp: {{addr: '{address}'}}\n{more}"));
+        let address = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .to_string();
+        let storage = format!(
+            "storage: {{filesystem: {{rootdirectory: {:?}}}}}",
+            project.path("registry")
+        );
+        project.write(
+            "registry.yml",
+            format!("version: 0.1\n{storage}\nhttp: {{addr: '{address}'}}\n{more}"),
+        );
         let mut daemon = project.program("docker-registry");
-        let daemon =
-            daemon.args(["serve", "registry.yml"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        wait_until("the registry listens", || std::net::TcpStream::connect(&address).is_ok());
+        let daemon = daemon
+            .args(["serve", "registry.yml"])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        wait_until("the registry listens", || {
+            std::net::TcpStream::connect(&address).is_ok()
+        });
         Self { address, daemon }
     }
 }

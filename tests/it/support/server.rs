@@ -42,7 +42,10 @@ pub fn serve(root: PathBuf, login: Option<&'static str>) -> String {
 impl Server {
     pub fn start(source: Source) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { address: listener.local_addr().unwrap().to_string(), plan: Arc::default() };
+        let server = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            plan: Arc::default(),
+        };
         let plan = Arc::clone(&server.plan);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -59,19 +62,29 @@ impl Server {
 
     /// Ends the fault, and returns how many more times it would have struck.
     pub fn behave(&self) -> u32 {
-        self.plan.lock().unwrap().take().map_or(0, |(_, _, times)| times)
+        self.plan
+            .lock()
+            .unwrap()
+            .take()
+            .map_or(0, |(_, _, times)| times)
     }
 }
 
 fn answer(mut stream: TcpStream, source: &Source, plan: &Plan) -> Option<()> {
     let mut reader = BufReader::new(stream.try_clone().ok()?);
-    let head: Vec<_> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<_> = (&mut reader)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
     let (mut reply, mut body) = match source {
         Source::Folder(root, login) => from_folder(&head, root, *login)?,
         Source::Server(address) => from_server(&head, reader, address)?,
     };
     let fault = match &mut *plan.lock().unwrap() {
-        Some((fault, request, times @ 1..)) if head[0].contains(&**request) && reply.starts_with("HTTP/1.1 20") => {
+        Some((fault, request, times @ 1..))
+            if head[0].contains(&**request) && reply.starts_with("HTTP/1.1 20") =>
+        {
             *times -= 1;
             Some(*fault)
         }
@@ -80,17 +93,31 @@ fn answer(mut stream: TcpStream, source: &Source, plan: &Plan) -> Option<()> {
     let half = body.len() / 2;
     match fault {
         Some(Fault::Cut | Fault::Stall) => body.truncate(half),
-        Some(Fault::Corrupt) => body[half..].iter_mut().take(40).for_each(|byte| *byte = b'"'),
+        Some(Fault::Corrupt) => body[half..]
+            .iter_mut()
+            .take(40)
+            .for_each(|byte| *byte = b'"'),
         Some(Fault::Throttle(seconds)) => {
-            (reply, body) = (head_of("429 Too Many Requests", 0, &format!("Retry-After: {seconds}")), Vec::new());
+            (reply, body) = (
+                head_of(
+                    "429 Too Many Requests",
+                    0,
+                    &format!("Retry-After: {seconds}"),
+                ),
+                Vec::new(),
+            );
         }
         Some(Fault::Endless) => reply = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n".to_owned(),
         None => {}
     }
     stream.write_all(&[reply.as_bytes(), &body].concat()).ok()?;
     match fault {
-        Some(Fault::Stall) => std::io::copy(&mut stream, &mut std::io::sink()).ok().map(drop),
-        Some(Fault::Endless) => std::io::copy(&mut std::io::repeat(0), &mut stream).ok().map(drop),
+        Some(Fault::Stall) => std::io::copy(&mut stream, &mut std::io::sink())
+            .ok()
+            .map(drop),
+        Some(Fault::Endless) => std::io::copy(&mut std::io::repeat(0), &mut stream)
+            .ok()
+            .map(drop),
         _ => Some(()),
     }
 }
@@ -99,7 +126,11 @@ fn head_of(status: &str, length: usize, more: &str) -> String {
     format!("HTTP/1.1 {status}\r\n{more}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n")
 }
 
-fn from_folder(head: &[String], root: &std::path::Path, login: Option<&str>) -> Option<(String, Vec<u8>)> {
+fn from_folder(
+    head: &[String],
+    root: &std::path::Path,
+    login: Option<&str>,
+) -> Option<(String, Vec<u8>)> {
     let mut words = head.first()?.split(' ');
     let (method, path) = (words.next()?, words.next()?);
     let (file, kind) = match path.ends_with('/') {
@@ -109,19 +140,31 @@ fn from_folder(head: &[String], root: &std::path::Path, login: Option<&str>) -> 
     let has = |text: &str| head.iter().any(|line| line.ends_with(text));
     let token = login.map(|login| base64::engine::general_purpose::STANDARD.encode(login));
     let found = std::fs::read(root.join(file.trim_start_matches('/')));
-    let tag = format!("\"{}\"", found.as_ref().map_or(0, |body| crc32fast::hash(body)));
+    let tag = format!(
+        "\"{}\"",
+        found.as_ref().map_or(0, |body| crc32fast::hash(body))
+    );
     let (status, body) = match found {
         _ if token.is_some_and(|token| !has(&token)) => ("401 Unauthorized", Vec::new()),
         Ok(_) if has(&tag) => ("304 Not Modified", Vec::new()),
         Ok(body) => ("200 OK", body),
         Err(_) => ("404 Not Found", Vec::new()),
     };
-    let reply = head_of(status, body.len(), &format!("Content-Type: {kind}\r\nETag: {tag}"));
+    let reply = head_of(
+        status,
+        body.len(),
+        &format!("Content-Type: {kind}\r\nETag: {tag}"),
+    );
     Some((reply, if method == "HEAD" { Vec::new() } else { body }))
 }
 
 fn from_server(head: &[String], body: impl Read, address: &str) -> Option<(String, Vec<u8>)> {
-    let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let length = head.iter().find_map(|line| {
+        line.to_lowercase()
+            .strip_prefix("content-length: ")?
+            .parse()
+            .ok()
+    });
     let mut server = TcpStream::connect(address).ok()?;
     write!(server, "{}\r\nConnection: close\r\n\r\n", head.join("\r\n")).ok()?;
     std::io::copy(&mut body.take(length.unwrap_or(0)), &mut server).ok()?;

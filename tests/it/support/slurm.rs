@@ -17,7 +17,13 @@ impl<'a> Slurm<'a> {
     pub fn start(project: &'a Project) -> Self {
         unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
         let dir = project.path("slurm");
-        let (dir, host) = (dir.display(), rustix::system::uname().nodename().to_string_lossy().into_owned());
+        let (dir, host) = (
+            dir.display(),
+            rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned(),
+        );
         let host = host.split('.').next().unwrap();
         let configuration = format!(
             "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmUser=root\nAuthInfo=socket={dir}/munge\n\
@@ -29,7 +35,10 @@ impl<'a> Slurm<'a> {
              PartitionName=debug Nodes=ALL Default=YES\n"
         );
         project.write("slurm/slurm.conf", configuration);
-        let mut slurm = Self { project, daemons: Vec::new() };
+        let mut slurm = Self {
+            project,
+            daemons: Vec::new(),
+        };
         slurm
             .shell("ip link set lo up; ip addr add 127.0.0.2/8 dev lo; mkdir -p node1 node2; mungekey -c -k slurm/key");
         for script in [
@@ -38,19 +47,29 @@ impl<'a> Slurm<'a> {
             ),
             "sleep 0.5; exec slurmctld -D".to_owned(),
             "sleep 0.5; exec slurmd -D -N node1".to_owned(),
-            "sleep 0.5; exec unshare -m sh -c 'mount --bind node2 node1; exec slurmd -D -N node2'".to_owned(),
+            "sleep 0.5; exec unshare -m sh -c 'mount --bind node2 node1; exec slurmd -D -N node2'"
+                .to_owned(),
         ] {
             let mut daemon = slurm.with_slurm(project.program("sh"));
-            slurm
-                .daemons
-                .push(daemon.args(["-c", &script]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+            slurm.daemons.push(
+                daemon
+                    .args(["-c", &script])
+                    .stdout(Stdio::null())
+                    .stderr(Stdio::null())
+                    .spawn()
+                    .unwrap(),
+            );
         }
-        wait_until("both nodes are up", || slurm.shell("sinfo -h -t idle -o %D || true").trim() == "2");
+        wait_until("both nodes are up", || {
+            slurm.shell("sinfo -h -t idle -o %D || true").trim() == "2"
+        });
         slurm
     }
 
     pub fn with_slurm(&self, mut command: Command) -> Command {
-        command.env("SLURM_CONF", self.project.path("slurm/slurm.conf")).env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin");
+        command
+            .env("SLURM_CONF", self.project.path("slurm/slurm.conf"))
+            .env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin");
         command
     }
 
@@ -59,7 +78,11 @@ impl<'a> Slurm<'a> {
     }
 
     pub fn shell(&self, script: &str) -> String {
-        run(self.with_slurm(self.project.program("sh")).args(["-ec", script])).exits(0).stdout
+        run(self
+            .with_slurm(self.project.program("sh"))
+            .args(["-ec", script]))
+        .exits(0)
+        .stdout
     }
 }
 

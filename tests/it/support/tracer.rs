@@ -40,7 +40,10 @@ fn is_at_change(thread: i32) -> bool {
 
 /// `Err` with the number of changes if the command has ended before change number `point`.
 pub fn kill_at(command: &mut Command, point: usize) -> Result<(), usize> {
-    command.process_group(0).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .process_group(0)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     unsafe {
         command.pre_exec(|| {
             request(libc::PTRACE_TRACEME, 0, 0);
@@ -51,12 +54,17 @@ pub fn kill_at(command: &mut Command, point: usize) -> Result<(), usize> {
     let (mut changes, mut status, mut is_first) = (0, 0, true);
     while let thread @ 1.. = unsafe { libc::waitpid(-leader, &mut status, libc::__WALL) } {
         if !libc::WIFSTOPPED(status) {
-            assert!(thread != leader || changes > point || status == 0, "{command:?} failed by itself");
+            assert!(
+                thread != leader || changes > point || status == 0,
+                "{command:?} failed by itself"
+            );
             continue;
         }
         if std::mem::take(&mut is_first) {
-            let children = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
-            let options = libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_EXITKILL;
+            let children =
+                libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
+            let options =
+                libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_EXITKILL;
             request(libc::PTRACE_SETOPTIONS, thread, children | options);
         }
         let signal = libc::WSTOPSIG(status);
@@ -65,8 +73,16 @@ pub fn kill_at(command: &mut Command, point: usize) -> Result<(), usize> {
             unsafe { libc::kill(-leader, libc::SIGKILL) };
         }
         let is_for_us = signal & 0x7f == libc::SIGTRAP || signal == libc::SIGSTOP;
-        request(libc::PTRACE_SYSCALL, thread, if is_for_us { 0 } else { signal });
+        request(
+            libc::PTRACE_SYSCALL,
+            thread,
+            if is_for_us { 0 } else { signal },
+        );
     }
     assert!(!is_first, "this machine allows no `ptrace`");
-    if changes > point { Ok(()) } else { Err(changes) }
+    if changes > point {
+        Ok(())
+    } else {
+        Err(changes)
+    }
 }
