@@ -7,9 +7,9 @@ use super::{EnvArg, Output};
 use crate::base::Result;
 use crate::base::text::count;
 use crate::context::Context;
+use crate::context::project::Environment;
 use crate::model::report::Reporter;
 use crate::ops::{self, Built};
-use crate::project::Environment;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

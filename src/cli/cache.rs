@@ -7,8 +7,8 @@ use indicatif::DecimalBytes;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
+use crate::context::store::usage::{prune, usage};
 use crate::model::report::Reporter;
-use crate::store::usage::{prune, usage};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Output, render};
 use crate::base::{Error, IoContext, Result};
-use crate::explain::explain;
+use crate::diagnose::explain::explain;
 use crate::model::report::Reporter;
 
 #[derive(clap::Args)]

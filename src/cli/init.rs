@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Output;
 use crate::base::Result;
-use crate::init::{Request, init};
+use crate::context::project::init::{Request, init};
 use crate::model::report::Reporter;
 use crate::model::version::Release;
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
+use crate::deliver::publish::Place;
 use crate::model::report::Reporter;
-use crate::publish::Place;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -4,9 +4,9 @@ use super::{EnvArg, Output};
 use crate::base::Result;
 use crate::base::text::count;
 use crate::context::Context;
+use crate::make::resolve::Update;
 use crate::model::report::Reporter;
 use crate::ops::{self, Locked};
-use crate::resolve::Update;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -43,7 +43,7 @@ impl Flags {
         &self,
         context: &Context,
         output: &Output,
-        environment: &crate::project::Environment,
+        environment: &crate::context::project::Environment,
     ) -> Result<()> {
         let update = match &self.update {
             None => Update::Nothing,

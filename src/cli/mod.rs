@@ -141,10 +141,10 @@ enum Command {
     /// Write the man pages
     Manual(manual::Args),
     /// What `smoke` starts on each node
-    #[command(name = crate::smoke::jobs::COMMAND, hide = true)]
+    #[command(name = crate::deliver::smoke::jobs::COMMAND, hide = true)]
     SmokeNode { folder: PathBuf },
     /// What the `integrity` test starts, to die of a bus error in its place
-    #[command(name = crate::smoke::pages::COMMAND, hide = true)]
+    #[command(name = crate::deliver::smoke::pages::COMMAND, hide = true)]
     TouchPages { list: PathBuf },
 }
 
@@ -157,8 +157,8 @@ struct EnvArg {
 }
 
 impl EnvArg {
-    fn find(&self, context: &Context) -> Result<crate::project::Environment> {
-        crate::project::find(self.env.as_deref(), &*context.report)
+    fn find(&self, context: &Context) -> Result<crate::context::project::Environment> {
+        crate::context::project::find(self.env.as_deref(), &*context.report)
     }
 }
 
@@ -211,9 +211,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Cache(args) => args.run(&context, &output),
         Command::Completions(args) => args.run(&output),
         Command::Manual(args) => args.run(&output),
-        Command::SmokeNode { folder } => crate::smoke::jobs::serve(&context, folder),
+        Command::SmokeNode { folder } => crate::deliver::smoke::jobs::serve(&context, folder),
         Command::TouchPages { list } => {
-            crate::smoke::pages::touch_listed(list, &mut std::io::stdout())
+            crate::deliver::smoke::pages::touch_listed(list, &mut std::io::stdout())
         }
     });
     output.finish(result)

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
+use crate::deliver::mount::kept;
 use crate::model::report::Reporter;
-use crate::mount::kept;
 use crate::ops::Subject;
 
 #[derive(clap::Args)]

@@ -28,7 +28,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, output: &Output) -> Result<()> {
-        let file = crate::probe::probe(&self.prefixes, !self.no_hashes, output)?;
+        let file = crate::diagnose::probe::probe(&self.prefixes, !self.no_hashes, output)?;
         output.record(&file);
         match &self.output {
             Some(path) => {

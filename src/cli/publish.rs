@@ -6,9 +6,9 @@ use super::Output;
 use crate::base::Result;
 use crate::base::text::quoted;
 use crate::context::Context;
+use crate::deliver::publish::Place;
 use crate::model::report::Reporter;
 use crate::ops::{self, Subject};
-use crate::publish::Place;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
-use crate::publish::Place;
+use crate::deliver::publish::Place;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

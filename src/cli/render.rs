@@ -7,9 +7,9 @@ use console::{Style, measure_text_width, style};
 use crate::base::secrets::redact;
 use crate::base::span::Excerpt;
 use crate::base::{Error, Span};
-use crate::describe::Change;
 use crate::model::receipt::{Status, TestResult};
 use crate::model::{Finding, Severity};
+use crate::ops::describe::Change;
 
 fn colour(severity: Severity) -> Style {
     let style = Style::new().for_stderr().bold();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::base::Result;
 use crate::context::Context;
-use crate::mount::Method;
+use crate::deliver::mount::Method;
 use crate::ops::{self, Subject};
 
 #[derive(clap::Args)]

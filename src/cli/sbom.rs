@@ -24,7 +24,7 @@ impl Args {
             Some((image, info)) => (Some(info.version.as_str()), Some(image.verify()?)),
             None => (None, None),
         };
-        output.document(crate::describe::sbom(
+        output.document(crate::ops::describe::sbom(
             &described.name,
             version,
             digest,

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::{Error, Result};
 use crate::context::Context;
+use crate::deliver::mount::kept::{self, Kept};
 use crate::model::report::Reporter;
-use crate::mount::kept::{self, Kept};
 use crate::ops::Subject;
 
 #[derive(clap::Args)]

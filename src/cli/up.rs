@@ -3,7 +3,7 @@
 use super::{EnvArg, Output, build, lock, smoke};
 use crate::base::Result;
 use crate::context::Context;
-use crate::image::Image;
+use crate::formats::image::Image;
 use crate::ops::Subject;
 
 #[derive(clap::Args)]

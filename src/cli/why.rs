@@ -26,7 +26,7 @@ pub struct Args {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let described = Described::find(context, self.subject.as_deref(), Prefer::Lock)?;
-        let reasons = crate::describe::why(&described.lock, &self.package)?;
+        let reasons = crate::ops::describe::why(&described.lock, &self.package)?;
         reasons.iter().for_each(|reason| {
             output.data(format!("{}: {}", reason.entry, reason.chain.join(" -> ")))
         });

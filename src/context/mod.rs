@@ -1,5 +1,10 @@
 //! What every operation needs: the cache, the network, the user's configuration, and somebody to tell.
 
+pub mod host;
+pub mod net;
+pub mod project;
+pub mod store;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,13 +15,13 @@ use crate::base::limits::UNPACKED_BYTES;
 use crate::base::span::SourceFile;
 use crate::base::text::count;
 use crate::base::{Error, IoContext, Result, Sha256};
+use crate::context::net::{Net, Wanted, shown};
+use crate::context::store::{Local, NewBlob, Store};
 use crate::model::config::Config;
 use crate::model::files::Content;
 use crate::model::finding::Allow;
 use crate::model::report::{Metered, Reporter, Unit};
 use crate::model::{Finding, Severity};
-use crate::net::{Net, Wanted, shown};
-use crate::store::{Local, NewBlob, Store};
 
 pub struct Context {
     pub store: Store,

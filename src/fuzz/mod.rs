@@ -4,13 +4,16 @@
 use std::io::{Cursor, Read};
 use std::sync::LazyLock;
 
-use crate::audit::{self, Setting, Sight, Tree};
 use crate::base::span::SourceFile;
 use crate::base::{Error, Kind};
+use crate::diagnose::audit::{self, Setting, Sight, Tree};
+use crate::diagnose::check;
+use crate::diagnose::explain;
+use crate::formats::elf;
+use crate::make::packages::pypi;
 use crate::model::Manifest;
 use crate::model::manifest::{Fragment, Site};
 use crate::model::target::Arch;
-use crate::{check, elf, explain, pypi};
 
 type Target = fn(&[u8]);
 

@@ -5,18 +5,19 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::assemble::Draft;
-use crate::audit::{self, Setting, Sight, Tree};
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::context::Context;
+use crate::context::host::machine;
+use crate::context::project;
+use crate::diagnose::audit::{self, Setting, Sight, Tree};
+use crate::formats::image;
+use crate::formats::squashfs::Reader;
+use crate::make::assemble::Draft;
 use crate::model::finding::Allow;
 use crate::model::image::{INFO, ImageInfo, MANIFEST, UENV};
 use crate::model::manifest::{DEFAULT_PREFIX, Site};
 use crate::model::target::Target;
 use crate::model::{Code, Finding, Manifest, Severity};
-use crate::site::machine;
-use crate::squashfs::Reader;
-use crate::{image, project};
 
 pub struct Request<'a> {
     pub path: &'a Path,

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::check::enforce;
-use crate::assemble::{assemble, identity};
 use crate::base::fs::{Stamp, stamp, write_json};
 use crate::base::process::thread_pool;
 use crate::base::text::lossy_path;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::Context;
-use crate::image;
+use crate::context::project::Environment;
+use crate::formats::image;
+use crate::make::assemble::{assemble, identity};
 use crate::model::files::Entry;
 use crate::model::image::{BuildRecord, ImageInfo};
 use crate::model::{Compression, Finding};
-use crate::project::Environment;
 
 /// More would gain little, and a login node is shared.
 const DEFAULT_JOBS: usize = 16;

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use crate::base::Result;
 use crate::context::Context;
+use crate::context::project::{Environment, LockState};
 use crate::model::{Finding, Lock, Manifest};
-use crate::project::{Environment, LockState};
 
 #[derive(Serialize)]
 pub struct Checked {
@@ -19,7 +19,7 @@ pub fn check(context: &Context, environment: &Environment) -> Result<Checked> {
         LockState::Missing | LockState::Stale(_) => None,
     };
     enforce(context, &environment.manifest, lock.as_ref())?;
-    crate::assemble::smoke_files(&environment.manifest)?;
+    crate::make::assemble::smoke_files(&environment.manifest)?;
     Ok(Checked {
         checked: if lock.is_some() { "lock" } else { "manifest" },
     })
@@ -34,8 +34,8 @@ pub struct Verdict {
 
 /// Reports all findings, and fails if one is an error.
 pub fn enforce(context: &Context, manifest: &Manifest, lock: Option<&Lock>) -> Result<Verdict> {
-    let versions = crate::check::versions(manifest, lock)?;
-    let site = crate::check::site(manifest, lock)?;
+    let versions = crate::diagnose::check::versions(manifest, lock)?;
+    let site = crate::diagnose::check::site(manifest, lock)?;
     context.judge(&manifest.allow, [site.as_slice(), &versions].concat())?;
     let allowed = |findings: Vec<Finding>| {
         findings

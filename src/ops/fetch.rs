@@ -14,11 +14,11 @@ use crate::base::limits::Tally;
 use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result};
 use crate::context::Context;
+use crate::context::project::Environment;
+use crate::make::packages::pypi::git;
+use crate::make::packages::{Tools, disagreement};
 use crate::model::lock::{BuildRequirement, Source};
 use crate::model::manifest::pypi::{self, is_commit};
-use crate::project::Environment;
-use crate::pypi::git;
-use crate::tools::{Tools, disagreement};
 
 #[derive(Default, Serialize)]
 pub struct Fetched {

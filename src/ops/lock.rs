@@ -9,10 +9,10 @@ use crate::base::Result;
 use crate::base::fs::write_atomic;
 use crate::base::text::lossy_path;
 use crate::context::Context;
-use crate::describe::{Change, changes};
+use crate::context::project::{self, Environment, LockState};
+use crate::make::resolve::{Update, resolve};
 use crate::model::Severity;
-use crate::project::{self, Environment, LockState};
-use crate::resolve::{Update, resolve};
+use crate::ops::describe::{Change, changes};
 
 #[derive(Serialize)]
 pub struct Locked {
@@ -28,9 +28,9 @@ pub struct Locked {
 pub fn lock(context: &Context, environment: &Environment, update: &Update) -> Result<Locked> {
     let manifest = &environment.manifest;
     // A clash among the pins is told in the rules' words, not the solver's. Lesser findings wait for the lock.
-    let early = crate::check::versions(manifest, None)?
+    let early = crate::diagnose::check::versions(manifest, None)?
         .into_iter()
-        .chain(crate::check::site(manifest, None)?);
+        .chain(crate::diagnose::check::site(manifest, None)?);
     if early
         .into_iter()
         .any(|finding| manifest.allow.apply(finding).severity == Severity::Error)

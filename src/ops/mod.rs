@@ -3,6 +3,7 @@
 mod audit;
 mod build;
 mod check;
+pub mod describe;
 mod fetch;
 mod kernel;
 mod lock;

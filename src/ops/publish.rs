@@ -9,12 +9,12 @@ use super::Subject;
 use crate::base::text::{json, lossy_path, now, numbers_in};
 use crate::base::{Error, Result};
 use crate::context::Context;
-use crate::describe::sbom;
+use crate::deliver::publish::registry::Registry;
+use crate::deliver::publish::{self, Listed, Place, Release, directory, gate, signing};
 use crate::model::files::Content;
 use crate::model::manifest::Name;
 use crate::model::receipt::{Receipt, Waiver};
-use crate::publish::registry::Registry;
-use crate::publish::{self, Listed, Place, Release, directory, gate, signing};
+use crate::ops::describe::sbom;
 
 pub struct Options<'a> {
     pub to: Place,

@@ -8,12 +8,12 @@ use crate::base::fs::with_suffix;
 use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::context::Context;
-use crate::image::{self, Image};
+use crate::deliver::publish::registry::Registry;
+use crate::deliver::publish::{Place, directory, signing};
+use crate::formats::image::{self, Image};
 use crate::model::files::Content;
 use crate::model::manifest::Name;
 use crate::model::receipt::Receipt;
-use crate::publish::registry::Registry;
-use crate::publish::{Place, directory, signing};
 
 pub fn pull(
     context: &Context,

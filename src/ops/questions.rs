@@ -10,13 +10,13 @@ use crate::base::fs::read_optional;
 use crate::base::span::SourceFile;
 use crate::base::{Error, Result, Sha256};
 use crate::context::Context;
-use crate::describe::{Change, changes, differences};
-use crate::image::Image;
+use crate::context::project::{self, LockState};
+use crate::formats::image::Image;
+use crate::formats::squashfs::Reader;
 use crate::model::image::{ImageInfo, MANIFEST};
 use crate::model::receipt::Receipt;
 use crate::model::{Lock, Manifest};
-use crate::project::{self, LockState};
-use crate::squashfs::Reader;
+use crate::ops::describe::{Change, changes, differences};
 
 pub struct Described {
     pub name: String,

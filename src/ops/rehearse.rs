@@ -12,8 +12,8 @@ use super::run::{Entry, enter};
 use crate::base::process::{describe, supervise_and_copy};
 use crate::base::{Error, IoContext, Kind, Result};
 use crate::context::Context;
+use crate::deliver::rehearse::Rehearsal;
 use crate::model::target::{GpuArch, Vendor};
-use crate::rehearse::Rehearsal;
 
 /// Runs `line` up to its first kernel launch. Without `gpu`, it compiles for the first of the image's.
 /// The command's standard error passes through to `stderr`, and explains a failure.
@@ -49,7 +49,7 @@ pub fn rehearse(
             return Err(Error::new(Kind::Interrupted, "interrupted"));
         }
         let causes = File::open(&log)
-            .and_then(crate::explain::explain)
+            .and_then(crate::diagnose::explain::explain)
             .on("read", &log)?;
         causes
             .iter()

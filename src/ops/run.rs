@@ -10,9 +10,9 @@ use super::Subject;
 use crate::base::process::{cannot_start, end_like, own_path, supervise};
 use crate::base::{Result, fs};
 use crate::context::Context;
+use crate::context::host;
+use crate::deliver::mount::{self, Method, Mounted};
 use crate::model::image::ACTIVATE;
-use crate::mount::{self, Method, Mounted};
-use crate::site;
 
 /// After the user's own file, so that the image comes first on `PATH` whatever that does.
 const BASHRC: &str = r#"[ ! -r ~/.bashrc ] || . ~/.bashrc
@@ -65,7 +65,7 @@ pub(super) fn enter(
         fs::remove_tree(&context.local.dir("caches")?.join(id))?;
     }
     let mounted = mount::for_command(context, image, method)?;
-    let mut command = site::activated(&mounted.root.join(ACTIVATE), &mounted.root, line);
+    let mut command = host::activated(&mounted.root.join(ACTIVATE), &mounted.root, line);
     // A venv that is made inside finds its way back with these.
     command
         .env("ENVBUILD_IMAGE", image.absolute_path()?)

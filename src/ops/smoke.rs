@@ -8,14 +8,14 @@ use crate::base::fs::{read_optional, remove_tree, with_suffix, write_atomic, wri
 use crate::base::text::{join, now};
 use crate::base::{Error, IoContext, Kind, Result, Sha256};
 use crate::context::Context;
-use crate::image::{Image, Measurement};
-use crate::launch::{self, Place};
+use crate::context::host::machine;
+use crate::deliver::mount::Method;
+use crate::deliver::smoke::scheduler::{self, Place};
+use crate::deliver::smoke::{Emulation, Session, Task, junit};
+use crate::formats::image::{Image, Measurement};
 use crate::model::image::BuildRecord;
 use crate::model::manifest::{Launcher, LauncherKind};
 use crate::model::receipt::{Receipt, Status, TestResult};
-use crate::mount::Method;
-use crate::site::machine;
-use crate::smoke::{Emulation, Session, Task, junit};
 
 pub struct Options<'a> {
     /// Leave out what needs a GPU.
@@ -50,8 +50,8 @@ fn launcher(context: &Context, stated: Launcher, options: &Options) -> Result<La
         kind: options.kind.unwrap_or(usual),
         ..options.launcher.clone().or(stated)
     };
-    let (kind, program) = (launcher.kind, launch::program(launcher.kind));
-    if launch::place(kind) == Place::Task {
+    let (kind, program) = (launcher.kind, scheduler::program(launcher.kind));
+    if scheduler::place(kind) == Place::Task {
         context
             .report
             .detail("this is a task of a job already, so the tests run here");
@@ -113,7 +113,7 @@ pub fn smoke(context: &Context, subject: &Subject, options: &Options) -> Result<
     let nodes = options
         .launcher
         .nodes
-        .or(launch::allocated_nodes(launcher.kind))
+        .or(scheduler::allocated_nodes(launcher.kind))
         .or(launcher.nodes);
     let task = Task {
         folder: log_folder(context, image, &path),

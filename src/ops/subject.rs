@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use crate::base::{Error, Result};
 use crate::context::Context;
-use crate::image::{self, Image};
+use crate::context::project::{self, Environment, LockState};
+use crate::deliver::publish::directory::{self, IMAGE_NAME};
+use crate::formats::image::{self, Image};
 use crate::model::image::ImageInfo;
-use crate::project::{self, Environment, LockState};
-use crate::publish::directory::{self, IMAGE_NAME};
 
 pub struct Subject {
     pub image: Image,
@@ -79,7 +79,7 @@ impl Subject {
         let manifest = &environment.manifest;
         let is_current = match environment.lock_state() {
             Ok(LockState::Fresh(lock)) => {
-                crate::assemble::identity(manifest, &lock.with_site_of(manifest))
+                crate::make::assemble::identity(manifest, &lock.with_site_of(manifest))
                     .is_ok_and(|id| id == info.id)
             }
             _ => false,

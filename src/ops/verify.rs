@@ -7,9 +7,9 @@ use serde::Serialize;
 use crate::base::fs::{read_optional, with_suffix};
 use crate::base::text::lossy_path;
 use crate::base::{Error, Result};
-use crate::image::Image;
+use crate::deliver::publish::signing;
+use crate::formats::image::Image;
 use crate::model::receipt::{Receipt, Waiver};
-use crate::publish::signing;
 
 #[derive(Serialize)]
 pub struct Verified {

@@ -53,7 +53,9 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         });
         write(&path, &python);
     }
-    let uv: toml::Table = include_str!("../../../src/tools/uv.toml").parse().unwrap();
+    let uv: toml::Table = include_str!("../../../src/make/packages/uv.toml")
+        .parse()
+        .unwrap();
     uv["x86_64"]
         .as_array()
         .unwrap()

@@ -1,0 +1,97 @@
+//! The channel's package list, from the cache or through rattler's gateway.
+
+use std::time::Duration;
+
+use rattler_conda_types::{PackageName, Subdir};
+use rattler_repodata_gateway::fetch::CacheAction;
+use rattler_repodata_gateway::{ChannelConfig, Gateway, RepoData, SourceConfig};
+
+use crate::base::error::{out_of_room, with_causes};
+use crate::base::secrets::redact;
+use crate::base::{Result, Sha256, temp};
+use crate::context::Context;
+use crate::context::net::{Passing, Tries, not_cached, shown, unreachable};
+use crate::model::lock::CHANNEL;
+use crate::model::target::Arch;
+
+/// How long the list is used without asking again. Mirrors may send no cache headers.
+const LIFETIME: Duration = Duration::from_secs(15 * 60);
+
+/// The records of these packages and of all that they may need, in every version, so that a clash can be explained.
+pub fn records(
+    context: &Context,
+    arch: Arch,
+    names: &[&str],
+    refresh: bool,
+) -> Result<Vec<RepoData>> {
+    let subdir = match arch {
+        Arch::X86_64 => Subdir::Linux64,
+        Arch::Aarch64 => Subdir::LinuxAarch64,
+        Arch::Ppc64le => Subdir::LinuxPpc64le,
+    };
+    let (channel, folder) = (super::channel(context), context.store.dir("repodata"));
+    let query = |cache_action| {
+        context.net.with_client(async |client| {
+            let default = SourceConfig {
+                cache_action,
+                ..SourceConfig::default()
+            };
+            let gateway = Gateway::builder()
+                .with_client(client)
+                .with_cache_dir(&folder)
+                .with_channel_config(ChannelConfig {
+                    default,
+                    ..ChannelConfig::default()
+                })
+                .finish();
+            let names = names.iter().map(|name| PackageName::new_unchecked(*name));
+            let query = gateway
+                .query([channel.clone()], [subdir, Subdir::NoArch], names)
+                .recursive(true);
+            query
+                .await
+                .map(|output| output.repodata)
+                .map_err(|cause| redact(&with_causes(&cause)))
+        })
+    };
+
+    let stamp = Sha256::key(&("repodata", channel.base_url.as_str(), arch));
+    let is_recent = !refresh && context.store.recent_memo::<()>(&stamp, LIFETIME).is_some();
+    if is_recent || context.net.offline {
+        match query(CacheAction::ForceCacheOnly)? {
+            Ok(repodata) => return Ok(repodata),
+            Err(_) if context.net.offline => {
+                return Err(not_cached(format!("the package list of {CHANNEL}")));
+            }
+            Err(cause) => context
+                .report
+                .detail(&format!("the cached package list is of no use: {cause}")),
+        }
+    }
+    context
+        .report
+        .status("Fetching", &format!("the package list of {CHANNEL}"));
+    let give_up = |cause| {
+        unreachable(
+            format!("the package list at `{}`", shown(channel.base_url.url())),
+            cause,
+        )
+    };
+    let (mut tries, mut action) = (Tries::default(), CacheAction::CacheOrFetch);
+    loop {
+        let cause = match temp::lend(&folder).and_then(|_in_use| query(action))? {
+            Ok(repodata) => return context.store.remember(&stamp, &()).map(|()| repodata),
+            Err(cause) => cause,
+        };
+        match out_of_room(&cause, &folder) {
+            Some(error) => return Err(error),
+            // In these cases the gateway has tried several times already.
+            None if cause.contains("timed out") || cause.contains("failed to download") => {
+                return Err(give_up(cause));
+            }
+            None => tries.wait_after(Passing::new(cause)).map_err(give_up)?,
+        }
+        // A corrupt reply may be in the cache by now, and the server would call it current.
+        action = CacheAction::NoCache;
+    }
+}

@@ -1,0 +1,64 @@
+//! Manifest to lock: one consistent choice of conda and PyPI packages for the declared target.
+//!
+//! conda is solved first, and uv is told what that provides. If the two clash, uv says which versions would do and
+//! conda is solved again towards those.
+
+mod bindings;
+mod direct;
+mod files;
+mod native;
+mod previous;
+mod python;
+mod source;
+
+pub use previous::Update;
+
+use crate::base::Result;
+use crate::context::Context;
+use crate::context::project::Environment;
+use crate::make::packages::{Tools, named_index};
+use crate::model::{Lock, lock};
+use native::Native;
+use previous::Previous;
+
+/// What the steps of the Python solve share.
+struct Resolver<'a> {
+    environment: &'a Environment,
+    tools: Tools<'a>,
+    previous: &'a Previous<'a>,
+    /// The target's, with the Python that conda chose.
+    platform: crate::model::target::Platform,
+}
+
+pub fn resolve(
+    context: &Context,
+    environment: &Environment,
+    old: Option<&Lock>,
+    update: &Update,
+) -> Result<Lock> {
+    let manifest = &environment.manifest;
+    for request in manifest.pypi.values() {
+        let address = request
+            .index()
+            .map(|name| named_index(context, manifest, name));
+        address
+            .transpose()
+            .map_err(|error| error.at(&request.span))?;
+    }
+    let inputs = environment.inputs()?;
+    let previous = Previous::new(old, update, &inputs)?;
+
+    let mut native = Native::solve(context, manifest, &previous)?;
+    let mut packages = Vec::new();
+    if !manifest.pypi.is_empty() {
+        let resolver = Resolver {
+            environment,
+            tools: Tools::new(context, manifest, &native.python_for_host()?)?,
+            previous: &previous,
+            platform: lock::platform(manifest, &native.packages),
+        };
+        packages = resolver.python_packages(&mut native)?;
+    }
+    packages.extend(native.packages);
+    Ok(Lock::new(manifest, inputs.clone(), packages))
+}
