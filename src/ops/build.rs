@@ -12,7 +12,7 @@ use crate::base::{IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::context::project::Environment;
 use crate::formats::image;
-use crate::make::assemble::{assemble, identity};
+use crate::make::assemble::{assemble, identity, write};
 use crate::model::files::Entry;
 use crate::model::image::{BuildRecord, ImageInfo};
 use crate::model::{Compression, Finding};
@@ -92,7 +92,7 @@ pub fn build(
         ))
     })?;
     let compression = manifest.image.compression;
-    let content = image::write(&assembly, compression, &path, &*context.report)?;
+    let content = write(&assembly, compression, &path, &*context.report)?;
 
     let record = BuildRecord {
         version: BuildRecord::VERSION,

@@ -1,107 +1,26 @@
-//! An image as one file: written in a single pass, and sealed.
+//! Opens, verifies and reads a finished image.
 //!
 //! The seal is the file's last bytes, in the padding that squashfs ignores: a mark, and the SHA-256 of all before
 //! it. With it an image shows damage by itself, and has an identity that takes one read to learn.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::base::digest::Hashing;
-use crate::base::fs::{parent, read_optional, start_writeback};
+use crate::base::fs::read_optional;
 use crate::base::span::SourceFile;
-use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result, Sha256};
-use crate::formats::squashfs::{ALIGNMENT, Reader, Tables};
-use crate::make::assemble::Assembly;
-use crate::model::files::Content;
+use crate::formats::squashfs::Reader;
+use crate::model::Lock;
 use crate::model::image::{INFO, ImageInfo, LOCK};
 use crate::model::receipt::Receipt;
-use crate::model::report::{Metered, Reporter, Unit};
-use crate::model::{Compression, Lock};
 
-const MARK: &[u8; 16] = b"envbuild sha256\0";
-const SEAL_SIZE: u64 = MARK.len() as u64 + 32;
+pub const SEAL_MARK: &[u8; 16] = b"envbuild sha256\0";
+pub const SEAL_SIZE: u64 = SEAL_MARK.len() as u64 + 32;
 
-const COPY_BUFFER: usize = 1 << 20;
-
-/// Joins the packs' blocks and writes the tables. Any earlier file at `path` stays until this one is whole.
-pub fn write(
-    assembly: &Assembly,
-    compression: Compression,
-    path: &Path,
-    report: &dyn Reporter,
-) -> Result<Content> {
-    let layouts: Vec<_> = assembly.packs.iter().map(|pack| &pack.layout).collect();
-    let tables = Tables::new(compression, &layouts, &assembly.files).on("write", path)?;
-    let data = layouts.iter().map(|layout| layout.len()).sum();
-    let bar = report.bar("image", Unit::Bytes, data);
-    let end = (tables.superblock.len() + tables.tail.len()) as u64 + data + SEAL_SIZE;
-    let tail = [
-        tables.tail,
-        vec![0; (end.next_multiple_of(ALIGNMENT) - end) as usize],
-    ]
-    .concat();
-    let mut file = AtomicFile::new_in(parent(path))?;
-
-    // The kernel copies from file to file, and the disk takes it, while another thread hashes the same bytes.
-    let mut hash = Hashing::new(io::sink());
-    std::thread::scope(|scope| {
-        let hashing = scope.spawn(|| {
-            let mut out = BufWriter::with_capacity(
-                COPY_BUFFER,
-                Metered {
-                    inner: &mut hash,
-                    bar: &*bar,
-                },
-            );
-            join(assembly, &tables.superblock, &tail, &mut out, |_| ()).and_then(|()| out.flush())
-        });
-        let copied = join(
-            assembly,
-            &tables.superblock,
-            &tail,
-            file.file(),
-            start_writeback,
-        )
-        .and_then(|()| file.file().sync_data());
-        hashing
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            .and(copied)
-    })
-    .on("write", path)?;
-
-    let seal = [&MARK[..], &hash.digest().0].concat();
-    hash.write_all(&seal)
-        .and_then(|()| file.write_all(&seal))
-        .on("write", path)?;
-    file.commit(path).map(|()| Content {
-        sha256: hash.digest(),
-        size: hash.len(),
-    })
-}
-
-/// All of the image but its seal.
-fn join<W: Write>(
-    assembly: &Assembly,
-    head: &[u8],
-    tail: &[u8],
-    out: &mut W,
-    after_pack: impl Fn(&W),
-) -> io::Result<()> {
-    out.write_all(head)?;
-    for pack in &assembly.packs {
-        if io::copy(&mut pack.segment()?, out)? != pack.layout.len() {
-            return Err(io::Error::other(
-                "a prepared package has changed in the cache",
-            ));
-        }
-        after_pack(out);
-    }
-    out.write_all(tail)
-}
+pub const COPY_BUFFER: usize = 1 << 20;
 
 /// An image that envbuild wrote.
 pub struct Image {
@@ -150,13 +69,13 @@ impl Image {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).on("read", path)?;
         let size = file.metadata().on("read", path)?.len();
-        let (mut mark, mut seal) = ([0; MARK.len()], [0; 32]);
+        let (mut mark, mut seal) = ([0; SEAL_MARK.len()], [0; 32]);
         if let Some(start) = size.checked_sub(SEAL_SIZE) {
             file.read_exact_at(&mut mark, start).on("read", path)?;
-            file.read_exact_at(&mut seal, start + MARK.len() as u64)
+            file.read_exact_at(&mut seal, start + SEAL_MARK.len() as u64)
                 .on("read", path)?;
         }
-        if mark == *MARK {
+        if mark == *SEAL_MARK {
             return Ok(Self {
                 path: path.to_owned(),
                 seal: Sha256(seal),

@@ -11,6 +11,7 @@ mod meta;
 mod own_edits;
 mod prepare;
 mod source;
+mod write;
 
 use crate::base::text::{count, some_of};
 use crate::base::{Error, Result};
@@ -24,6 +25,7 @@ use crate::model::lock::Package;
 use crate::model::{Code, Finding, Lock, Severity};
 
 pub use meta::{identity, smoke_files};
+pub use write::write;
 
 /// All that goes into an image.
 pub struct Assembly {
