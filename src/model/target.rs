@@ -43,16 +43,6 @@ pub fn rocm_library_folders(version: Release) -> &'static [&'static str] {
     }
 }
 
-impl Arch {
-    /// This machine's processor, if envbuild knows it.
-    pub fn host() -> Option<Self> {
-        std::env::consts::ARCH
-            .replace("powerpc64", "ppc64le")
-            .parse()
-            .ok()
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vendor {
     Amd,

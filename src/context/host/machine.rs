@@ -15,15 +15,18 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
     std::fs::read_to_string(path).ok()
 }
 
-/// Only what takes no looking around.
+/// This machine's processor, which need not be the target's.
+pub fn arch() -> Result<Arch> {
+    let name = std::env::consts::ARCH;
+    name.replace("powerpc64", "ppc64le").parse().map_err(|_| {
+        Error::usage(format!("envbuild does not know the processor {name}"))
+            .hint("use an x86_64 machine")
+    })
+}
+
+/// This machine's processor and C library, which can be learnt without reading any file.
 pub fn bare_target() -> Result<Target> {
-    let arch = Arch::host().ok_or_else(|| {
-        Error::usage(format!(
-            "envbuild does not know the processor {}",
-            std::env::consts::ARCH
-        ))
-        .hint("describe the target in a site file")
-    })?;
+    let arch = arch()?;
     // SAFETY: glibc returns a static string.
     let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy();
     let glibc = version

@@ -84,7 +84,7 @@ impl Assembler<'_> {
     }
 
     fn edited(&self, pack: Pack, own_edits: &[Replacement]) -> Result<Pack> {
-        let (image, platform) = (&self.environment.manifest.image, self.tools.platform);
+        let (image, platform) = (&self.environment.manifest.image, self.target);
         let edits: Vec<_> = image
             .replace
             .iter()

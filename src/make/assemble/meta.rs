@@ -72,7 +72,7 @@ impl Assembler<'_> {
         fixed_prefix_files: Vec<ImagePath>,
         findings: &[Finding],
     ) -> Result<Pack> {
-        let (manifest, platform) = (&self.environment.manifest, self.tools.platform);
+        let (manifest, platform) = (&self.environment.manifest, self.target);
         let info = ImageInfo {
             format: ImageInfo::format_for(&manifest.smoke),
             name: manifest.name.clone(),

@@ -21,7 +21,8 @@ use crate::context::store::Pack;
 use crate::formats::squashfs::{LINK_TARGET_LIMIT, Placed};
 use crate::make::packages::Tools;
 use crate::model::files::{Entry, FileTable, ImagePath};
-use crate::model::lock::Package;
+use crate::model::lock::{self, Package};
+use crate::model::target::Platform;
 use crate::model::{Code, Finding, Lock, Severity};
 
 pub use meta::{identity, smoke_files};
@@ -42,6 +43,8 @@ pub struct Assembly {
 struct Assembler<'a> {
     environment: &'a Environment,
     lock: &'a Lock,
+    /// The platform that the image is for. That of the build machine is `tools.host`.
+    target: Platform,
     tools: Tools<'a>,
 }
 
@@ -64,9 +67,11 @@ pub fn assemble<'a>(
     let assembler = Assembler {
         environment,
         lock,
+        target: lock::platform(manifest, &lock.packages),
         tools: Tools::new(context, manifest, &lock.packages)?,
     };
-    let (here, target) = (assembler.tools.platform.arch, manifest.target.arch);
+    let here = assembler.tools.host.arch;
+    let target = assembler.target.arch;
     if here != target {
         return Err(Error::usage(format!(
             "the image is for {target}, and this machine is {here}"

@@ -31,7 +31,7 @@ impl Assembler<'_> {
             toml::from_str(include_str!("working_caches.toml"))
                 .expect("the built-in caches are valid");
         for WorkingCache { package, folder } in caches.into_values().flatten() {
-            let start = format!("{}/{package}/", self.tools.platform.site_packages());
+            let start = format!("{}/{package}/", self.target.site_packages());
             let is_source = |path: &ImagePath| {
                 path.as_str().starts_with(&start) && path.as_str().ends_with(".py")
             };
@@ -63,7 +63,7 @@ impl Assembler<'_> {
         {
             let mut unmade = Vec::new();
             for edit in fixes.suiting(&bindings) {
-                let path = format!("{}/{}", self.tools.platform.site_packages(), edit.file);
+                let path = format!("{}/{}", self.target.site_packages(), edit.file);
                 // A fork may have the fix in its source.
                 let Some(file) = files_holding(packs, |own| own.as_str() == path, &edit.old)?.pop()
                 else {

@@ -115,7 +115,7 @@ impl Assembler<'_> {
         let python = OnceLock::<Result<&Path>>::new();
         let wait_for_python = || python.wait().as_ref().copied().map_err(Error::clone);
         let relocation = Relocation {
-            platform: tools.platform,
+            platform: self.target,
             prefix: &image.prefix,
             disposable: false,
         };

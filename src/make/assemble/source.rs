@@ -184,7 +184,7 @@ impl Assembler<'_> {
         }
         let project = SourceProject::open(&source, subdirectory)?;
         self.check_build_requires(package, &project)?;
-        let python = prefix.join("bin").join(self.tools.platform.interpreter());
+        let python = prefix.join("bin").join(self.tools.host.interpreter());
         let backend = self
             .tools
             .build_environment(&python, &package.build_requires)?;
@@ -337,7 +337,7 @@ impl Assembler<'_> {
             return Ok(());
         };
 
-        let python = self.tools.platform.python;
+        let python = self.target.python;
         let supported = built
             .requires_python
             .as_ref()

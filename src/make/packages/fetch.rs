@@ -103,7 +103,7 @@ impl Tools<'_> {
             (Source::Path { archive }, Some(pypi::Source::Path(path))) => {
                 (Origin::File(path.clone()), archive)
             }
-            _ => return Err(super::disagreement(&package.name)),
+            _ => return Err(disagreement(&package.name)),
         };
         Ok(Wanted {
             name: &package.name,
@@ -136,7 +136,7 @@ impl Wanted<'_> {
                 return if content.sha256 == archive.sha256 {
                     Ok(stored)
                 } else {
-                    Err(super::disagreement(name))
+                    Err(disagreement(name))
                 };
             }
         };
@@ -144,4 +144,12 @@ impl Wanted<'_> {
             .download(&url, &archive.file, Some(&archive.sha256), archive.size)?
             .0)
     }
+}
+
+/// For a lock that was edited, or a source that changed while envbuild ran.
+pub fn disagreement(package: &str) -> Error {
+    Error::refused(format!(
+        "the lock and the manifest disagree on the source of `{package}`"
+    ))
+    .hint(format!("run `envbuild lock --update {package}`"))
 }

@@ -110,7 +110,7 @@ impl Resolver<'_> {
             let files = self.listing(name)?;
             let usable = files
                 .iter()
-                .filter(|file| !file.yanked && file.fit(&self.platform).is_some());
+                .filter(|file| !file.yanked && file.fit(&self.target).is_some());
             let versions = usable
                 .filter_map(|file| file.version(name))
                 .filter(|version| allowed.contains(version));
@@ -175,13 +175,13 @@ impl Resolver<'_> {
         let all: BTreeSet<_> = files.iter().filter_map(series_of).collect();
         let fitting: BTreeSet<_> = files
             .iter()
-            .filter(|file| file.fit(&self.platform).is_some())
+            .filter(|file| file.fit(&self.target).is_some())
             .filter_map(series_of)
             .collect();
         if all.is_empty() || fitting.contains(&rocm.series()) {
             return None;
         }
-        let (series, python) = (rocm.series(), self.platform.python.series());
+        let (series, python) = (rocm.series(), self.target.python.series());
         let others = match fitting.is_empty() {
             true => "none for any ROCm".to_owned(),
             false => format!("releases for ROCm {}", join(&fitting, "and")),

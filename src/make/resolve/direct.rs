@@ -97,10 +97,10 @@ impl Resolver<'_> {
             });
         }
         if WheelName::parse(&archive.file)
-            .and_then(|wheel| wheel.fit(&self.platform))
+            .and_then(|wheel| wheel.fit(&self.target))
             .is_none()
         {
-            let platform = self.platform;
+            let platform = self.target;
             let target = format!(
                 "Python {} on {} with glibc {}",
                 platform.python, platform.arch, platform.glibc

@@ -38,7 +38,7 @@ pub fn version_of<'a>(name: &str, pin: &'a Pin) -> Result<&'a str> {
 impl Resolver<'_> {
     pub fn choose_files(&self, wanted: &[Wanted], platform: Platform) -> Result<Vec<Archive>> {
         let context = self.tools.context;
-        let may_keep = self.previous.same_platform() && platform.arch == self.platform.arch;
+        let may_keep = self.previous.same_platform() && platform.arch == self.target.arch;
         let addressed = wanted
             .iter()
             .map(|wanted| Ok((wanted, self.tools.index(wanted.index)?)));

@@ -27,7 +27,7 @@ struct Resolver<'a> {
     tools: Tools<'a>,
     previous: &'a Previous<'a>,
     /// The target's, with the Python that conda chose.
-    platform: crate::model::target::Platform,
+    target: crate::model::target::Platform,
 }
 
 pub fn resolve(
@@ -55,7 +55,7 @@ pub fn resolve(
             environment,
             tools: Tools::new(context, manifest, &native.python_for_host()?)?,
             previous: &previous,
-            platform: lock::platform(manifest, &native.packages),
+            target: lock::platform(manifest, &native.packages),
         };
         packages = resolver.python_packages(&mut native)?;
     }

@@ -7,8 +7,9 @@ use pep440_rs::Version;
 use super::Previous;
 use crate::base::{Kind, Result, Sha256, Span};
 use crate::context::Context;
+use crate::context::host::machine;
+use crate::make::packages::Tools;
 use crate::make::packages::conda::{self, CondaArchive, Request, Spec};
-use crate::make::packages::{Tools, host_arch};
 use crate::model::Manifest;
 use crate::model::lock::{Package, conda_release};
 use crate::model::package::{Metadata, is_optional};
@@ -172,7 +173,7 @@ impl<'a> Native<'a> {
 
     /// Packages with a Python that runs on this machine, for uv and for build backends.
     pub fn python_for_host(&self) -> Result<Vec<Package>> {
-        let arch = host_arch()?;
+        let arch = machine::arch()?;
         if arch == self.request.arch {
             return Ok(self.packages.clone());
         }

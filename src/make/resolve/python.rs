@@ -38,10 +38,10 @@ impl Resolver<'_> {
             direct.extend(found.map(|found| (name.clone(), found)));
         }
         self.tools.uv()?;
-        let Self { platform, .. } = self;
+
         context.report.status(
             "Solving",
-            &format!("PyPI packages for Python {}", platform.python),
+            &format!("PyPI packages for Python {}", self.target.python),
         );
 
         let mut round = 0;
@@ -92,7 +92,7 @@ impl Resolver<'_> {
             .iter()
             .map(|(name, request)| request.line(name))
             .collect();
-        let mut problem = Problem::new(self.platform, self.tools.index(None)?, requirements);
+        let mut problem = Problem::new(self.target, self.tools.index(None)?, requirements);
         problem.preferences = self.previous.pypi_versions();
         problem.refresh = self.previous.refresh;
         problem.stubs.extend(
@@ -290,10 +290,7 @@ impl Resolver<'_> {
             .into_values()
             .map(|direct| (direct.package, direct.build_requires))
             .collect();
-        for (wanted, archive) in wanted
-            .iter()
-            .zip(self.choose_files(&wanted, self.platform)?)
-        {
+        for (wanted, archive) in wanted.iter().zip(self.choose_files(&wanted, self.target)?) {
             let source = Source::Pypi {
                 index: wanted.index.map(str::to_owned),
                 archive,

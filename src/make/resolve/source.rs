@@ -39,7 +39,7 @@ impl Resolver<'_> {
             with_metadata,
             subdirectory,
             given,
-            self.tools.platform,
+            self.tools.host,
         ));
         context.store.memoize(&key, || {
             context
@@ -49,7 +49,7 @@ impl Resolver<'_> {
             let project = SourceProject::open(&unpack(&scratch.join("source"))?, subdirectory)?;
             let install = |requirements: &[String]| {
                 let wheels =
-                    self.build_wheels(name, requirements, self.tools.platform, BTreeMap::new())?;
+                    self.build_wheels(name, requirements, self.tools.host, BTreeMap::new())?;
                 self.tools.build_environment(self.tools.python()?, &wheels)
             };
 
@@ -99,7 +99,7 @@ impl Resolver<'_> {
         self.build_wheels(
             &package.name,
             &requirements,
-            self.platform,
+            self.target,
             at_run_time.collect(),
         )
     }

@@ -1,0 +1,34 @@
+//! The URLs of package indexes. A lock holds only their names, so that it works with any mirror.
+
+use url::Url;
+
+use super::Tools;
+use crate::base::{Error, Result};
+use crate::context::{CONFIG_FILE, Context};
+use crate::model::Manifest;
+
+impl Tools<'_> {
+    /// The URL of a named index, or of the default one.
+    pub fn index(&self, name: Option<&str>) -> Result<Url> {
+        match (name, &self.context.config.pypi_mirror) {
+            (Some(name), _) => named_index(self.context, self.manifest, name),
+            (None, Some(mirror)) => Ok(mirror.clone()),
+            (None, None) => self.default_index(),
+        }
+    }
+}
+
+/// The user's configuration wins over the manifest.
+pub fn named_index(context: &Context, manifest: &Manifest, name: &str) -> Result<Url> {
+    context
+        .config
+        .indexes
+        .get(name)
+        .or(manifest.indexes.get(name))
+        .cloned()
+        .ok_or_else(|| {
+            Error::usage(format!("the index `{name}` has no address")).hint(format!(
+                "add `[index.{name}]` with a `url` to the manifest, or to `{CONFIG_FILE}`"
+            ))
+        })
+}
