@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::temp::AtomicFile;
 use super::{Error, IoContext, Result, limits};
 
 pub fn create_dir_all(path: &Path) -> Result<()> {
@@ -82,15 +81,6 @@ fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     create_dir_all(parent(path))?;
     fs::write(path, content).on("write", path)
-}
-
-/// Replaces `path` in one step.
-pub fn write_atomic(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    AtomicFile::holding(path, content.as_ref())?.commit(path)
-}
-
-pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
-    write_atomic(path, super::text::json(value))
 }
 
 pub fn set_mode(path: &Path, mode: u32) -> Result<()> {

@@ -163,6 +163,15 @@ impl Write for AtomicFile {
     }
 }
 
+/// Replaces `path` in one step.
+pub fn write_atomic(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    AtomicFile::holding(path, content.as_ref())?.commit(path)
+}
+
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    write_atomic(path, super::serialize::json(value))
+}
+
 /// A folder that is removed when it is dropped.
 pub struct Scratch {
     path: PathBuf,

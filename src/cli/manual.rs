@@ -7,7 +7,7 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
 use super::{Cli, Output};
-use crate::base::fs::write_atomic;
+use crate::base::temp::write_atomic;
 use crate::base::{IoContext, Result};
 use crate::model::report::Reporter;
 

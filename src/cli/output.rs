@@ -129,7 +129,7 @@ impl Output {
             fields.insert("error".to_owned(), error);
         }
         if let Some(document) = document.or(self.json.then_some(Value::Object(fields))) {
-            self.write(&crate::base::text::json(&document));
+            self.write(&crate::base::serialize::json(&document));
             if let Some(error) = self.gathered().lost.take().filter(|_| result.is_ok()) {
                 self.say(Verbosity::Quiet, &render::error(&error));
                 result = Err(error);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Output;
 use crate::base::Result;
-use crate::base::fs::write_atomic;
+use crate::base::temp::write_atomic;
 use crate::model::report::Reporter;
 
 #[derive(clap::Args)]

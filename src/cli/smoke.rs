@@ -130,7 +130,7 @@ impl Flags {
                     .collect();
                 commands
                     .iter()
-                    .for_each(|words| output.data(crate::base::text::shell_line(words)));
+                    .for_each(|words| output.data(crate::base::shell::shell_line(words)));
                 if commands.is_empty() {
                     output.status(
                         "Planned",

@@ -80,7 +80,7 @@ macro_rules! keywords {
                 match word.to_lowercase().as_str() {
                     $($word => Ok(Self::$variant),)+
                     _ => Err($crate::base::Error::usage(format!("unknown value `{word}`"))
-                        .hint($crate::base::text::suggest(word, &[$($word),+]))),
+                        .hint($crate::base::spelling::suggest(word, &[$($word),+]))),
                 }
             }
         }

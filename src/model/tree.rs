@@ -6,7 +6,7 @@ use std::sync::Arc;
 use toml::de::{DeTable, DeValue};
 
 use crate::base::span::{Excerpt, SourceFile};
-use crate::base::text::suggest;
+use crate::base::spelling::suggest;
 use crate::base::{Error, Result, Span};
 
 #[derive(Clone, Debug)]

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::check::enforce;
-use crate::base::fs::{Stamp, stamp, write_json};
+use crate::base::fs::{Stamp, stamp};
 use crate::base::process::thread_pool;
-use crate::base::text::lossy_path;
+use crate::base::serialize::lossy_path;
+use crate::base::temp::write_json;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::context::project::Environment;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::Subject;
 use crate::base::process::own_path;
 use crate::base::process::path_variable;
-use crate::base::{Error, Result, fs};
+use crate::base::temp::write_json;
+use crate::base::{Error, Result};
 use crate::model::manifest::Name;
 
 /// Registers a Jupyter kernel for this user, and returns its file.
@@ -44,5 +45,5 @@ pub fn kernel(subject: &Subject, name: Option<&Name>) -> Result<PathBuf> {
         )
         .to_lowercase();
     let path = jupyter.join("kernels").join(name).join("kernel.json");
-    fs::write_json(&path, &specification).map(|()| path)
+    write_json(&path, &specification).map(|()| path)
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::check::enforce;
 use crate::base::Result;
-use crate::base::fs::write_atomic;
-use crate::base::text::lossy_path;
+use crate::base::serialize::lossy_path;
+use crate::base::temp::write_atomic;
 use crate::context::Context;
 use crate::context::project::{self, Environment, LockState};
 use crate::make::resolve::{Update, resolve};

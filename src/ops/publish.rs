@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Subject;
-use crate::base::text::{json, lossy_path, now, numbers_in};
+use crate::base::serialize::{json, lossy_path};
+use crate::base::sort::numbers_in;
+use crate::base::time::now;
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::deliver::publish::registry::Registry;

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use super::Subject;
 use crate::base::process::{cannot_start, end_like, own_path, supervise};
+use crate::base::temp::write_atomic;
 use crate::base::{Result, fs};
 use crate::context::Context;
 use crate::context::host;
@@ -83,7 +84,7 @@ pub fn shell_line(context: &Context, subject: &Subject) -> Result<Vec<OsString>>
         return Ok(vec![shell]);
     }
     let file = context.local.dir("shell")?.join("bashrc");
-    fs::write_atomic(&file, BASHRC)?;
+    write_atomic(&file, BASHRC)?;
     let name = format!("ENVBUILD_NAME={}", subject.image.info()?.name);
     Ok(vec![
         "env".into(),

@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::Subject;
-use crate::base::fs::{read_optional, remove_tree, with_suffix, write_atomic, write_json};
-use crate::base::text::{join, now};
+use crate::base::fs::{read_optional, remove_tree, with_suffix};
+use crate::base::temp::{write_atomic, write_json};
+use crate::base::text::join;
+use crate::base::time::now;
 use crate::base::{Error, IoContext, Kind, Result, Sha256};
 use crate::context::Context;
 use crate::context::host::machine;

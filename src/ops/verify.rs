@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::base::fs::{read_optional, with_suffix};
-use crate::base::text::lossy_path;
+use crate::base::serialize::lossy_path;
 use crate::base::{Error, Result};
 use crate::deliver::publish::signing;
 use crate::formats::image::Image;

@@ -89,7 +89,7 @@ fn newest_first(folder: impl AsRef<Path>, start: &str) -> Vec<PathBuf> {
         .filter_map(|entry| entry.file_name().into_string().ok())
         .collect();
     names.retain(|name| name.starts_with(start));
-    names.sort_by_key(|name| std::cmp::Reverse(crate::base::text::numbers_in(name)));
+    names.sort_by_key(|name| std::cmp::Reverse(crate::base::sort::numbers_in(name)));
     names
         .iter()
         .map(|name| folder.as_ref().join(name))

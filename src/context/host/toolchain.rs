@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::base::text::fits;
+use crate::base::wildcard::fits;
 use crate::base::{IoContext, Result, fs};
 
 /// Compilers for a GPU or an MPI, which must be those of the declared runtime.

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::{ENVIRONMENTS, Environment, STATE, root_of};
-use crate::base::fs::{read_optional, read_typed, with_suffix, write_atomic};
+use crate::base::fs::{read_optional, read_typed, with_suffix};
 use crate::base::span::SourceFile;
-use crate::base::text::{nearest, quoted};
+use crate::base::spelling::nearest;
+use crate::base::temp::write_atomic;
+use crate::base::text::quoted;
 use crate::base::{Error, Result};
 use crate::model::manifest::Fragment;
 use crate::model::report::Reporter;

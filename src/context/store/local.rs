@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use crate::base::fs::{self, with_suffix};
 use crate::base::process::path_variable;
 use crate::base::temp::Scratch;
+use crate::base::temp::write_atomic;
 use crate::base::{IoContext, Result, Sha256};
 
 pub struct Local {
@@ -115,7 +116,7 @@ impl Local {
                 );
                 names.push(0);
             }
-            fs::write_atomic(&list, names)?;
+            write_atomic(&list, names)?;
         }
         Ok(folder)
     }

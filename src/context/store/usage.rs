@@ -18,7 +18,7 @@ const IN_LOCAL: [&str; 3] = ["images", "tools", "caches"];
 #[derive(Serialize)]
 pub struct Usage {
     pub name: &'static str,
-    #[serde(serialize_with = "crate::base::text::lossy_path")]
+    #[serde(serialize_with = "crate::base::serialize::lossy_path")]
     pub path: PathBuf,
     pub files: u64,
     pub size: u64,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Method, first_that_works, fuse, kernel, unpack};
+use crate::base::temp::write_atomic;
 use crate::base::{Error, IoContext, Result, Sha256, fs};
 use crate::context::Context;
 use crate::formats::image::Image;
@@ -117,5 +118,5 @@ pub fn keep(
         method,
     };
     let json = serde_json::to_vec(&kept).on("record", &kept.root)?;
-    fs::write_atomic(&kept.record(context)?, json).map(|()| kept)
+    write_atomic(&kept.record(context)?, json).map(|()| kept)
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{Cover, Listed, RECEIPT, Release, SIGNATURE, already_published, modulefile};
 use crate::base::digest::Hashing;
 use crate::base::fs::{self, add_mode, create_dir_all, set_mode};
+use crate::base::temp::write_atomic;
 use crate::base::temp::{AtomicFile, Scratch, sweep};
 use crate::base::{Error, IoContext, Result, Sha256};
 
@@ -66,7 +67,7 @@ fn add_version(release: &Release, path: &Path) -> Result<bool> {
     release
         .files
         .iter()
-        .try_for_each(|(name, bytes)| fs::write_atomic(&staged.join(name), bytes))?;
+        .try_for_each(|(name, bytes)| write_atomic(&staged.join(name), bytes))?;
     release
         .files
         .keys()

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::Release;
 use super::directory::IMAGE_NAME;
+use crate::base::temp::write_atomic;
 use crate::base::{IoContext, Result, fs};
 use crate::formats::squashfs::Reader;
 use crate::model::files::Name;
@@ -40,7 +41,7 @@ pub fn write_commands(folder: &Path, image: &Path) -> Result<()> {
         "#!/bin/sh\n# Runs the image's command of this name.\nhere=$(command -p realpath -- \"$0\"); here=${{here%/*}}\n\
          exec \"$here/envbuild\" -q run \"${{here%/*}}/{IMAGE_NAME}\" -- \"${{0##*/}}\" \"$@\"\n"
     );
-    fs::write_atomic(&libexec.join("command"), script)?;
+    write_atomic(&libexec.join("command"), script)?;
     let program = libexec.join("envbuild");
     let copied = std::fs::copy("/proc/self/exe", &program)
         .and_then(|_| std::fs::File::open(&program)?.sync_all());

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::limits::TYPED_BYTES;
+use crate::base::temp::write_json;
 use crate::base::text::join;
 use crate::base::{Error, IoContext, Result, fs};
 use crate::context::host::machine::amd_gpu_numbered;
@@ -130,7 +131,7 @@ impl Emulator {
     /// The words that run `line` on the emulator. It keeps its state in `folder`, which no other run may share.
     pub fn wrap(&self, folder: &Path, line: &[OsString]) -> Result<Vec<OsString>> {
         let config = folder.join("config.json");
-        fs::write_json(&config, &self.config.document)?;
+        write_json(&config, &self.config.document)?;
         // `env` would take a program with `=` in its path for a variable.
         let start = [
             "/bin/sh",

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::node::{MPI_LIBRARY, Node};
 use super::pages;
-use crate::base::text::{count, fits};
+use crate::base::text::count;
+use crate::base::wildcard::fits;
 use crate::base::{Result, Sha256};
 use crate::context::host::installations::rocm_version;
 use crate::model::finding::Allow;

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::node::{self, Task};
 use crate::base::process::{host_name, interrupted, own_path};
+use crate::base::temp::write_json;
 use crate::base::text::count;
-use crate::base::{Error, IoContext, Kind, Result, fs};
+use crate::base::{Error, IoContext, Kind, Result};
 use crate::context::Context;
 use crate::deliver::smoke::scheduler::{Job, Submission};
 use crate::model::receipt::{Status, TestResult};
@@ -63,7 +64,7 @@ pub fn serve(context: &Context, folder: &Path) -> Result<()> {
         host: host.clone(),
         ..Progress::default()
     };
-    fs::write_json(&own, &progress)?;
+    write_json(&own, &progress)?;
     node::run(context, &task, &label, false, &mut |result| {
         // A scheduler that ends a job signals its processes one by one, and a test may die before this one hears of it.
         // A rank cannot wait unless it was asked to end, since its own failure has the scheduler kill the job.
@@ -78,10 +79,10 @@ pub fn serve(context: &Context, folder: &Path) -> Result<()> {
             host: host.clone(),
             ..result
         });
-        fs::write_json(&own, &progress)
+        write_json(&own, &progress)
     })?;
     progress.is_done = true;
-    fs::write_json(&own, &progress)?;
+    write_json(&own, &progress)?;
     // The scheduler then ends the other ranks, which would wait for this one.
     match progress
         .results
@@ -104,7 +105,7 @@ pub fn run(
     tell: &mut dyn FnMut(TestResult) -> Result<()>,
 ) -> Result<()> {
     let folder = job_folder(task);
-    fs::write_json(&folder.join(TASK), task)?;
+    write_json(&folder.join(TASK), task)?;
     let report = &context.report;
     let what = if task.is_rank {
         format!(

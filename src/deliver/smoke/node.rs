@@ -10,7 +10,7 @@ use super::child::Child;
 use super::emulator::Emulation;
 use super::plan::{INTEGRITY, Test, plan};
 use crate::base::process::{host_name, thread_pool};
-use crate::base::text::now;
+use crate::base::time::now;
 use crate::base::{Result, Sha256};
 use crate::context::Context;
 use crate::context::host;

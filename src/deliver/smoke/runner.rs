@@ -9,6 +9,7 @@ use super::child::Child;
 use super::emulator;
 use super::node::Node;
 use super::plan::{Action, Test};
+use crate::base::temp::write_atomic;
 use crate::base::{IoContext, Result, fs};
 use crate::deliver::rehearse::{Rehearsal, fault_in};
 use crate::model::image::SMOKE;
@@ -170,7 +171,7 @@ impl Node<'_> {
                 .on("read", &files)?;
             let copy = work.join(path.file_name().unwrap_or_default());
             // Other ranks may be reading an equal copy already.
-            fs::write_atomic(&copy, std::fs::read(&path).on("read", &path)?)?;
+            write_atomic(&copy, std::fs::read(&path).on("read", &path)?)?;
             fs::add_mode(
                 &copy,
                 std::os::unix::fs::PermissionsExt::mode(&mode) & 0o111,

@@ -7,7 +7,8 @@ use super::linking::chain_text;
 use super::roots::Run;
 use super::tally::{Fault, Tally};
 use super::world::{File, World};
-use crate::base::text::{fits_any, join};
+use crate::base::text::join;
+use crate::base::wildcard::fits_any;
 use crate::model::target::{GpuArch, Vendor};
 use crate::model::{Code, Finding, Severity};
 

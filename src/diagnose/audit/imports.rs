@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use super::knowledge::KNOWN;
 use super::python_source::{Opened, import_statements, loads_libraries, opened_libraries};
 use super::tree::{Tree, file_name, folder};
-use crate::base::text::fits;
+use crate::base::wildcard::fits;
 
 const STDLIB: &str = "*lib*/python3.*";
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::base::text::{fits, fits_any};
+use crate::base::wildcard::{fits, fits_any};
 use crate::formats::elf::{self, Scan};
 
 pub const TEXT: &str = include_str!("knowledge.toml");

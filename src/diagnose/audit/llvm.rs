@@ -9,7 +9,7 @@ use super::knowledge::KNOWN;
 use super::roots::Roots;
 use super::tally::{Fault, Tally};
 use super::world::File;
-use crate::base::text::numbers_in;
+use crate::base::sort::numbers_in;
 use crate::model::{Code, Finding, Severity};
 
 const COMGR: [&str; 3] = ["libamd_comgr.so", "libamd_comgr.so.3", "libamd_comgr.so.2"];

@@ -9,7 +9,7 @@ use super::knowledge::KNOWN;
 use super::setting::Sight;
 use super::tree::folder;
 use super::world::{File, Origin, World};
-use crate::base::text::fits_any;
+use crate::base::wildcard::fits_any;
 use crate::formats::elf::Scan;
 use crate::model::probe::Linkage;
 use crate::model::version::Release;

@@ -7,7 +7,7 @@ use super::knowledge::KNOWN;
 use super::setting::Setting;
 use super::tree::{Tree, file_name};
 use super::world::{World, below};
-use crate::base::text::fits_any;
+use crate::base::wildcard::fits_any;
 use crate::model::{Code, Finding, Severity};
 
 /// The libraries of the processes that used the tree at `mount`, each with the file that asked for it.

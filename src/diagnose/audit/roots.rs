@@ -9,7 +9,7 @@ use super::knowledge::{BundledLlvm, DLOPEN, KNOWN, MODULE_MARK};
 use super::loader::{Outcome, Preloaded, Process};
 use super::tree::{file_name, folder, is_named_as_library};
 use super::world::{File, Origin, World};
-use crate::base::text::{fits, fits_any};
+use crate::base::wildcard::{fits, fits_any};
 use crate::formats::elf::Scan;
 use crate::model::probe::Linkage;
 

@@ -7,7 +7,7 @@ use super::linking::chain_text;
 use super::roots::{Kind, Run};
 use super::tally::{Fault, Tally};
 use super::world::{File, Origin, World};
-use crate::base::text::fits_any;
+use crate::base::wildcard::fits_any;
 use crate::model::{Code, Finding, Severity};
 
 fn is_named(runtime: &Runtime, file: &File) -> bool {

@@ -8,7 +8,7 @@ use super::roots::bare_program;
 use super::setting::Setting;
 use super::tree::{Tree, is_named_as_library};
 use super::world::World;
-use crate::base::text::fits_any;
+use crate::base::wildcard::fits_any;
 use crate::model::probe::{Library, Probe};
 
 /// Fills in the probe's cache, links and libraries: those of its runtimes and of the system, with all that they need.

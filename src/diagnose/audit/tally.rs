@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::knowledge::KNOWN;
 use super::roots::{Kind, Roots, Run};
 use super::world::File;
-use crate::base::text::{count, fits_any, some_of};
+use crate::base::text::{count, some_of};
+use crate::base::wildcard::fits_any;
 use crate::model::finding::Allow;
 use crate::model::{Code, Finding, Severity};
 

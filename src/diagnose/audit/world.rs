@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::knowledge::{self, KNOWN};
 use super::setting::{Provided, Setting, Sight};
 use super::tree::{Tree, file_name, folder, is_named_as_library};
-use crate::base::text::fits_any;
+use crate::base::wildcard::fits_any;
 use crate::formats::elf::{Scan, ld_cache};
 use crate::model::files::{LINK_LIMIT, Name};
 use crate::model::probe::{Linkage, Probe};

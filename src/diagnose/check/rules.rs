@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::facts;
 use crate::base::fs::read_typed;
 use crate::base::span::SourceFile;
-use crate::base::text::fits_any;
+use crate::base::wildcard::fits_any;
 use crate::base::{Error, Result, Span, serde_as_text};
 use crate::model::manifest::pypi::{is_same_commit, is_short_commit};
 use crate::model::package::normalize;

@@ -7,7 +7,7 @@ use pep440_rs::{Operator, Version, VersionSpecifiers};
 use super::facts;
 use super::rules::Rule;
 use crate::base::Span;
-use crate::base::text::fits_any;
+use crate::base::wildcard::fits_any;
 use crate::model::Manifest;
 use crate::model::lock::{self, Lock};
 use crate::model::manifest::pypi::{Reference, Source, is_short_commit};

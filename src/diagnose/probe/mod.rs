@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::base::process::host_name;
-use crate::base::text::{count, now};
+use crate::base::text::count;
+use crate::base::time::now;
 use crate::base::{Error, Result, Sha256};
 use crate::context::host::{installations, machine};
 use crate::diagnose::audit::{self, Setting, Sight};

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::base::text::shell_quote;
+use crate::base::shell::shell_quote;
 use crate::model::manifest::EnvPart;
 use crate::model::target::{
     CRAY_LIBFABRIC, Mpi, MpiKind, Provider, Runtime, Supply, rocm_library_folders, site_packages,

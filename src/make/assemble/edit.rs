@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::Assembler;
 use super::bytecode::{Compiling, cache_path};
 use crate::base::limits::read_whole;
-use crate::base::text::nearest;
+use crate::base::spelling::nearest;
 use crate::base::{Error, IoContext, Result};
 use crate::context::store::Pack;
 use crate::make::packages::relocate::replace;

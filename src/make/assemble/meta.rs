@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use super::Assembler;
 use super::activation::Activation;
 use super::bytecode::Compiling;
-use crate::base::text::json;
+use crate::base::serialize::json;
 use crate::base::{Error, Result, Sha256};
 use crate::context::store::Pack;
 use crate::formats::squashfs::Placed;

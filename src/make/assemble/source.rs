@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Assembler;
 use super::activation::Activation;
+use crate::base::shell::shell_quote;
 use crate::base::temp::Scratch;
-use crate::base::text::{quoted, shell_quote, some_of};
+use crate::base::text::{quoted, some_of};
 use crate::base::{Error, IoContext, Result, Sha256, fs};
 use crate::context::host;
 use crate::formats::elf;

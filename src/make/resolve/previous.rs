@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::text::nearest;
+use crate::base::spelling::nearest;
 use crate::base::{Error, Result};
 use crate::model::Lock;
 use crate::model::inputs::Inputs;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use globset::{GlobBuilder, GlobMatcher};
 use serde::Serialize;
 
-use crate::base::text::suggest;
+use crate::base::spelling::suggest;
 use crate::base::{Error, Result};
 use crate::model::files::ImagePath;
 use crate::model::fixes::FIXES;

@@ -25,7 +25,7 @@ pub use super::tree::Located;
 use super::tree::{Node, Table, Value};
 use super::version::{Release, conda_spec};
 use crate::base::fs::expand_home;
-use crate::base::text::nearest;
+use crate::base::spelling::nearest;
 use crate::base::{Error, Result, Span};
 
 /// Byte-compiling the same bytes every time needs what this release added.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 pub use sbom::sbom;
 use serde::Serialize;
 
-use crate::base::text::nearest;
+use crate::base::spelling::nearest;
 use crate::base::{Error, Result};
 use crate::model::Lock;
 use crate::model::lock::Package;

@@ -10,7 +10,8 @@ use toml::{Table, Value};
 
 use crate::base::limits::TYPED_BYTES;
 use crate::base::span::SourceFile;
-use crate::base::text::suggest;
+use crate::base::spelling::suggest;
+use crate::base::temp::write_atomic;
 use crate::base::{Error, IoContext, Result, fs};
 use crate::model::Manifest;
 use crate::model::manifest::{Fragment, Name};
@@ -237,6 +238,6 @@ pub fn init(request: &Request, report: &dyn Reporter) -> Result<PathBuf> {
     )?;
     site_file
         .iter()
-        .try_for_each(|(path, text)| fs::write_atomic(path, text))?;
-    fs::write_atomic(&path, text).map(|()| path)
+        .try_for_each(|(path, text)| write_atomic(path, text))?;
+    write_atomic(&path, text).map(|()| path)
 }

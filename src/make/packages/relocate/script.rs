@@ -1,6 +1,6 @@
 //! Scripts that find their interpreter beside them.
 
-use crate::base::text::shell_quote;
+use crate::base::shell::shell_quote;
 use crate::model::files::ImagePath;
 use crate::model::target::Platform;
 

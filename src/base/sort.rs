@@ -1,0 +1,8 @@
+//! Sorts versions that follow no particular scheme.
+
+/// The numbers in a version or a name, by which to sort it.
+pub fn numbers_in(text: &str) -> Vec<u64> {
+    text.split(|c: char| !c.is_ascii_digit())
+        .filter_map(|part| part.parse().ok())
+        .collect()
+}
