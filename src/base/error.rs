@@ -15,7 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a command did not finish. The discriminant is the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum ErrorKind {
     /// A check, solve, test, hash or gate failed.
     Refused = 1,
     /// Bad usage or input.
@@ -30,14 +30,14 @@ pub enum Kind {
 
 #[derive(Clone, Debug)]
 pub struct Error {
-    pub kind: Kind,
+    pub kind: ErrorKind,
     pub message: String,
     pub hint: Option<String>,
     pub span: Option<Span>,
 }
 
 impl Error {
-    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),
@@ -47,15 +47,15 @@ impl Error {
     }
 
     pub fn refused(message: impl Into<String>) -> Self {
-        Self::new(Kind::Refused, message)
+        Self::new(ErrorKind::Refused, message)
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
-        Self::new(Kind::Usage, message)
+        Self::new(ErrorKind::Usage, message)
     }
 
     pub fn outside(message: impl Into<String>) -> Self {
-        Self::new(Kind::Outside, message)
+        Self::new(ErrorKind::Outside, message)
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -70,15 +70,15 @@ impl Error {
     }
 
     /// For an error about a file that the user has named.
-    pub fn of_usage(self) -> Self {
+    pub fn into_usage(self) -> Self {
         Self {
-            kind: Kind::Usage,
+            kind: ErrorKind::Usage,
             ..self
         }
     }
 
     /// Puts what was being done in front of the message.
-    pub fn within(mut self, context: impl Display) -> Self {
+    pub fn context(mut self, context: impl Display) -> Self {
         self.message = format!("{context}: {}", self.message);
         self
     }
@@ -94,7 +94,7 @@ const MAKE_ROOM: &str = "free some space there, or choose another place; `--cach
                          `ENVBUILD_LOCAL_DIR` the working files";
 
 /// The error for a full disk, if that is what a tool or a library that writes in `place` complains of.
-pub fn out_of_room(complaint: &str, place: &Path) -> Option<Error> {
+pub fn disk_full(complaint: &str, place: &Path) -> Option<Error> {
     let cause = ["No space left on device", "Disk quota exceeded"]
         .into_iter()
         .find(|text| complaint.contains(text))?;
@@ -113,20 +113,23 @@ impl<T, E: Into<io::Error>> IoContext<T> for std::result::Result<T, E> {
             let cause = cause.into();
             // With no code from the system, the fault lies in what was read.
             let (kind, hint) = match (cause.kind(), cause.raw_os_error()) {
-                (StorageFull | QuotaExceeded, _) => (Kind::Outside, MAKE_ROOM),
+                (StorageFull | QuotaExceeded, _) => (ErrorKind::Outside, MAKE_ROOM),
                 (PermissionDenied | ReadOnlyFilesystem, _) => (
-                    Kind::Outside,
+                    ErrorKind::Outside,
                     "check the permissions of that path, or choose another",
                 ),
                 (FileTooLarge, None) => (
-                    Kind::Refused,
+                    ErrorKind::Refused,
                     "check that it is the right file, and not damaged",
                 ),
                 (InvalidData | InvalidInput | UnexpectedEof, None) => (
-                    Kind::Refused,
+                    ErrorKind::Refused,
                     "it is damaged; get it again, or use another release of it",
                 ),
-                _ => (Kind::Outside, "check that path, then run the command again"),
+                _ => (
+                    ErrorKind::Outside,
+                    "check that path, then run the command again",
+                ),
             };
             Error::new(
                 kind,

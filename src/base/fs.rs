@@ -1,7 +1,7 @@
 //! Small file operations whose errors name the file.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -50,23 +50,23 @@ pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// The file's text, or `None` if there is no such file.
 pub fn read_optional(path: &Path) -> Result<Option<String>> {
-    read_text(path, limits::HELD_BYTES)
+    read_text(path, limits::IN_MEMORY_BYTES)
 }
 
 /// Like `read_optional`, for a file that people type. A folder in its place is a wrong path too.
-pub fn read_typed(path: &Path) -> Result<Option<String>> {
+pub fn read_user_file(path: &Path) -> Result<Option<String>> {
     if path.is_dir() {
         Ok(None)
     } else {
-        read_text(path, limits::TYPED_BYTES)
+        read_text(path, limits::USER_FILE_BYTES)
     }
 }
 
 fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
     let bytes = match read_up_to(path, limit) {
         Err(error) => match error.kind() {
-            ErrorKind::NotFound | ErrorKind::NotADirectory => return Ok(None),
-            ErrorKind::FileTooLarge => Err(error).on("read", path).map_err(Error::of_usage),
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => return Ok(None),
+            io::ErrorKind::FileTooLarge => Err(error).on("read", path).map_err(Error::into_usage),
             _ => Err(error).on("read", path),
         }?,
         Ok(bytes) => bytes,
@@ -98,8 +98,8 @@ pub fn add_mode(path: &Path, mode: u32) -> Result<()> {
 /// Removes a folder and all in it, read-only folders too. A missing one is no error.
 pub fn remove_tree(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             for entry in walkdir::WalkDir::new(path).into_iter().flatten() {
                 if entry.file_type().is_dir() {
                     set_mode(entry.path(), 0o700)?;
@@ -115,7 +115,7 @@ pub fn remove_tree(path: &Path) -> Result<()> {
 pub fn create_private_dir(path: &Path) -> Result<()> {
     create_dir_all(parent(path))?;
     match DirBuilder::new().mode(0o700).create(path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         other => other.on("create", path)?,
     }
     let status = fs::symlink_metadata(path).on("read", path)?;

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use super::{Error, Result};
 
 /// The bytes of a file that people type. For a manifest, those of all the files that it extends count too.
-pub const TYPED_BYTES: u64 = 16 << 20;
+pub const USER_FILE_BYTES: u64 = 16 << 20;
 pub const EXTENDS_DEPTH: usize = 32;
 /// A file counts each time that it is named.
 pub const EXTENDS_FILES: usize = 256;
@@ -18,20 +18,20 @@ pub const ENTRIES: u64 = 4_000_000;
 /// Their bytes.
 pub const UNPACKED_BYTES: u64 = 1 << 40;
 /// What must be held whole: a file that is parsed or edited, or the Python sources of one package.
-pub const HELD_BYTES: u64 = 1 << 30;
+pub const IN_MEMORY_BYTES: u64 = 1 << 30;
 
 pub fn size(bytes: u64) -> String {
     indicatif::BinaryBytes(bytes).to_string().replace(".00", "")
 }
 
 /// Counts the entries of an archive or an image, before their bytes are read.
-pub struct Tally {
+pub struct EntryCounter {
     what: String,
     entries: u64,
     bytes: u64,
 }
 
-impl Tally {
+impl EntryCounter {
     pub fn new(what: impl Into<String>) -> Self {
         Self {
             what: what.into(),
@@ -71,7 +71,7 @@ pub fn read_up_to(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
 }
 
 pub fn read_whole(reader: impl Read) -> io::Result<Vec<u8>> {
-    read_up_to(reader, HELD_BYTES)
+    read_up_to(reader, IN_MEMORY_BYTES)
 }
 
 pub fn too_large(limit: u64) -> io::Error {
@@ -91,7 +91,7 @@ mod tests {
     #[test]
     fn a_tally_takes_all_up_to_its_limits_and_no_more() {
         let full = || {
-            let mut tally = Tally::new("it");
+            let mut tally = EntryCounter::new("it");
             tally.add(ENTRIES, UNPACKED_BYTES).map(|()| tally).unwrap()
         };
         assert!(

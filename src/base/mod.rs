@@ -17,6 +17,6 @@ pub mod time;
 pub mod wildcard;
 
 pub use digest::Sha256;
-pub use error::{Error, IoContext, Kind, Result};
+pub use error::{Error, ErrorKind, IoContext, Result};
 pub(crate) use serialize::serde_as_text;
 pub use span::Span;

@@ -1,6 +1,6 @@
 //! Child processes: captured, or watched with a time limit.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Output, Stdio};
@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::secrets::redact;
 use super::text::tail;
-use super::{Error, IoContext, Kind, Result};
+use super::{Error, ErrorKind, IoContext, Result};
 
 pub fn host_name() -> String {
     rustix::system::uname()
@@ -23,7 +23,7 @@ pub fn host_name() -> String {
 }
 
 /// Where this program is. The first answer stays, since Linux may lose the path once a mount namespace is left.
-pub fn own_path() -> Result<PathBuf> {
+pub fn current_exe() -> Result<PathBuf> {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
     if let Some(path) = PATH.get() {
         return Ok(path.clone());
@@ -49,10 +49,10 @@ pub fn scrub(command: &mut Command, keep: impl Fn(&str) -> bool) -> &mut Command
 pub fn cannot_start(command: &Command, cause: &io::Error) -> Error {
     let program = command.get_program().to_string_lossy();
     let hint = match cause.kind() {
-        ErrorKind::NotFound if !program.contains('/') => {
+        io::ErrorKind::NotFound if !program.contains('/') => {
             format!("install `{program}`, or load its module")
         }
-        ErrorKind::PermissionDenied => {
+        io::ErrorKind::PermissionDenied => {
             "set `ENVBUILD_LOCAL_DIR` to a local folder from which programs may run".into()
         }
         _ => "check that this machine can run that program".to_owned(),
@@ -68,7 +68,7 @@ pub fn capture(command: &mut Command) -> Result<Output> {
 }
 
 /// The end of what a failed command printed, with no credentials in it.
-pub fn complaint(output: &Output) -> String {
+pub fn output_tail(output: &Output) -> String {
     let printed = [output.stdout.as_slice(), &output.stderr].concat();
     let printed = redact(&tail(&String::from_utf8_lossy(&printed), 30));
     if printed.is_empty() {
@@ -82,7 +82,7 @@ pub fn complaint(output: &Output) -> String {
 pub fn check(command: &mut Command, failure: impl FnOnce(String) -> Error) -> Result<String> {
     let output = capture(command)?;
     if !output.status.success() {
-        return Err(failure(complaint(&output)));
+        return Err(failure(output_tail(&output)));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
@@ -114,7 +114,7 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
 /// Fails once a signal has asked envbuild to stop.
 pub fn interrupted() -> Result<()> {
     if INTERRUPTED.load(Ordering::Relaxed) {
-        Err(Error::new(Kind::Interrupted, "interrupted"))
+        Err(Error::new(ErrorKind::Interrupted, "interrupted"))
     } else {
         Ok(())
     }

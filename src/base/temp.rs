@@ -74,7 +74,7 @@ pub fn sweep(dir: &Path) -> bool {
 
 /// Marks a tool's folder as in use, until the mark is dropped. If its last user was killed and nobody else is at
 /// work there, the tool's own temporary files go.
-pub fn lend(dir: &Path) -> Result<AtomicFile> {
+pub fn mark_in_use(dir: &Path) -> Result<AtomicFile> {
     let was_killed = sweep(dir);
     let mark = AtomicFile::new_in(dir)?;
     if was_killed {

@@ -1,7 +1,7 @@
 //! Patterns whose only special character is `*`, as the built-in rules use them.
 
 /// Whether `text` fits a `pattern` in which `*` stands for any run of characters.
-pub fn fits(pattern: &str, text: &str) -> bool {
+pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else {
         return pattern == text;
     };
@@ -18,8 +18,10 @@ pub fn fits(pattern: &str, text: &str) -> bool {
         .is_some()
 }
 
-pub fn fits_any(patterns: &[String], text: &str) -> bool {
-    patterns.iter().any(|pattern| fits(pattern, text))
+pub fn matches_any_wildcard(patterns: &[String], text: &str) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| matches_wildcard(pattern, text))
 }
 
 #[cfg(test)]
@@ -29,11 +31,15 @@ mod tests {
     #[test]
     fn a_star_stands_for_anything() {
         assert!(
-            fits("lib*.so*", "libm.so.6")
-                && fits("*", "")
-                && fits("a*b*c", "abc")
-                && fits("a", "a")
+            matches_wildcard("lib*.so*", "libm.so.6")
+                && matches_wildcard("*", "")
+                && matches_wildcard("a*b*c", "abc")
+                && matches_wildcard("a", "a")
         );
-        assert!(!fits("lib*.so", "libm.so.6") && !fits("ab*ba", "aba") && !fits("a*b*c", "acb"));
+        assert!(
+            !matches_wildcard("lib*.so", "libm.so.6")
+                && !matches_wildcard("ab*ba", "aba")
+                && !matches_wildcard("a*b*c", "acb")
+        );
     }
 }

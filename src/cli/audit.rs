@@ -42,7 +42,7 @@ fn absolute(text: &str) -> Result<String, &'static str> {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let (target, mount) = (self.target.as_deref(), self.mount_point.as_deref());
-        let audited = ops::audit(&ops::AuditRequest {
+        let audited = ops::audit(&ops::AuditOptions {
             path: &self.path,
             target,
             imports: &self.imports,
@@ -52,7 +52,7 @@ impl Args {
         for (path, targets) in &audited.gpu_code {
             output.detail(&format!("`{path}` has code for {}", join(targets, "and")));
         }
-        let findings = context.judge(&audited.allow, audited.findings)?;
+        let findings = context.report_findings(&audited.allow, audited.findings)?;
         let warnings = count(
             findings
                 .iter()

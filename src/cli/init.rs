@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Output;
 use crate::base::Result;
-use crate::context::project::init::{Request, init};
+use crate::context::project::init::{InitOptions, init};
 use crate::model::report::Reporter;
 use crate::model::version::Release;
 
@@ -31,7 +31,7 @@ impl Args {
     pub fn run(&self, output: &Output) -> Result<()> {
         let [name, from, site] = [&self.name, &self.from, &self.site].map(Option::as_deref);
         let path = init(
-            &Request {
+            &InitOptions {
                 name,
                 python: self.python,
                 from,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
-use crate::deliver::publish::Place;
+use crate::deliver::publish::Destination;
 use crate::model::report::Reporter;
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let images = crate::ops::list(context, &Place::parse(&self.dest, self.plain_http)?)?;
+        let images = crate::ops::list(context, &Destination::parse(&self.dest, self.plain_http)?)?;
         let width = images
             .iter()
             .map(|one| one.name.len() + one.version.len() + 1)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
-use crate::deliver::mount::kept;
+use crate::deliver::mount::persistent;
 use crate::model::report::Reporter;
 use crate::ops::Subject;
 
@@ -29,7 +29,7 @@ pub struct Args {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let subject = Subject::find(context, Some(&self.subject))?;
-        let kept = kept::keep(
+        let kept = persistent::keep(
             context,
             &subject.image,
             self.mount.method,

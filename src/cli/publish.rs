@@ -6,7 +6,7 @@ use super::Output;
 use crate::base::Result;
 use crate::base::text::quoted;
 use crate::context::Context;
-use crate::deliver::publish::Place;
+use crate::deliver::publish::Destination;
 use crate::model::report::Reporter;
 use crate::ops::{self, Subject};
 
@@ -47,7 +47,7 @@ fn ask_password() -> Option<String> {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let (to, without_device) = (
-            Place::parse(&self.to, self.plain_http)?,
+            Destination::parse(&self.to, self.plain_http)?,
             self.without_device.as_deref(),
         );
         let subject = Subject::find(context, self.subject.as_deref())?;

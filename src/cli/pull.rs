@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
-use crate::deliver::publish::Place;
+use crate::deliver::publish::Destination;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -30,7 +30,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let reference = Place::parse_reference(&self.reference, self.plain_http)?;
+        let reference = Destination::parse_reference(&self.reference, self.plain_http)?;
         let pulled = crate::ops::pull(
             context,
             &reference,

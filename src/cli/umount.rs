@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::{Error, Result};
 use crate::context::Context;
-use crate::deliver::mount::kept::{self, Kept};
+use crate::deliver::mount::persistent::{self, PersistentMount};
 use crate::model::report::Reporter;
 use crate::ops::Subject;
 
@@ -22,13 +22,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let mut mounts = kept::all(context)?;
+        let mut mounts = persistent::all(context)?;
         if let Some(subject) = &self.subject {
             let place = subject
                 .canonicalize()
                 .or_else(|_| std::path::absolute(subject))
                 .unwrap_or_default();
-            let is_at = |kept: &Kept| kept.root == place || kept.image == place;
+            let is_at = |kept: &PersistentMount| kept.root == place || kept.image == place;
             let image = (!mounts.iter().any(is_at))
                 .then(|| Subject::find(context, Some(subject)).ok())
                 .flatten();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use url::Url;
 
 use super::Context;
-use super::net::{Wanted, shown};
+use super::net::{Download, display_url};
 use super::store::NewBlob;
 use crate::base::limits::UNPACKED_BYTES;
 use crate::base::{Error, IoContext, Result, Sha256};
@@ -43,7 +43,7 @@ impl Context {
             let expected = expected.filter(|expected| **expected != found)?;
             Some(format!(
                 "`{}` has the SHA-256 {found}, not {expected}",
-                shown(url)
+                display_url(url)
             ))
         };
         if let Some(fault) = fault(&blob) {
@@ -75,14 +75,14 @@ impl Context {
         } else {
             size.saturating_mul(2).saturating_add(1 << 20)
         };
-        let wanted = Wanted {
+        let wanted = Download {
             url,
             accept: None,
             limit,
             folder: &self.store.dir("archives"),
         };
         self.net.get(&wanted, open)?.map(|reply| reply.body.inner).ok_or_else(|| {
-            Error::outside(format!("there is no file at `{}`", shown(url)))
+            Error::outside(format!("there is no file at `{}`", display_url(url)))
                 .hint("check the address or the mirror; if the file was withdrawn, run `envbuild lock --update`")
         })
     }

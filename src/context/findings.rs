@@ -8,7 +8,7 @@ use crate::model::{Finding, Severity};
 
 impl Context {
     /// Reports findings after `[allow]` has had its say, and fails if an error is left among them.
-    pub fn judge(&self, allow: &Allow, findings: Vec<Finding>) -> Result<Vec<Finding>> {
+    pub fn report_findings(&self, allow: &Allow, findings: Vec<Finding>) -> Result<Vec<Finding>> {
         let mut findings: Vec<_> = findings
             .into_iter()
             .map(|finding| allow.apply(finding))

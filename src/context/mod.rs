@@ -17,14 +17,14 @@ use crate::base::Result;
 use crate::model::config::Config;
 use crate::model::report::Reporter;
 use net::Net;
-use store::{Local, Store};
+use store::{LocalDir, Store};
 
 /// What every command needs. It is made once, and passed down by reference.
 pub struct Context {
     /// The cache, which may be on a shared file system.
     pub store: Store,
     /// The user's private directory on this machine's own disk.
-    pub local: Local,
+    pub local: LocalDir,
     pub net: Net,
     pub config: Config,
     /// Takes progress, warnings and findings, since only `cli` may print.
@@ -40,7 +40,7 @@ impl Context {
         Ok(Self {
             store: Store::new(settings::cache_dir(cache_dir)?),
             config: settings::config()?,
-            local: Local::from_environment()?,
+            local: LocalDir::from_environment()?,
             net: Net::new(offline)?,
             report,
         })

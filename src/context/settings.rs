@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::base::fs::read_typed;
+use crate::base::fs::read_user_file;
 use crate::base::span::SourceFile;
 use crate::base::{Error, IoContext, Result};
 use crate::model::config::Config;
@@ -38,7 +38,7 @@ pub fn config() -> Result<Config> {
     // A home that cannot be entered, as on some compute nodes, counts as having no configuration.
     if let Some(path) = user_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("config.toml"))
         && path.exists()
-        && let Some(text) = read_typed(&path)?
+        && let Some(text) = read_user_file(&path)?
     {
         return Config::parse(&SourceFile::new(path, &text));
     }

@@ -5,8 +5,8 @@ use std::io::{Cursor, Read};
 use std::sync::LazyLock;
 
 use crate::base::span::SourceFile;
-use crate::base::{Error, Kind};
-use crate::diagnose::audit::{self, Setting, Sight, Tree};
+use crate::base::{Error, ErrorKind};
+use crate::diagnose::audit::{self, Deployment, Tree, Visibility};
 use crate::diagnose::check;
 use crate::diagnose::explain;
 use crate::formats::elf;
@@ -57,7 +57,7 @@ fn log(bytes: &[u8]) {
 
 fn assert_helps(error: &Error) {
     assert!(
-        error.kind == Kind::Usage && error.hint.is_some(),
+        error.kind == ErrorKind::Usage && error.hint.is_some(),
         "{}",
         error.message
     );
@@ -89,7 +89,11 @@ fn probe(bytes: &[u8]) {
         return;
     };
     let tree = Tree::of_folder(FOLDER.path(), false).expect("it can be read");
-    audit::audit(&tree, &Setting::new("/image", site, Sight::Site), &allow);
+    audit::audit(
+        &tree,
+        &Deployment::new("/image", site, Visibility::Site),
+        &allow,
+    );
 }
 
 fn manifest(bytes: &[u8]) {

@@ -150,7 +150,7 @@ impl<D> Entry<D> {
 
 /// One name in a tree whose files have not been hashed.
 #[derive(Clone, Debug)]
-pub enum Name<D> {
+pub enum FileNode<D> {
     Dir,
     Link(String),
     File { executable: bool, data: D },

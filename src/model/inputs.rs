@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Manifest;
-use super::manifest::pypi::{Reference, Request, Source};
+use super::manifest::pypi::{Dependency, DependencySource, Reference};
 use super::target::Provider;
 use super::version::{CONDA_CUDA, CONDA_ROCM};
 use crate::base::Result;
@@ -108,7 +108,7 @@ impl Inputs {
     }
 }
 
-fn describe(request: &Request, fingerprint: impl Fn(&Path) -> Result<String>) -> Result<String> {
+fn describe(request: &Dependency, fingerprint: impl Fn(&Path) -> Result<String>) -> Result<String> {
     let version = request.line("");
     let mut words = vec![if version.is_empty() {
         "*".to_owned()
@@ -117,11 +117,11 @@ fn describe(request: &Request, fingerprint: impl Fn(&Path) -> Result<String>) ->
     }];
     let address = request.source.remote_address().unwrap_or("local");
     match &request.source {
-        Source::Index { name, sdist } => {
+        DependencySource::Index { name, sdist } => {
             words.extend(name.iter().map(|name| format!("index={name}")));
             words.extend(sdist.then(|| "build=source".to_owned()));
         }
-        Source::Url { url, sha256 } => {
+        DependencySource::Url { url, sha256 } => {
             words.push(format!("url={address}"));
             match (sha256, url.to_file_path()) {
                 (Some(sha256), _) => words.push(sha256.tagged()),
@@ -129,8 +129,8 @@ fn describe(request: &Request, fingerprint: impl Fn(&Path) -> Result<String>) ->
                 _ => {}
             }
         }
-        Source::Path(path) => words.push(format!("path={}", fingerprint(path)?)),
-        Source::Git {
+        DependencySource::Path(path) => words.push(format!("path={}", fingerprint(path)?)),
+        DependencySource::Git {
             reference,
             declared,
             ..

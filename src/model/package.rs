@@ -7,7 +7,7 @@ use super::files::ImagePath;
 
 /// What came to light while a package was unpacked.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Remarks {
+pub struct UnpackNotes {
     /// Files in which the prefix could not be made relative.
     pub fixed_prefix: Vec<ImagePath>,
     /// The package has a script that conda would run on installing it.

@@ -10,7 +10,7 @@ use super::lock::{Archive, BuildRequirement, CHANNEL, Package, Source};
 use super::manifest::{EnvPart, Fragment};
 use super::{Lock, Manifest};
 use crate::base::span::SourceFile;
-use crate::base::{Kind, Result, Sha256};
+use crate::base::{ErrorKind, Result, Sha256};
 
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig {
@@ -234,7 +234,7 @@ proptest! {
         let start = place.index(text.len());
         text.replace_range(start..text.len().min(start + lost), &slip);
         if let Err(error) = manifest(&text) {
-            prop_assert!(error.kind == Kind::Usage && error.hint.is_some(), "{error:?}");
+            prop_assert!(error.kind == ErrorKind::Usage && error.hint.is_some(), "{error:?}");
             prop_assert!(error.span.is_some_and(|span| span.excerpt().line <= text.lines().count() + 1));
         }
     }

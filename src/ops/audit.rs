@@ -9,7 +9,7 @@ use crate::base::{Error, IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::context::host::machine;
 use crate::context::project;
-use crate::diagnose::audit::{self, Setting, Sight, Tree};
+use crate::diagnose::audit::{self, Deployment, Tree, Visibility};
 use crate::formats::image;
 use crate::formats::squashfs::Reader;
 use crate::make::assemble::Draft;
@@ -19,7 +19,7 @@ use crate::model::manifest::{DEFAULT_PREFIX, Site};
 use crate::model::target::Target;
 use crate::model::{Code, Finding, Manifest, Severity};
 
-pub struct Request<'a> {
+pub struct AuditOptions<'a> {
     pub path: &'a Path,
     /// A site file or a manifest. Without one, the target is this machine.
     pub target: Option<&'a Path>,
@@ -39,7 +39,7 @@ pub struct Audited {
     pub allow: Allow,
 }
 
-pub fn audit(request: &Request) -> Result<Audited> {
+pub fn audit(request: &AuditOptions) -> Result<Audited> {
     let path = request.path;
     if path.is_dir() {
         let root = path.canonicalize().on("find", path)?;
@@ -82,7 +82,7 @@ pub fn audit(request: &Request) -> Result<Audited> {
 }
 
 /// `place` is where a folder is. An image has none.
-fn audit_tree(request: &Request, tree: &Tree, place: Option<&str>) -> Result<Audited> {
+fn audit_tree(request: &AuditOptions, tree: &Tree, place: Option<&str>) -> Result<Audited> {
     let info = tree
         .read(INFO)
         .map(|json| ImageInfo::parse(&json))
@@ -118,28 +118,28 @@ fn audit_tree(request: &Request, tree: &Tree, place: Option<&str>) -> Result<Aud
         .mount
         .or(place.filter(|_| !is_system))
         .unwrap_or(usual);
-    let sight = if request.target.is_some() {
-        Sight::Site
+    let visibility = if request.target.is_some() {
+        Visibility::Site
     } else {
-        Sight::ThisMachine
+        Visibility::ThisMachine
     };
     let target = site.target.clone();
     // A uenv is made for one mount point.
-    let mut setting = Setting {
+    let mut deployment = Deployment {
         relocatable: info.is_some() || uenv.is_none(),
         imports,
-        ..Setting::new(mount, site, sight)
+        ..Deployment::new(mount, site, visibility)
     };
     if info.is_none() && !is_system {
-        setting.activate_by_hand();
+        deployment.activate_by_hand();
     }
-    uenv.iter().for_each(|uenv| setting.activate(uenv));
+    uenv.iter().for_each(|uenv| deployment.activate(uenv));
     let audit::Audit {
         findings,
         binaries,
         gpu_code,
         ..
-    } = audit::audit(tree, &setting, &allow);
+    } = audit::audit(tree, &deployment, &allow);
     Ok(Audited {
         binaries,
         gpu_code,
@@ -164,17 +164,17 @@ pub struct OfBuild {
 pub(super) fn of_draft(context: &Context, manifest: &Manifest, draft: &Draft) -> Result<OfBuild> {
     let tree = Tree::of_packs(&context.store, draft.files(), &draft.packs)?;
     let uenv = draft.uenv();
-    let with = |sight| {
-        let setting = Setting::new(&manifest.image.prefix, manifest.site(), sight);
-        let mut setting = Setting {
+    let with = |visibility| {
+        let deployment = Deployment::new(&manifest.image.prefix, manifest.site(), visibility);
+        let mut deployment = Deployment {
             relocatable: true,
             imports: manifest.smoke.imports.clone(),
-            ..setting
+            ..deployment
         };
-        setting.activate(&uenv);
-        audit::audit(&tree, &setting, &manifest.allow)
+        deployment.activate(&uenv);
+        audit::audit(&tree, &deployment, &manifest.allow)
     };
-    let (here, portable) = rayon::join(|| with(Sight::Site), || with(Sight::Nothing));
+    let (here, portable) = rayon::join(|| with(Visibility::Site), || with(Visibility::Nothing));
     let digest = |path: String| {
         let probed = || manifest.probe.as_ref()?.libraries.get(&path)?.sha256;
         Some((
@@ -184,7 +184,7 @@ pub(super) fn of_draft(context: &Context, manifest: &Manifest, draft: &Draft) ->
     };
     let site_files = here.site_files.into_iter().filter_map(digest).collect();
     let looked_at = here.looked_at;
-    let here = context.judge(&manifest.allow, here.findings)?;
+    let here = context.report_findings(&manifest.allow, here.findings)?;
     // What is an error only for want of sight is no fact about the image.
     let portable = portable
         .findings

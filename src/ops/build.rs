@@ -50,7 +50,7 @@ pub fn build(
 ) -> Result<Built> {
     let manifest = &environment.manifest;
     let path = output.map_or_else(|| environment.image_path(), Path::to_owned);
-    output.into_iter().try_for_each(image::may_replace)?;
+    output.into_iter().try_for_each(image::ensure_replaceable)?;
     let lock = environment.fresh_lock()?.with_site_of(manifest);
     let verdict = enforce(context, manifest, Some(&lock))?;
 

@@ -36,7 +36,7 @@ pub struct Verdict {
 pub fn enforce(context: &Context, manifest: &Manifest, lock: Option<&Lock>) -> Result<Verdict> {
     let versions = crate::diagnose::check::versions(manifest, lock)?;
     let site = crate::diagnose::check::site(manifest, lock)?;
-    context.judge(&manifest.allow, [site.as_slice(), &versions].concat())?;
+    context.report_findings(&manifest.allow, [site.as_slice(), &versions].concat())?;
     let allowed = |findings: Vec<Finding>| {
         findings
             .into_iter()

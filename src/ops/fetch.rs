@@ -10,7 +10,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::base::fs::parent;
-use crate::base::limits::Tally;
+use crate::base::limits::EntryCounter;
 use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result};
 use crate::context::Context;
@@ -65,7 +65,7 @@ pub fn fetch(
         let Source::Git { commit, .. } = &package.source else {
             continue;
         };
-        let Some(pypi::Source::Git { url, .. }) = manifest
+        let Some(pypi::DependencySource::Git { url, .. }) = manifest
             .pypi
             .get(&package.name)
             .map(|request| &request.source)
@@ -114,8 +114,8 @@ pub fn import(context: &Context, bundle: &Path) -> Result<Fetched> {
     };
     let file = File::open(bundle)
         .on("read", bundle)
-        .map_err(Error::of_usage)?;
-    let mut tally = Tally::new(format!("`{}`", bundle.display()));
+        .map_err(Error::into_usage)?;
+    let mut tally = EntryCounter::new(format!("`{}`", bundle.display()));
     let mut tar = tar::Archive::new(zstd::Decoder::new(file).map_err(damaged)?);
     let (mut fetched, mut commits) = (Fetched::default(), Vec::new());
     for entry in tar.entries().map_err(damaged)? {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Subject;
-use crate::base::process::own_path;
+use crate::base::process::current_exe;
 use crate::base::process::path_variable;
 use crate::base::temp::write_json;
 use crate::base::{Error, Result};
@@ -29,7 +29,7 @@ pub fn kernel(subject: &Subject, name: Option<&Name>) -> Result<PathBuf> {
     // A published version's own copy lasts as long as the image does.
     let image = subject.image.absolute_path()?;
     let own = Some(image.with_file_name("libexec/envbuild")).filter(|program| program.is_file());
-    let program = own.map_or_else(own_path, Ok)?;
+    let program = own.map_or_else(current_exe, Ok)?;
     let [program, image] = [&program, &image].map(|path| path.to_string_lossy());
     let specification = serde_json::json!({
         "argv": [program, "-q", "run", image, "--", "python", "-m", "ipykernel_launcher", "-f", "{connection_file}"],

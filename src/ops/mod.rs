@@ -16,7 +16,7 @@ mod smoke;
 mod subject;
 mod verify;
 
-pub use audit::{Request as AuditRequest, audit};
+pub use audit::{AuditOptions, audit};
 pub use build::{Built, build};
 pub use check::check;
 pub use fetch::{fetch, import};

@@ -12,14 +12,14 @@ use crate::base::time::now;
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::deliver::publish::registry::Registry;
-use crate::deliver::publish::{self, Listed, Place, Release, directory, gate, signing};
+use crate::deliver::publish::{self, Destination, Listed, Publication, directory, gate, signing};
 use crate::model::files::Content;
 use crate::model::manifest::Name;
 use crate::model::receipt::{Receipt, Waiver};
 use crate::ops::describe::sbom;
 
 pub struct Options<'a> {
-    pub to: Place,
+    pub to: Destination,
     pub without_device: Option<&'a str>,
     pub key: Option<&'a Path>,
     pub ask_password: &'a dyn Fn() -> Option<String>,
@@ -78,7 +78,7 @@ pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Resul
             signing::sign(key, &files[publish::RECEIPT], &comment)?,
         );
     }
-    let release = Release {
+    let publication = Publication {
         image: &image.path,
         content,
         info: &info,
@@ -86,11 +86,11 @@ pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Resul
         files,
     };
     let (already_published, path) = match &options.to {
-        Place::Folder(to) => (
-            directory::publish(&release, to)?,
+        Destination::Folder(to) => (
+            directory::publish(&publication, to)?,
             directory::image_path(to, name, version),
         ),
-        Place::Registry {
+        Destination::Registry {
             host,
             path,
             plain_http,
@@ -102,7 +102,7 @@ pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Resul
                 plain_http: *plain_http,
             };
             (
-                registry.publish(&release)?,
+                registry.publish(&publication)?,
                 registry.reference(name, version).into(),
             )
         }
@@ -122,10 +122,10 @@ pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Resul
     })
 }
 
-pub fn list(context: &Context, place: &Place) -> Result<Vec<Listed>> {
+pub fn list(context: &Context, place: &Destination) -> Result<Vec<Listed>> {
     let mut listed = match place {
-        Place::Folder(folder) => directory::list(folder)?,
-        Place::Registry {
+        Destination::Folder(folder) => directory::list(folder)?,
+        Destination::Registry {
             host,
             path,
             plain_http,

@@ -9,7 +9,7 @@ use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::deliver::publish::registry::Registry;
-use crate::deliver::publish::{Place, directory, signing};
+use crate::deliver::publish::{Destination, directory, signing};
 use crate::formats::image::{self, Image};
 use crate::model::files::Content;
 use crate::model::manifest::Name;
@@ -17,15 +17,15 @@ use crate::model::receipt::Receipt;
 
 pub fn pull(
     context: &Context,
-    (place, name, version): &(Place, Name, Name),
+    (place, name, version): &(Destination, Name, Name),
     output: Option<&Path>,
     key: Option<&Path>,
 ) -> Result<Verified> {
     let key = key.map(signing::public_key).transpose()?;
     let path = output.map_or_else(|| format!("{name}-{version}.sqfs").into(), Path::to_owned);
-    image::may_replace(&path)?;
+    image::ensure_replaceable(&path)?;
     let registry = match place {
-        Place::Registry {
+        Destination::Registry {
             host,
             path,
             plain_http,
@@ -35,15 +35,15 @@ pub fn pull(
             path,
             plain_http: *plain_http,
         }),
-        Place::Folder(folder) => Err(directory::image_path(
+        Destination::Folder(folder) => Err(directory::image_path(
             folder,
             name.as_str(),
             version.as_str(),
         )),
     };
-    let cover = match &registry {
-        Ok(registry) => registry.cover(name.as_str(), version.as_str()),
-        Err(source) => directory::cover(source),
+    let header = match &registry {
+        Ok(registry) => registry.header(name.as_str(), version.as_str()),
+        Err(source) => directory::header(source),
     }?
     .ok_or_else(|| {
         Error::usage(format!("`{name}` {version} is not published in `{place}`"))
@@ -51,22 +51,22 @@ pub fn pull(
     })?;
     let what = format!("`{name}` {version} in `{place}`");
     key.iter().try_for_each(|key| {
-        signing::verify(key, &what, &cover.receipt, cover.signature.as_deref())
+        signing::verify(key, &what, &header.receipt, header.signature.as_deref())
     })?;
-    let receipt = cover.parse_receipt()?;
+    let receipt = header.parse_receipt()?;
     let other_image = || {
         Error::refused(format!("{what} is not the image in its receipt"))
             .hint("do not use it; ask its publisher")
     };
     let sha256: Sha256 = receipt.image.parse().map_err(|_| other_image())?;
-    if cover.sha256.is_some_and(|own| own != sha256) {
+    if header.sha256.is_some_and(|own| own != sha256) {
         return Err(other_image());
     }
 
     // All three files are written before the first gets its name, so that a full disk leaves the last pull's files.
     let (receipt_path, signature_path) = (Receipt::path_for(&path), signature_path(&path));
-    let new_receipt = AtomicFile::holding(&receipt_path, &cover.receipt)?;
-    let new_signature = cover
+    let new_receipt = AtomicFile::holding(&receipt_path, &header.receipt)?;
+    let new_signature = header
         .signature
         .as_ref()
         .map(|bytes| AtomicFile::holding(&signature_path, bytes))
@@ -79,7 +79,7 @@ pub fn pull(
             name.as_str(),
             Content {
                 sha256,
-                size: cover.size,
+                size: header.size,
             },
             &file,
             &partial,
@@ -109,7 +109,7 @@ pub fn pull(
         .hint("ask its publisher")),
     };
     if let Err(error) = fetched.and_then(|()| is_asked_for()) {
-        if error.kind != crate::base::Kind::Outside
+        if error.kind != crate::base::ErrorKind::Outside
             || registry.is_err()
             || file.metadata().is_ok_and(|status| status.len() == 0)
         {

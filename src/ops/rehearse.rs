@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::Subject;
 use super::run::{Entry, enter};
 use crate::base::process::{describe, supervise_and_copy};
-use crate::base::{Error, IoContext, Kind, Result};
+use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::context::Context;
 use crate::deliver::rehearse::Rehearsal;
 use crate::model::target::{GpuArch, Vendor};
@@ -46,7 +46,7 @@ pub fn rehearse(
 
     if !rehearsal.has_stopped() && !status.success() {
         if matches!(status.signal(), Some(SIGINT | SIGTERM)) {
-            return Err(Error::new(Kind::Interrupted, "interrupted"));
+            return Err(Error::new(ErrorKind::Interrupted, "interrupted"));
         }
         let causes = File::open(&log)
             .and_then(crate::diagnose::explain::explain)

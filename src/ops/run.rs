@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::Subject;
-use crate::base::process::{cannot_start, end_like, own_path, supervise};
+use crate::base::process::{cannot_start, current_exe, end_like, supervise};
 use crate::base::temp::write_atomic;
 use crate::base::{Result, fs};
 use crate::context::Context;
@@ -70,7 +70,7 @@ pub(super) fn enter(
     // A venv that is made inside finds its way back with these.
     command
         .env("ENVBUILD_IMAGE", image.absolute_path()?)
-        .envs(own_path().map(|program| ("ENVBUILD_PROGRAM", program)));
+        .envs(current_exe().map(|program| ("ENVBUILD_PROGRAM", program)));
     let command = mounted.wrap(command);
     Ok((mounted, command))
 }

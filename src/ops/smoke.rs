@@ -8,7 +8,7 @@ use crate::base::fs::{read_optional, remove_tree, with_suffix};
 use crate::base::temp::{write_atomic, write_json};
 use crate::base::text::join;
 use crate::base::time::now;
-use crate::base::{Error, IoContext, Kind, Result, Sha256};
+use crate::base::{Error, ErrorKind, IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::context::host::machine;
 use crate::deliver::mount::Method;
@@ -157,7 +157,7 @@ pub fn smoke(context: &Context, subject: &Subject, options: &Options) -> Result<
         && ending
             .as_ref()
             .err()
-            .is_none_or(|error| error.kind == Kind::Interrupted)
+            .is_none_or(|error| error.kind == ErrorKind::Interrupted)
     {
         remove_tree(&session.task.folder)?;
         session.task.folder.parent().map(std::fs::remove_dir);
@@ -253,7 +253,7 @@ pub fn verdict(receipt: &Receipt, own: &[TestResult], no_device: bool) -> Result
         false => "run `envbuild smoke` on the target",
     };
     Err(Error::new(
-        Kind::Incomplete,
+        ErrorKind::Incomplete,
         format!("{} could not run here", named(&missed)),
     )
     .hint(hint))

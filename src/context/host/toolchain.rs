@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::base::wildcard::fits;
+use crate::base::wildcard::matches_wildcard;
 use crate::base::{IoContext, Result, fs};
 
 /// Compilers for a GPU or an MPI, which must be those of the declared runtime.
@@ -56,7 +56,7 @@ pub fn link_system_programs(folder: &Path, has_compiler: bool) -> Result<()> {
         let link = folder.join(entry.file_name());
         if !hidden
             .iter()
-            .any(|pattern| fits(pattern, &entry.file_name().to_string_lossy()))
+            .any(|pattern| matches_wildcard(pattern, &entry.file_name().to_string_lossy()))
             && !link.is_symlink()
         {
             std::os::unix::fs::symlink(entry.path(), &link).on("create", &link)?;

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING};
-pub use retry::{Passing, Tries};
+pub use retry::{Retries, Transient};
 use url::Url;
 
 use crate::base::error::with_causes;
-use crate::base::limits::{self, HELD_BYTES};
+use crate::base::limits::{self, IN_MEMORY_BYTES};
 use crate::base::secrets::redact;
 use crate::base::{Error, IoContext, Result};
 
@@ -47,7 +47,7 @@ pub struct Reply<W> {
 }
 
 /// What to fetch.
-pub struct Wanted<'a> {
+pub struct Download<'a> {
     pub url: &'a Url,
     /// With this the reply is a document that may travel compressed; without, a file whose bytes must stay as they are.
     pub accept: Option<&'a str>,
@@ -59,18 +59,18 @@ pub struct Wanted<'a> {
 
 enum Failure {
     Missing,
-    Passing(Passing),
+    Transient(Transient),
     Final(Error),
 }
 
 impl From<reqwest::Error> for Failure {
     fn from(cause: reqwest::Error) -> Self {
-        Self::Passing(cause.into())
+        Self::Transient(cause.into())
     }
 }
 
 /// An address as messages show it: no user, password or query, and no token where conda's servers put one.
-pub fn shown(url: &Url) -> String {
+pub fn display_url(url: &Url) -> String {
     let text = redact(&url[..url::Position::AfterPath]);
     match url
         .path()
@@ -88,7 +88,7 @@ pub fn not_cached(what: impl Display) -> Error {
         .hint("run the command once without `--offline`")
 }
 
-pub fn unreachable(what: impl Display, cause: impl Display) -> Error {
+pub fn fetch_failed(what: impl Display, cause: impl Display) -> Error {
     let cause = cause.to_string();
     let hint = match () {
         () if cause.contains("429 Too Many") => {
@@ -158,10 +158,10 @@ impl Net {
     /// A document of one of the types in `accept`. `None` means that the server has no such thing.
     pub fn document(&self, url: &Url, accept: &str) -> Result<Option<Reply<Vec<u8>>>> {
         self.get(
-            &Wanted {
+            &Download {
                 url,
                 accept: Some(accept),
-                limit: HELD_BYTES,
+                limit: IN_MEMORY_BYTES,
                 folder: "".as_ref(),
             },
             || Ok(Vec::new()),
@@ -171,26 +171,26 @@ impl Net {
     /// Fetches into a writer from `open`, which is called anew for each attempt.
     pub fn get<W: Write>(
         &self,
-        wanted: &Wanted,
+        wanted: &Download,
         mut open: impl FnMut() -> Result<W>,
     ) -> Result<Option<Reply<W>>> {
-        let name = format!("`{}`", shown(wanted.url));
+        let name = format!("`{}`", display_url(wanted.url));
         if wanted.url.scheme() == "file" {
             return copy_local(wanted, open()?);
         }
         if self.offline {
             return Err(not_cached(name));
         }
-        let mut tries = Tries::default();
+        let mut tries = Retries::default();
         loop {
             let body = open()?;
             match self.with_client(async |client| request(client, wanted, body).await)? {
                 Ok(reply) => return Ok(Some(reply)),
                 Err(Failure::Missing) => return Ok(None),
                 Err(Failure::Final(error)) => return Err(error),
-                Err(Failure::Passing(failure)) => tries
+                Err(Failure::Transient(failure)) => tries
                     .wait_after(failure)
-                    .map_err(|cause| unreachable(&name, cause))?,
+                    .map_err(|cause| fetch_failed(&name, cause))?,
             }
         }
     }
@@ -198,10 +198,10 @@ impl Net {
 
 async fn request<W: Write>(
     client: reqwest::Client,
-    wanted: &Wanted<'_>,
+    wanted: &Download<'_>,
     mut body: W,
 ) -> Result<Reply<W>, Failure> {
-    let Wanted {
+    let Download {
         url,
         accept,
         limit,
@@ -212,12 +212,12 @@ async fn request<W: Write>(
         None => client.get(url.clone()).header(ACCEPT_ENCODING, "identity"),
     };
     let mut response = request.send().await?;
-    if let Some(failure) = Passing::of_answer(response.status(), response.headers()) {
-        return Err(Failure::Passing(failure));
+    if let Some(failure) = Transient::of_answer(response.status(), response.headers()) {
+        return Err(Failure::Transient(failure));
     }
     let give_up = |why: String, hint: &str| {
         Err(Failure::Final(
-            Error::outside(format!("cannot fetch `{}`: {why}", shown(url))).hint(hint),
+            Error::outside(format!("cannot fetch `{}`: {why}", display_url(url))).hint(hint),
         ))
     };
     match response.status() {
@@ -247,7 +247,7 @@ async fn request<W: Write>(
     })
 }
 
-fn copy_local<W: Write>(wanted: &Wanted, mut body: W) -> Result<Option<Reply<W>>> {
+fn copy_local<W: Write>(wanted: &Download, mut body: W) -> Result<Option<Reply<W>>> {
     let url = wanted.url;
     let mut path = url.to_file_path().map_err(|()| {
         Error::usage(format!("`{url}` is not a path on this machine"))

@@ -12,13 +12,13 @@ const ATTEMPTS: u32 = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// Why one try failed, where another may not.
-pub struct Passing {
+pub struct Transient {
     cause: String,
     /// How long the server asks to be left alone.
     wait: Duration,
 }
 
-impl Passing {
+impl Transient {
     pub fn new(cause: impl Into<String>) -> Self {
         Self {
             cause: cause.into(),
@@ -42,7 +42,7 @@ impl Passing {
     }
 }
 
-impl From<reqwest::Error> for Passing {
+impl From<reqwest::Error> for Transient {
     fn from(cause: reqwest::Error) -> Self {
         Self::new(with_causes(&cause.without_url()))
     }
@@ -50,11 +50,11 @@ impl From<reqwest::Error> for Passing {
 
 /// The failures in a row.
 #[derive(Default)]
-pub struct Tries(u32);
+pub struct Retries(u32);
 
-impl Tries {
+impl Retries {
     /// Waits before the next try, longer after each failure. After too many it gives up, with the cause.
-    pub fn wait_after(&mut self, failure: Passing) -> Result<(), String> {
+    pub fn wait_after(&mut self, failure: Transient) -> Result<(), String> {
         self.0 += 1;
         if self.0 >= ATTEMPTS {
             return Err(failure.cause);

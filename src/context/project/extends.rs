@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::base::fs::read_typed;
-use crate::base::limits::{self, EXTENDS_DEPTH, EXTENDS_FILES, TYPED_BYTES};
+use crate::base::fs::read_user_file;
+use crate::base::limits::{self, EXTENDS_DEPTH, EXTENDS_FILES, USER_FILE_BYTES};
 use crate::base::span::SourceFile;
 use crate::base::{Error, IoContext, Result};
 use crate::model::manifest::Fragment;
@@ -23,7 +23,7 @@ struct Reading {
 
 impl Reading {
     fn merged(&mut self, path: &Path) -> Result<Fragment> {
-        let text = read_typed(path)?.ok_or_else(|| {
+        let text = read_user_file(path)?.ok_or_else(|| {
             Error::usage(format!("there is no file `{}`", path.display()))
                 .hint("a path in `extends` is relative to the file that holds it")
         })?;
@@ -54,8 +54,8 @@ impl Reading {
                 format!("is nested more than {EXTENDS_DEPTH} deep")
             }
             () if self.files > EXTENDS_FILES => format!("leads to more than {EXTENDS_FILES} files"),
-            () if self.bytes > TYPED_BYTES => {
-                format!("leads to more than {}", limits::size(TYPED_BYTES))
+            () if self.bytes > USER_FILE_BYTES => {
+                format!("leads to more than {}", limits::size(USER_FILE_BYTES))
             }
             () => return Ok(()),
         };

@@ -94,10 +94,10 @@ impl Environment {
     }
 
     /// A source tree of this project. What envbuild writes is no part of it, should the project lie inside.
-    pub fn tree(&self, path: &Path) -> Result<tree::Tree> {
+    pub fn tree(&self, path: &Path) -> Result<tree::SourceTree> {
         let root = parent(&self.root.join(STATE)).to_owned();
         let root = root.canonicalize().on("find", &root)?;
-        tree::Tree::list(
+        tree::SourceTree::list(
             path,
             &[LOCKFILES, IMAGES, STATE].map(|output| root.join(output)),
         )

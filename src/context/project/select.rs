@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{ENVIRONMENTS, Environment, STATE, root_of};
-use crate::base::fs::{read_optional, read_typed, with_suffix};
+use crate::base::fs::{read_optional, read_user_file, with_suffix};
 use crate::base::span::SourceFile;
 use crate::base::spelling::nearest;
 use crate::base::temp::write_atomic;
@@ -77,7 +77,8 @@ fn choices() -> Vec<PathBuf> {
                 Ok(fragment) => fragment.describes_environment(),
                 Err(_) => text.contains("[environment]"),
             };
-            let is_manifest = || read_typed(&path).map_or(true, |text| text.is_some_and(describes));
+            let is_manifest =
+                || read_user_file(&path).map_or(true, |text| text.is_some_and(describes));
             if path
                 .extension()
                 .is_some_and(|extension| extension == "toml")

@@ -12,13 +12,13 @@ use nix_nar::{FileSystem, FileSystemMetadata, NativeFileSystem};
 use crate::base::fs::{create_dir_all, set_mode};
 use crate::base::{IoContext, Result, Sha256};
 
-pub struct Tree {
+pub struct SourceTree {
     root: PathBuf,
     /// Absolute, so sorted with each folder before what it holds.
     members: BTreeSet<PathBuf>,
 }
 
-impl Tree {
+impl SourceTree {
     /// All below `root` but for `.git`, `__pycache__`, what its own `.gitignore` files list, and `skipped`.
     /// Those differ from one checkout to the next, and a lock must hold for all of them.
     pub fn list(root: &Path, skipped: &[PathBuf]) -> Result<Self> {

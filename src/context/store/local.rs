@@ -11,11 +11,11 @@ use crate::base::temp::Scratch;
 use crate::base::temp::write_atomic;
 use crate::base::{IoContext, Result, Sha256};
 
-pub struct Local {
+pub struct LocalDir {
     root: PathBuf,
 }
 
-impl Local {
+impl LocalDir {
     /// `envbuild-UID` in `ENVBUILD_LOCAL_DIR`, else in `TMPDIR`, else in `/tmp`. An image's activation chooses
     /// the same folder for its caches.
     pub fn from_environment() -> Result<Self> {
@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn a_folder_is_filled_once_and_again_when_a_file_has_gone() {
         let dir = tempfile::tempdir().unwrap();
-        let local = Local {
+        let local = LocalDir {
             root: dir.path().join("private"),
         };
         let fills = Cell::new(0);
@@ -157,7 +157,7 @@ mod tests {
         let root = dir.path().join("private");
         std::os::unix::fs::symlink(dir.path(), &root).unwrap();
         assert!(
-            Local { root }
+            LocalDir { root }
                 .scratch()
                 .is_err_and(|error| error.message.contains("only you can change"))
         );

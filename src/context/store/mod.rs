@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use folder::FolderSink;
-pub use local::Local;
+pub use local::LocalDir;
 pub use pack::Pack;
 
 use crate::base::digest::Hashing;

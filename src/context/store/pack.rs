@@ -15,14 +15,14 @@ use crate::base::{Error, IoContext, Result, Sha256};
 use crate::formats::squashfs::{Extent, Layout, SegmentReader, SegmentWriter};
 use crate::model::Compression;
 use crate::model::files::{Content, Entry, FileTable, ImagePath, Sink};
-use crate::model::package::Remarks;
+use crate::model::package::UnpackNotes;
 
 #[derive(Serialize, Deserialize)]
 pub struct Pack {
     pub key: Sha256,
     pub layout: Layout,
     pub files: FileTable<Extent>,
-    pub remarks: Remarks,
+    pub remarks: UnpackNotes,
     #[serde(skip)]
     path: PathBuf,
 }
@@ -118,7 +118,7 @@ pub struct PackWriter {
 }
 
 impl PackWriter {
-    pub fn finish(self, remarks: Remarks) -> Result<Pack> {
+    pub fn finish(self, remarks: UnpackNotes) -> Result<Pack> {
         let Self {
             key,
             path,
@@ -215,7 +215,7 @@ mod tests {
                 .file(&ImagePath::new(name).unwrap(), false, &mut bytes.as_slice())
                 .unwrap();
         }
-        let path = writer.finish(Remarks::default()).unwrap().path;
+        let path = writer.finish(UnpackNotes::default()).unwrap().path;
 
         let mut read = Vec::new();
         let collect = |path: &ImagePath, _, bytes: &mut dyn Read| {

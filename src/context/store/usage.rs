@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Local, Store};
+use super::{LocalDir, Store};
 use crate::base::fs::{remove_tree, with_suffix};
 use crate::base::{IoContext, Result};
 
@@ -50,7 +50,7 @@ fn measure(path: &Path) -> (u64, u64, Duration) {
     )
 }
 
-pub fn usage(store: &Store, local: &Local) -> Result<Vec<Usage>> {
+pub fn usage(store: &Store, local: &LocalDir) -> Result<Vec<Usage>> {
     let of = |name, path: PathBuf| {
         let (files, size, _) = measure(&path);
         Usage {
@@ -69,7 +69,7 @@ pub fn usage(store: &Store, local: &Local) -> Result<Vec<Usage>> {
 }
 
 /// Removes what has been idle for `idle`, but for unpacked images that are in use. Returns the bytes freed.
-pub fn prune(store: &Store, local: &Local, idle: Duration) -> Result<u64> {
+pub fn prune(store: &Store, local: &LocalDir, idle: Duration) -> Result<u64> {
     let mut freed = 0;
     for Usage {
         name, path: folder, ..

@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::mount::MountPropagationFlags;
 use rustix::thread::UnshareFlags;
 
-use crate::base::process::{check, own_path};
+use crate::base::process::{check, current_exe};
 use crate::base::{Error, IoContext, Result, fs};
 
 /// uenv's helper.
@@ -29,7 +29,7 @@ pub fn mount(image: &Path, root: &Path) -> Result<()> {
 /// shares the loop device and its cache among all who mount one file.
 pub fn mount_privately(image: &Path, root: &Path) -> Result<()> {
     // Asked for now, while the answer is still right.
-    own_path()?;
+    current_exe()?;
     // SAFETY: only unsharing the table of file descriptors could affect other threads, and that is not asked for.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.on("mount", image)?;
     rustix::mount::mount_change(

@@ -1,8 +1,8 @@
 //! Makes an image appear as a read-only folder, in the best way that the machine allows.
 
 mod fuse;
-pub mod kept;
 mod kernel;
+pub mod persistent;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -150,10 +150,10 @@ pub fn for_command(context: &Context, image: &Image, method: Method) -> Result<M
 
 /// One mount or copy for all the processes that ask. An unpacked copy is made once and kept.
 pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounted> {
-    let suits = |kept: &kept::Kept| {
+    let suits = |kept: &persistent::PersistentMount| {
         kept.seal == image.seal && [Method::Auto, kept.method].contains(&method) && kept.is_there()
     };
-    if let Some(kept) = kept::all(context)?.into_iter().find(suits) {
+    if let Some(kept) = persistent::all(context)?.into_iter().find(suits) {
         return Ok(tell(
             context,
             (kept.method, Mounted::new(kept.root, Hold::Nothing)),

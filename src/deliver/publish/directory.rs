@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-use super::{Cover, Listed, RECEIPT, Release, SIGNATURE, already_published, modulefile};
+use super::{
+    Listed, Publication, RECEIPT, SIGNATURE, VersionHeader, already_published, modulefile,
+};
 use crate::base::digest::Hashing;
 use crate::base::fs::{self, add_mode, create_dir_all, set_mode};
 use crate::base::temp::write_atomic;
@@ -28,19 +30,22 @@ fn create_readable(folder: &Path) -> Result<()> {
 }
 
 /// Returns whether these very bytes were there before.
-pub fn publish(release: &Release, to: &Path) -> Result<bool> {
-    let (name, version) = (release.info.name.as_str(), release.info.version.as_str());
+pub fn publish(publication: &Publication, to: &Path) -> Result<bool> {
+    let (name, version) = (
+        publication.info.name.as_str(),
+        publication.info.version.as_str(),
+    );
     let path = image_path(to, name, version);
     sweep(&to.join(name));
-    let is_new = !path.exists() && add_version(release, &path)?;
-    if !is_new && Sha256::of_file(&path)?.0 != release.content.sha256 {
-        return Err(already_published(release.info));
+    let is_new = !path.exists() && add_version(publication, &path)?;
+    if !is_new && Sha256::of_file(&path)?.0 != publication.content.sha256 {
+        return Err(already_published(publication.info));
     }
     // It comes last, so a publisher that was killed may have left it out.
     let module = to.join(modulefile::FOLDER).join(name).join(version);
     if !module.exists() && path.with_file_name("bin").exists() {
         create_readable(fs::parent(&module))?;
-        let file = AtomicFile::holding(&module, modulefile::text(release).as_bytes())?;
+        let file = AtomicFile::holding(&module, modulefile::text(publication).as_bytes())?;
         set_mode(file.path(), 0o444)?;
         file.commit(&module)?;
     }
@@ -49,26 +54,26 @@ pub fn publish(release: &Release, to: &Path) -> Result<bool> {
 
 /// The version's folder is filled under another name and then renamed. So it appears whole or not at all, and of two
 /// publishers at once only one can win. Returns whether that is this one.
-fn add_version(release: &Release, path: &Path) -> Result<bool> {
+fn add_version(publication: &Publication, path: &Path) -> Result<bool> {
     let (folder, versions) = (fs::parent(path), fs::parent(fs::parent(path)));
     create_readable(versions)?;
     let scratch = Scratch::new_in(versions)?;
     let staged = scratch.join("version");
     create_readable(&staged)?;
     let copy = staged.join(IMAGE_NAME);
-    let written = File::create_new(&copy).and_then(|file| copy_file(release.image, &file));
-    if written.on("copy the image to", versions)? != release.content.sha256 {
+    let written = File::create_new(&copy).and_then(|file| copy_file(publication.image, &file));
+    if written.on("copy the image to", versions)? != publication.content.sha256 {
         return Err(Error::refused(format!(
             "`{}` changed while it was being published",
-            release.image.display()
+            publication.image.display()
         ))
         .hint("test it again, then publish"));
     }
-    release
+    publication
         .files
         .iter()
         .try_for_each(|(name, bytes)| write_atomic(&staged.join(name), bytes))?;
-    release
+    publication
         .files
         .keys()
         .chain([&IMAGE_NAME])
@@ -93,12 +98,12 @@ pub fn copy_file(from: &Path, to: &File) -> io::Result<Sha256> {
 }
 
 /// `None` if there is no such version.
-pub fn cover(image: &Path) -> Result<Option<Cover>> {
+pub fn header(image: &Path) -> Result<Option<VersionHeader>> {
     let read = |name| Ok(fs::read_optional(&image.with_file_name(name))?.map(String::into_bytes));
     let (Ok(status), Some(receipt)) = (image.metadata(), read(RECEIPT)?) else {
         return Ok(None);
     };
-    Ok(Some(Cover {
+    Ok(Some(VersionHeader {
         receipt,
         signature: read(SIGNATURE)?,
         size: status.len(),
@@ -126,7 +131,7 @@ pub fn list(folder: &Path) -> Result<Vec<Listed>> {
         .flatten();
     let listed = entries.filter_map(|entry| {
         let name = entry.path().parent()?.file_name()?.to_str()?;
-        cover(&entry.path().join(IMAGE_NAME))
+        header(&entry.path().join(IMAGE_NAME))
             .ok()??
             .listed(name, entry.file_name().to_str()?)
     });

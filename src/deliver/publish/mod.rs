@@ -25,7 +25,7 @@ pub const SIGNATURE: &str = "store.sqfs.smoke.json.minisig";
 pub const LOCK: &str = "envbuild.lock";
 pub const SBOM: &str = "sbom.cdx.json";
 
-pub enum Place {
+pub enum Destination {
     Folder(PathBuf),
     Registry {
         host: String,
@@ -35,7 +35,7 @@ pub enum Place {
 }
 
 /// All that is published under one version.
-pub struct Release<'a> {
+pub struct Publication<'a> {
     pub image: &'a Path,
     pub content: Content,
     pub info: &'a ImageInfo,
@@ -56,7 +56,7 @@ pub struct Listed {
 }
 
 /// What `pull` reads before the image.
-pub struct Cover {
+pub struct VersionHeader {
     pub receipt: Vec<u8>,
     pub signature: Option<Vec<u8>>,
     pub size: u64,
@@ -64,7 +64,7 @@ pub struct Cover {
     pub sha256: Option<Sha256>,
 }
 
-impl Cover {
+impl VersionHeader {
     pub fn parse_receipt(&self) -> Result<Receipt> {
         Receipt::parse(RECEIPT.as_ref(), &String::from_utf8_lossy(&self.receipt))
     }
@@ -101,7 +101,7 @@ fn already_published(info: &ImageInfo) -> Error {
     .hint("a published version never changes; raise `version` in `[environment]`, and build again")
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for Destination {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Folder(folder) => folder.display().fmt(f),
@@ -110,7 +110,7 @@ impl std::fmt::Display for Place {
     }
 }
 
-impl Place {
+impl Destination {
     pub fn parse(text: &Path, plain_http: bool) -> Result<Self> {
         let shown = text.to_string_lossy();
         let Some((scheme, rest)) = shown.split_once("://") else {

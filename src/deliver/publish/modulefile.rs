@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::Release;
+use super::Publication;
 use super::directory::IMAGE_NAME;
 use crate::base::temp::write_atomic;
 use crate::base::{IoContext, Result, fs};
 use crate::formats::squashfs::Reader;
-use crate::model::files::Name;
+use crate::model::files::FileNode;
 
 /// The folder for `module use`, in a destination.
 pub const FOLDER: &str = "modulefiles";
@@ -27,7 +27,7 @@ fn commands(image: &Path) -> Result<Vec<String>> {
             .strip_prefix("bin/")
             .filter(|name| !name.contains('/'))?;
         let is_script =
-            matches!(kind, Name::File { executable: true, data } if is_python_script(data));
+            matches!(kind, FileNode::File { executable: true, data } if is_python_script(data));
         (is_script || name.starts_with("python") || name.starts_with("mpi"))
             .then(|| name.to_owned())
     });
@@ -70,15 +70,15 @@ fn word(text: &str) -> String {
 }
 
 /// In Tcl, which Lmod reads too. It finds the image from its own place.
-pub fn text(release: &Release) -> String {
-    let (name, version) = (&release.info.name, &release.info.version);
+pub fn text(publication: &Publication) -> String {
+    let (name, version) = (&publication.info.name, &publication.info.version);
     let mut text = format!(
         "#%Module1.0\nmodule-whatis \"{name} {version}: Python {}, built by envbuild\"\nconflict {name}\n\
          set here [file dirname [file normalize $ModulesCurrentModulefile]]\n\
          prepend-path PATH [file normalize \"$here/../../{name}/{version}/bin\"]\n",
-        release.info.python
+        publication.info.python
     );
-    if let Some(waiver) = &release.receipt.waiver {
+    if let Some(waiver) = &publication.receipt.waiver {
         let warning = format!("{name}/{version} was {waiver}");
         text += &format!(
             "if {{[module-info mode load]}} {{\n    puts stderr {}\n}}\n",

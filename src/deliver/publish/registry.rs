@@ -9,7 +9,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Cover, LOCK, Listed, RECEIPT, Release, SBOM, SIGNATURE, already_published};
+use super::{
+    LOCK, Listed, Publication, RECEIPT, SBOM, SIGNATURE, VersionHeader, already_published,
+};
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::deliver::publish::oci::{Client, INDEX, MANIFEST};
@@ -136,14 +138,14 @@ impl Registry<'_> {
     }
 
     /// Returns whether these very bytes were there before. The tag is set last, so a version appears whole.
-    pub fn publish(&self, release: &Release) -> Result<bool> {
+    pub fn publish(&self, publication: &Publication) -> Result<bool> {
         let (client, tag) = (
-            self.client(release.info.name.as_str())?,
-            release.info.version.as_str(),
+            self.client(publication.info.name.as_str())?,
+            publication.info.version.as_str(),
         );
         let is_there = || match client.manifest(tag)? {
-            Some(theirs) if image_layer(&theirs) != Some(release.content) => {
-                Err(already_published(release.info))
+            Some(theirs) if image_layer(&theirs) != Some(publication.content) => {
+                Err(already_published(publication.info))
             }
             found => Ok(found.is_some()),
         };
@@ -153,18 +155,22 @@ impl Registry<'_> {
         let bar = self
             .context
             .report
-            .bar("uploading", Unit::Bytes, release.content.size);
+            .bar("uploading", Unit::Bytes, publication.content.size);
         client.push_blob(
-            &mut File::open(release.image).on("read", release.image)?,
-            release.content,
+            &mut File::open(publication.image).on("read", publication.image)?,
+            publication.content,
             Some(&*bar),
         )?;
         let mut own = manifest(
             &client,
             ARTIFACT,
-            vec![titled(descriptor(LAYER, release.content), "store.squashfs")],
+            vec![titled(
+                descriptor(LAYER, publication.content),
+                "store.squashfs",
+            )],
         )?;
-        own["annotations"]["org.opencontainers.image.created"] = json!(release.receipt.published);
+        own["annotations"]["org.opencontainers.image.created"] =
+            json!(publication.receipt.published);
         let mut layers = Vec::new();
         for (name, media_type, key) in [
             (RECEIPT, "application/json", Some(RECEIPT_KEY)),
@@ -172,7 +178,7 @@ impl Registry<'_> {
             (LOCK, "application/toml", None),
             (SBOM, "application/vnd.cyclonedx+json", None),
         ] {
-            let Some(bytes) = release.files.get(name) else {
+            let Some(bytes) = publication.files.get(name) else {
                 continue;
             };
             layers.push(titled(push_bytes(&client, media_type, bytes)?, name));
@@ -187,7 +193,7 @@ impl Registry<'_> {
             subject,
             [
                 manifest(&client, ATTACHMENTS, layers)?,
-                uenv_meta(&client, release.image)?,
+                uenv_meta(&client, publication.image)?,
             ],
         )?;
 
@@ -200,7 +206,7 @@ impl Registry<'_> {
         is_there().map(|_| false)
     }
 
-    fn cover_of(client: &Client, version: &str) -> Result<Option<Cover>> {
+    fn header_of(client: &Client, version: &str) -> Result<Option<VersionHeader>> {
         let Some(manifest) = client.manifest(version)? else {
             return Ok(None);
         };
@@ -214,7 +220,7 @@ impl Registry<'_> {
         let (Some(content), Some(receipt)) = (image_layer(&manifest), blob(RECEIPT_KEY)) else {
             return Ok(None);
         };
-        Ok(Some(Cover {
+        Ok(Some(VersionHeader {
             receipt: receipt?,
             signature: blob(SIGNATURE_KEY).transpose()?,
             size: content.size,
@@ -223,8 +229,8 @@ impl Registry<'_> {
     }
 
     /// `None` if envbuild has published nothing under this version.
-    pub fn cover(&self, name: &str, version: &str) -> Result<Option<Cover>> {
-        Self::cover_of(&self.client(name)?, version)
+    pub fn header(&self, name: &str, version: &str) -> Result<Option<VersionHeader>> {
+        Self::header_of(&self.client(name)?, version)
     }
 
     pub fn download(&self, name: &str, content: Content, file: &File, path: &Path) -> Result<()> {
@@ -261,7 +267,7 @@ impl Registry<'_> {
                 .filter(|tag| !tag.starts_with("sha256-"))
             {
                 listed.extend(
-                    Self::cover_of(&client, tag)?.and_then(|cover| cover.listed(shown, tag)),
+                    Self::header_of(&client, tag)?.and_then(|header| header.listed(shown, tag)),
                 );
             }
         }

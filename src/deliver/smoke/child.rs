@@ -15,7 +15,7 @@ use crate::base::process::{capture, describe, signal_name, watch};
 use crate::base::secrets::redact;
 use crate::base::temp::Scratch;
 use crate::base::text::tail;
-use crate::base::wildcard::fits;
+use crate::base::wildcard::matches_wildcard;
 use crate::base::{IoContext, Result, fs};
 use crate::context::Context;
 use crate::context::host;
@@ -117,7 +117,7 @@ impl<'a> Child<'a> {
             self.is_rank
                 && RANK_VARIABLES
                     .iter()
-                    .any(|one| fits(one, &name.to_string_lossy()))
+                    .any(|one| matches_wildcard(one, &name.to_string_lossy()))
         };
         host::isolate(&mut command, self.home.path())
             .envs(std::env::vars_os().filter(|(name, _)| is_passed(name)))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::base::limits::TYPED_BYTES;
+use crate::base::limits::USER_FILE_BYTES;
 use crate::base::temp::write_json;
 use crate::base::text::join;
 use crate::base::{Error, IoContext, Result, fs};
@@ -42,9 +42,9 @@ pub fn is_its_library(path: &str) -> bool {
 impl Config {
     fn read(path: &Path) -> Result<Self> {
         let hint = "give a `*_kmd.json` file, as in the emulator's `share/rocjitsu/configs`, or no file at all";
-        let json = fs::read_up_to(path, TYPED_BYTES)
+        let json = fs::read_up_to(path, USER_FILE_BYTES)
             .on("read", path)
-            .map_err(|error| error.of_usage().hint(hint))?;
+            .map_err(|error| error.into_usage().hint(hint))?;
         let unusable = |cause: String| {
             Error::usage(format!(
                 "`{}` is no configuration of the emulator: {cause}",

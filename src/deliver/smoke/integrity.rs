@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::node::{MPI_LIBRARY, Node};
 use super::pages;
 use crate::base::text::count;
-use crate::base::wildcard::fits;
+use crate::base::wildcard::matches_wildcard;
 use crate::base::{Result, Sha256};
 use crate::context::host::installations::rocm_version;
 use crate::model::finding::Allow;
@@ -42,7 +42,7 @@ fn files_below(folder: &Path, depth: usize) -> impl Iterator<Item = walkdir::Dir
 impl Node<'_> {
     /// The site's files that will be loaded or linked.
     fn site_files(&self) -> BTreeSet<PathBuf> {
-        let audit = crate::diagnose::audit::audit(self.tree, self.setting, &Allow::default());
+        let audit = crate::diagnose::audit::audit(self.tree, self.deployment, &Allow::default());
         let mut files: BTreeSet<_> = audit
             .site_files
             .into_iter()
@@ -50,7 +50,7 @@ impl Node<'_> {
             .map(PathBuf::from)
             .collect();
         for folder in self
-            .setting
+            .deployment
             .library_path
             .iter()
             .map(Path::new)
@@ -61,8 +61,9 @@ impl Node<'_> {
                     .metadata()
                     .is_ok_and(|status| status.len() <= SMALL_LIBRARY)
             };
-            let is_library =
-                |entry: &walkdir::DirEntry| fits("lib*.so*", &entry.file_name().to_string_lossy());
+            let is_library = |entry: &walkdir::DirEntry| {
+                matches_wildcard("lib*.so*", &entry.file_name().to_string_lossy())
+            };
             files.extend(
                 files_below(folder, 1)
                     .filter(is_library)
@@ -73,7 +74,9 @@ impl Node<'_> {
         if let Some(rocm) = self.rocm().filter(|rocm| *rocm != self.root) {
             let is_input = |path: &PathBuf| {
                 let inside = path.strip_prefix(rocm).unwrap_or(path).to_string_lossy();
-                LINK_INPUTS.iter().any(|pattern| fits(pattern, &inside))
+                LINK_INPUTS
+                    .iter()
+                    .any(|pattern| matches_wildcard(pattern, &inside))
             };
             let folders = ["lib", "llvm", "amdgcn"].map(|name| rocm.join(name));
             files.extend(
@@ -201,8 +204,8 @@ impl Node<'_> {
                 .canonicalize()
                 .is_ok_and(|real| Path::new(path).starts_with(real))
         };
-        self.setting
-            .provided()
+        self.deployment
+            .site_runtimes()
             .iter()
             .filter_map(|provided| provided.prefix.as_ref())
             .any(is_above)

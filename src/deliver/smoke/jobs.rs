@@ -8,10 +8,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::node::{self, Task};
-use crate::base::process::{host_name, interrupted, own_path};
+use crate::base::process::{current_exe, host_name, interrupted};
 use crate::base::temp::write_json;
 use crate::base::text::count;
-use crate::base::{Error, IoContext, Kind, Result};
+use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::context::Context;
 use crate::deliver::smoke::scheduler::{Job, Submission};
 use crate::model::receipt::{Status, TestResult};
@@ -41,7 +41,7 @@ fn job_folder(task: &Task) -> PathBuf {
 /// What each process of the job runs.
 pub fn line(task: &Task) -> Result<Vec<OsString>> {
     Ok(vec![
-        own_path()?.into(),
+        current_exe()?.into(),
         COMMAND.into(),
         job_folder(task).into(),
     ])
@@ -168,8 +168,8 @@ pub fn run(
             .map(|progress| progress.host.as_str())
             .collect();
         let error = ending.explain(!processes.is_empty(), &stuck);
-        return Err(if error.kind == Kind::Incomplete {
-            error.within(format!("{done} of {} reported", job.tasks))
+        return Err(if error.kind == ErrorKind::Incomplete {
+            error.context(format!("{done} of {} reported", job.tasks))
         } else {
             error
         });

@@ -15,7 +15,7 @@ use crate::base::{Result, Sha256};
 use crate::context::Context;
 use crate::context::host;
 use crate::deliver::mount::{self, Method};
-use crate::diagnose::audit::{Setting, Sight, Tree};
+use crate::diagnose::audit::{Deployment, Tree, Visibility};
 use crate::formats::image::Image;
 use crate::model::finding::Allow;
 use crate::model::image::{ImageInfo, MANIFEST};
@@ -52,7 +52,7 @@ pub(super) struct Node<'a> {
     pub label: &'a str,
     pub root: &'a Path,
     pub tree: &'a Tree<'a>,
-    pub setting: &'a Setting,
+    pub deployment: &'a Deployment,
     pub allow: Allow,
     /// After activation.
     pub variables: BTreeMap<String, String>,
@@ -128,10 +128,10 @@ pub fn run(
             mpi: info.mpi.clone(),
             probe: None,
         };
-        let setting = Setting {
+        let deployment = Deployment {
             library_path: list("LD_LIBRARY_PATH", &[':']),
             preload: list("LD_PRELOAD", &[':', ' ']),
-            ..Setting::new(&root.to_string_lossy(), site, Sight::ThisMachine)
+            ..Deployment::new(&root.to_string_lossy(), site, Visibility::ThisMachine)
         };
         let allow = Allow::of_manifest(&tree.text(MANIFEST).unwrap_or_default())?;
         let node = Node {
@@ -141,7 +141,7 @@ pub fn run(
             label,
             root,
             tree: &tree,
-            setting: &setting,
+            deployment: &deployment,
             allow,
             variables,
         };
@@ -184,7 +184,7 @@ impl Node<'_> {
 
     /// The first library of this name on the activated `LD_LIBRARY_PATH`.
     pub fn library(&self, name: &str) -> Option<PathBuf> {
-        self.setting
+        self.deployment
             .library_path
             .iter()
             .map(|folder| Path::new(folder).join(name))
@@ -194,8 +194,8 @@ impl Node<'_> {
     /// Says so if the site should provide this runtime, and it is not on this machine.
     pub fn absent(&self, section: &str) -> Option<String> {
         let provided = self
-            .setting
-            .provided()
+            .deployment
+            .site_runtimes()
             .into_iter()
             .find(|provided| provided.section == section)?;
         let title = if section == "rocm" { "ROCm" } else { "MPI" };

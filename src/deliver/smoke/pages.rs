@@ -11,7 +11,7 @@ use std::process::Command;
 use rayon::prelude::*;
 use rustix::mm::{MapFlags, ProtFlags};
 
-use crate::base::process::{capture, describe, own_path};
+use crate::base::process::{capture, current_exe, describe};
 use crate::base::{IoContext, Result, fs};
 
 /// The hidden command that runs [`touch_listed`].
@@ -60,7 +60,7 @@ pub fn touch_listed(list: &Path, progress: &mut impl Write) -> Result<()> {
 
 /// The first file that cannot be read, with how the child ended.
 pub fn first_unreadable(files: &[PathBuf], scratch: &Path) -> Result<Option<(PathBuf, String)>> {
-    let program = own_path()?;
+    let program = current_exe()?;
     let shares = files
         .par_chunks(files.len().div_ceil(rayon::current_num_threads()).max(1))
         .enumerate();

@@ -138,7 +138,7 @@ impl Node<'_> {
             .into_iter()
             .chain(rehearsal.map(Rehearsal::folder))
             .collect();
-        let leaks = crate::diagnose::audit::leaks(self.tree, self.setting, loaded, &own_folders);
+        let leaks = crate::diagnose::audit::leaks(self.tree, self.deployment, loaded, &own_folders);
         outcome.findings = leaks
             .into_iter()
             .map(|finding| self.allow.apply(finding))

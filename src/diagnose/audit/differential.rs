@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use super::loader::{Outcome, Process};
 use super::world::World;
-use super::{Setting, Sight, Tree};
+use super::{Deployment, Tree, Visibility};
 use crate::model::manifest::Site;
 
 const REPORTER: &str = r#"
@@ -291,12 +291,12 @@ fn predict(
     [library_path, preload, opened]: &[Vec<String>; 3],
 ) -> Result<Vec<String>, String> {
     let site = Site::bare(crate::context::host::machine::bare_target().unwrap());
-    let setting = Setting {
+    let deployment = Deployment {
         library_path: library_path.clone(),
-        ..Setting::new(root.to_str().unwrap(), site, Sight::ThisMachine)
+        ..Deployment::new(root.to_str().unwrap(), site, Visibility::ThisMachine)
     };
     let tree = Tree::of_folder(root, false).unwrap();
-    let world = World::new(&tree, &setting);
+    let world = World::new(&tree, &deployment);
     let mut process = Process::start(
         &world,
         world.file(&world.absolute("bin/program")).unwrap(),

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use super::deployment::Visibility;
 use super::knowledge::KNOWN;
-use super::setting::Sight;
 use super::tally::{Fault, Tally};
 use super::tree::{Tree, file_name, folder};
 use super::world::World;
 use crate::base::text::some_of;
-use crate::base::wildcard::{fits, fits_any};
+use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
 use crate::formats::elf::Scan;
-use crate::model::files::{ImagePath, Name};
+use crate::model::files::{FileNode, ImagePath};
 use crate::model::{Code, Finding, Severity};
 
 pub fn check_paths(world: &World, tally: &mut Tally) {
     // In a whole root file system every path is its own.
-    if world.setting.mount.is_empty() {
+    if world.deployment.mount.is_empty() {
         return;
     }
     let scripts = world
@@ -33,7 +33,7 @@ pub fn check_paths(world: &World, tally: &mut Tally) {
         .names
         .iter()
         .filter_map(|(path, name)| match name {
-            Name::Link(target) if !fits_any(&KNOWN.never_loaded, path) => {
+            FileNode::Link(target) if !matches_any_wildcard(&KNOWN.never_loaded, path) => {
                 Some((path, target, "is a link to"))
             }
             _ => None,
@@ -45,8 +45,8 @@ pub fn check_paths(world: &World, tally: &mut Tally) {
         let is_usual = verb == "starts"
             && matches!(folder(target), "/bin" | "/usr/bin")
             && !target.contains("python");
-        if fits("bin/python*", path)
-            && world.setting.sight == Sight::ThisMachine
+        if matches_wildcard("bin/python*", path)
+            && world.deployment.visibility == Visibility::ThisMachine
             && world.resolve(target).is_none()
         {
             let finding = Finding::new(
@@ -63,7 +63,7 @@ pub fn check_paths(world: &World, tally: &mut Tally) {
         }
         let (code, ending, hint) = match world.inside(target) {
             None if is_usual || world.is_site(target) => continue,
-            Some(_) if !world.setting.relocatable && world.resolve(target).is_some() => continue,
+            Some(_) if !world.deployment.relocatable && world.resolve(target).is_some() => continue,
             Some(_) => (
                 Code::PathNotRelocatable,
                 "so it works only at that mount point",
@@ -133,7 +133,7 @@ pub fn check_records(tree: &Tree, tally: &mut Tally) {
         for row in rows
             .records()
             .flatten()
-            .filter(|_| !fits_any(&KNOWN.never_loaded, record))
+            .filter(|_| !matches_any_wildcard(&KNOWN.never_loaded, record))
         {
             let (Some(path), Some(hash)) =
                 (row.get(0).and_then(|path| place.follow(path)), row.get(1))

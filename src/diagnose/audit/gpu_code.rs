@@ -8,7 +8,7 @@ use super::roots::Run;
 use super::tally::{Fault, Tally};
 use super::world::{File, World};
 use crate::base::text::join;
-use crate::base::wildcard::fits_any;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::model::target::{GpuArch, Vendor};
 use crate::model::{Code, Finding, Severity};
 
@@ -60,14 +60,14 @@ fn runs_on(code: &str, gpu: &str) -> bool {
 
 /// What the file lacks, as the end of a sentence about it.
 fn lack(world: &World, file: &File) -> Option<(String, Option<&'static str>)> {
-    if fits_any(&KNOWN.private_kernels, file.name()) {
+    if matches_any_wildcard(&KNOWN.private_kernels, file.name()) {
         return None;
     }
     let unserved = |codes: &BTreeSet<String>, make: Option<Vendor>| {
         let is_for = |gpu: &&GpuArch| {
             make == Some(gpu.vendor()) || codes.iter().any(|code| vendor(code) == gpu.vendor())
         };
-        let gpus = world.setting.site.target.gpus.iter().filter(is_for);
+        let gpus = world.deployment.site.target.gpus.iter().filter(is_for);
         let lacking = join(
             gpus.filter(|gpu| !codes.iter().any(|code| runs_on(code, gpu.as_str()))),
             "or",

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use super::knowledge::KNOWN;
 use super::python_source::{Opened, import_statements, loads_libraries, opened_libraries};
 use super::tree::{Tree, file_name, folder};
-use crate::base::wildcard::fits;
+use crate::base::wildcard::matches_wildcard;
 
 const STDLIB: &str = "*lib*/python3.*";
 
@@ -75,7 +75,7 @@ impl<'a> Imports<'a> {
                 .iter()
                 .find_map(|name| {
                     path.find(name)
-                        .filter(|at| fits("python3*", file_name(&path[..*at])))
+                        .filter(|at| matches_wildcard("python3*", file_name(&path[..*at])))
                         .map(|at| at + name.len() - 1)
                 });
             roots.extend(
@@ -176,7 +176,7 @@ impl<'a> Imports<'a> {
                         .iter()
                         .flat_map(|statement| imported(statement, package)),
                 );
-                let is_standard = fits(STDLIB, root) && !root.ends_with("-packages");
+                let is_standard = matches_wildcard(STDLIB, root) && !root.ends_with("-packages");
                 if !is_standard && loads_libraries(&source) {
                     walk.opened.extend(
                         opened_libraries(&source)

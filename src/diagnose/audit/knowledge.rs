@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::base::wildcard::{fits, fits_any};
+use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
 use crate::formats::elf::{self, Scan};
 
 pub const TEXT: &str = include_str!("knowledge.toml");
@@ -95,24 +95,24 @@ pub struct Optional {
 impl Knowledge {
     /// Whether an image may take this library from any Linux.
     pub fn is_baseline(&self, name: &str) -> bool {
-        fits_any(&self.glibc, name) || fits_any(&self.system, name)
+        matches_any_wildcard(&self.glibc, name) || matches_any_wildcard(&self.system, name)
     }
 
     pub fn provider(&self, name: &str) -> Option<&Provider> {
         self.provider
             .iter()
-            .find(|provider| fits_any(&provider.libraries, name))
+            .find(|provider| matches_any_wildcard(&provider.libraries, name))
     }
 
     pub fn kernel_data(&self, name: &str) -> Option<&KernelData> {
         self.kernel_data
             .iter()
-            .find(|data| fits(&data.library, name))
+            .find(|data| matches_wildcard(&data.library, name))
     }
 }
 
 /// Reads a file, and keeps of its symbols those that mean something here.
-pub fn scan(source: &mut dyn elf::Source) -> Scan {
+pub fn scan(source: &mut dyn elf::ReadSeek) -> Scan {
     static SYMBOLS: LazyLock<HashSet<&[u8]>> = LazyLock::new(|| {
         let exports = KNOWN.runtime.iter().flat_map(|runtime| &runtime.exports);
         exports

@@ -1,15 +1,15 @@
 //! Turns what the loader met into faults: what is missing, what comes from the host, and what cannot load.
 
+use super::deployment::Visibility;
 use super::knowledge::KNOWN;
 use super::loader::{Outcome, Search, Shortfall};
-use super::roots::{Kind, Run};
-use super::setting::Sight;
+use super::roots::{RootKind, Run};
 use super::tally::{Fault, Tally};
 use super::tree::{file_name, folder};
 use super::world::{File, Origin, World};
 use crate::base::sort::numbers_in;
 use crate::base::text::quoted;
-use crate::base::wildcard::{fits, fits_any};
+use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
 use crate::formats::elf::Scan;
 use crate::model::version::Release;
 use crate::model::{Code, Finding, Severity};
@@ -71,8 +71,8 @@ pub fn check(run: &Run, tally: &mut Tally) {
     for (index, search) in run.process.searches.iter().enumerate() {
         for mut fault in search_faults(run, search) {
             // A program may have work that never needs the library, but a declared import is there to be used.
-            let is_late =
-                index >= run.first_late_search && matches!(run.kind, Kind::Program | Kind::Helper);
+            let is_late = index >= run.first_late_search
+                && matches!(run.kind, RootKind::Program | RootKind::Helper);
             if is_late && fault.finding.code == Code::LibraryMissing {
                 fault.finding.severity = Severity::Warning;
             }
@@ -85,7 +85,7 @@ pub fn check(run: &Run, tally: &mut Tally) {
     if let Some(fault) = interpreter_fault(run).filter(|_| run.first == 0) {
         tally.in_run(run, 0, fault);
     }
-    if matches!(run.kind, Kind::Module | Kind::Plugin) {
+    if matches!(run.kind, RootKind::Module | RootKind::Plugin) {
         for object in run.first..run.process.objects.len() {
             if let Some(fault) = stack_fault(run, object) {
                 tally.in_run(run, object, fault);
@@ -175,7 +175,7 @@ fn missing_fault(run: &Run, search: &Search) -> Fault {
     let (world, name) = (run.process.world, search.name.as_str());
     let by = run.chain(search.by).pop().unwrap_or(&run.root);
     let chain = chain_text(run, search.by, Some(name));
-    if fits(GTL, file_name(name)) && world.setting.preload.contains(&search.name) {
+    if matches_wildcard(GTL, file_name(name)) && world.deployment.preload.contains(&search.name) {
         return Fault::new(
             "",
             gtl_missing(
@@ -192,7 +192,7 @@ fn missing_fault(run: &Run, search: &Search) -> Fault {
         return Fault::new(places, leak(Severity::Warning, by, message)).about(name);
     }
     let provider = KNOWN.provider(name);
-    let is_driver = fits_any(&KNOWN.driver, name);
+    let is_driver = matches_any_wildcard(&KNOWN.driver, name);
     let (ending, hint) = match (world.namesake(name), provider) {
         (Some(file), _) => (
             format!("is at `{}`, where the loader does not look", file.shown),
@@ -222,12 +222,13 @@ fn missing_fault(run: &Run, search: &Search) -> Fault {
     // What the site's own libraries take from the system may be on its compute nodes only.
     let is_certain = by.origin == Origin::Image
         || provider.is_some()
-        || world.setting.preload.contains(&search.name);
-    let severity = if is_certain && !(is_driver && world.setting.sight == Sight::ThisMachine) {
-        Severity::Error
-    } else {
-        Severity::Warning
-    };
+        || world.deployment.preload.contains(&search.name);
+    let severity =
+        if is_certain && !(is_driver && world.deployment.visibility == Visibility::ThisMachine) {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
     let finding = Finding::new(
         Code::LibraryMissing,
         severity,
@@ -250,7 +251,7 @@ fn found_fault(run: &Run, search: &Search, file: &File) -> Option<Fault> {
     if let Some(entry) = search
         .fixed_folder
         .as_ref()
-        .filter(|_| world.setting.relocatable)
+        .filter(|_| world.deployment.relocatable)
     {
         let message = format!(
             "{}, and finds it only through the fixed folder `{entry}`",
@@ -293,9 +294,9 @@ fn found_fault(run: &Run, search: &Search, file: &File) -> Option<Fault> {
 
     // The system's libraries, and what the site's or the host's take from it, are the site's own business.
     let is_declared =
-        provider.is_some_and(|provider| world.setting.declares_gpu_runtime(&provider.section));
+        provider.is_some_and(|provider| world.deployment.declares_gpu_runtime(&provider.section));
     if KNOWN.is_baseline(name)
-        || fits_any(&KNOWN.driver, name)
+        || matches_any_wildcard(&KNOWN.driver, name)
         || (by.origin != Origin::Image && !is_declared)
     {
         return None;
@@ -327,11 +328,11 @@ fn found_fault(run: &Run, search: &Search, file: &File) -> Option<Fault> {
 fn gtl_fault(run: &Run, search: &Search) -> Option<Fault> {
     let (world, by) = (run.process.world, run.file(search.by));
     let rocm = world
-        .setting
+        .deployment
         .site
         .rocm
         .as_ref()
-        .filter(|_| fits(GTL, by.name()))?;
+        .filter(|_| matches_wildcard(GTL, by.name()))?;
     let wanted = search.name.strip_prefix("libamdhip64.so.")?;
     let is_served =
         matches!(search.outcome, Outcome::Found(object) if run.file(object).origin != Origin::Host);
@@ -354,13 +355,16 @@ fn version_fault(
         versions,
     }: &Shortfall,
 ) -> Fault {
-    let (target, file) = (&run.process.world.setting.site.target, run.file(*provider));
+    let (target, file) = (
+        &run.process.world.deployment.site.target,
+        run.file(*provider),
+    );
     let newest = versions
         .iter()
         .max_by_key(|version| numbers_in(version))
         .cloned()
         .unwrap_or_default();
-    let is_glibc = fits_any(&KNOWN.glibc, file.name());
+    let is_glibc = matches_any_wildcard(&KNOWN.glibc, file.name());
     let (has, hint) = match file.origin {
         _ if is_glibc => (
             format!("the target has glibc {}", target.glibc),
@@ -389,7 +393,7 @@ fn version_fault(
 fn stack_fault(run: &Run, object: usize) -> Option<Fault> {
     let (file, glibc) = (
         run.file(object),
-        run.process.world.setting.site.target.glibc,
+        run.process.world.deployment.site.target.glibc,
     );
     let wants_it = |file: &File| {
         file.linkage()

@@ -5,11 +5,11 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::deployment::Visibility;
 use super::knowledge::KNOWN;
-use super::setting::Sight;
 use super::tree::folder;
 use super::world::{File, Origin, World};
-use crate::base::wildcard::fits_any;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::formats::elf::Scan;
 use crate::model::probe::Linkage;
 use crate::model::version::Release;
@@ -173,10 +173,10 @@ impl<'w> Process<'w> {
                 own.versions.is_empty() || own.versions.iter().any(|own| own == version)
             });
         }
-        let target = &self.world.setting.site.target;
+        let target = &self.world.deployment.site.target;
         let (wanted, newest) = match version.split_once('_') {
             Some(("GLIBC", "ABI_DT_RELR")) => ("2.36", Some(target.glibc)),
-            Some(("GLIBC", number)) if fits_any(&KNOWN.glibc, file.name()) => {
+            Some(("GLIBC", number)) if matches_any_wildcard(&KNOWN.glibc, file.name()) => {
                 (number, Some(target.glibc))
             }
             Some(("GLIBCXX", number)) => (number, target.glibcxx),
@@ -247,7 +247,8 @@ impl<'w> Process<'w> {
                 .collect(),
         };
         // This machine's C library says nothing of the target's.
-        let is_the_target_s = world.setting.sight != Sight::ThisMachine && KNOWN.is_baseline(&name);
+        let is_the_target_s =
+            world.deployment.visibility != Visibility::ThisMachine && KNOWN.is_baseline(&name);
         for (path, entry) in places.iter().cloned() {
             let Some(file) = world.file(&path) else {
                 if path.starts_with('/')

@@ -1,5 +1,6 @@
 //! The audit: what will fail when a tree's programs and modules are loaded on the target. Nothing is run.
 
+mod deployment;
 #[cfg(test)]
 mod differential;
 mod files;
@@ -13,7 +14,6 @@ mod observed;
 mod python_source;
 mod roots;
 mod runtimes;
-mod setting;
 mod survey;
 mod tally;
 mod tree;
@@ -21,15 +21,15 @@ mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use deployment::{Deployment, Visibility};
 pub use observed::{leaks, loaded};
-pub use setting::{Setting, Sight};
 pub use survey::survey;
 pub use tree::Tree;
 
 use crate::formats::elf::Scan;
 use crate::model::finding::Allow;
 use crate::model::{Code, Finding, Severity};
-use roots::{Kind, Roots};
+use roots::{RootKind, Roots};
 use tally::{Fault, Tally};
 use world::{Origin, World};
 
@@ -47,8 +47,8 @@ pub struct Audit {
 }
 
 /// `allow` only keeps what it accepts apart from the rest; the caller applies it.
-pub fn audit(tree: &Tree, setting: &Setting, allow: &Allow) -> Audit {
-    let world = World::new(tree, setting);
+pub fn audit(tree: &Tree, deployment: &Deployment, allow: &Allow) -> Audit {
+    let world = World::new(tree, deployment);
     let roots = Roots::new(&world);
     let (runs, unloadable) = roots.run_all();
     let mut tally = Tally::new(&roots, allow);
@@ -56,7 +56,7 @@ pub fn audit(tree: &Tree, setting: &Setting, allow: &Allow) -> Audit {
         let mut fault = linking::unusable_fault(&world, file, "");
         // Packages ship helpers for every processor, and choose when they run.
         if fault.finding.code == Code::WrongArchitecture
-            && matches!(kind, Kind::Plugin | Kind::Helper)
+            && matches!(kind, RootKind::Plugin | RootKind::Helper)
         {
             fault = Fault::new(
                 "unused",

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use super::deployment::Deployment;
 use super::knowledge::KNOWN;
-use super::setting::Setting;
 use super::tree::{Tree, file_name};
 use super::world::{World, below};
-use crate::base::wildcard::fits_any;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::model::{Code, Finding, Severity};
 
 /// The libraries of the processes that used the tree at `mount`, each with the file that asked for it.
@@ -57,7 +57,7 @@ pub fn loaded(trace: &str, mount: &str) -> BTreeMap<String, String> {
 /// What lies in the test's `own` folders, such as a library that it has just compiled, counts as the image's.
 pub fn leaks(
     tree: &Tree,
-    setting: &Setting,
+    deployment: &Deployment,
     loaded: &BTreeMap<String, String>,
     own: &[&Path],
 ) -> Vec<Finding> {
@@ -67,7 +67,7 @@ pub fn leaks(
         .flatten()
         .collect();
     let is_own = |path: &str| own.iter().any(|folder| Path::new(path).starts_with(folder));
-    let world = World::new(tree, setting);
+    let world = World::new(tree, deployment);
     let mut findings = Vec::new();
     for (path, by) in loaded {
         let name = file_name(path);
@@ -75,7 +75,7 @@ pub fn leaks(
         if world.inside(&real).is_some()
             || is_own(&real)
             || KNOWN.is_baseline(name)
-            || fits_any(&KNOWN.driver, name)
+            || matches_any_wildcard(&KNOWN.driver, name)
         {
             continue;
         }
@@ -93,7 +93,7 @@ pub fn leaks(
             || world.is_site(path)
             || provided.is_some_and(|one| one.is_unseen);
         let is_other_release = !is_declared
-            && provider.is_some_and(|provider| setting.declares_gpu_runtime(&provider.section));
+            && provider.is_some_and(|provider| deployment.declares_gpu_runtime(&provider.section));
         let (severity, ending) = match world.namesake(name).filter(|_| is_for_image) {
             Some(own) => (
                 Severity::Error,

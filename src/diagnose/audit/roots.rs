@@ -9,12 +9,12 @@ use super::knowledge::{BundledLlvm, DLOPEN, KNOWN, MODULE_MARK};
 use super::loader::{Outcome, Preloaded, Process};
 use super::tree::{file_name, folder, is_named_as_library};
 use super::world::{File, Origin, World};
-use crate::base::wildcard::{fits, fits_any};
+use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
 use crate::formats::elf::Scan;
 use crate::model::probe::Linkage;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum RootKind {
     /// In `bin/`.
     Program,
     /// A program elsewhere.
@@ -26,7 +26,7 @@ pub enum Kind {
 
 /// One root, loaded into a process of its own.
 pub struct Run<'w> {
-    pub kind: Kind,
+    pub kind: RootKind,
     pub root: Rc<File>,
     pub process: Process<'w>,
     /// The objects before this one came with the interpreter, which has its own run.
@@ -95,7 +95,9 @@ fn is_program_folder(path: &str) -> bool {
 
 impl<'w> Roots<'w> {
     pub fn new(world: &'w World<'w>) -> Self {
-        let is_python = |path: &&String| fits("*bin/python", path) || fits("*bin/python3", path);
+        let is_python = |path: &&String| {
+            matches_wildcard("*bin/python", path) || matches_wildcard("*bin/python3", path)
+        };
         let mut candidates: Vec<_> = world.tree.names.keys().filter(is_python).collect();
         candidates.sort_by_key(|path| path.len());
         let mut files = candidates
@@ -104,7 +106,7 @@ impl<'w> Roots<'w> {
         let program = files
             .find(|file| file.linkage().is_some())
             .unwrap_or_else(|| bare_program(world));
-        let python = Process::start(world, program, &world.setting.preload);
+        let python = Process::start(world, program, &world.deployment.preload);
         Self {
             world,
             python,
@@ -117,25 +119,25 @@ impl<'w> Roots<'w> {
 
     fn declared(&self) -> &Walk {
         self.declared
-            .get_or_init(|| self.imports.walk(&self.world.setting.imports))
+            .get_or_init(|| self.imports.walk(&self.world.deployment.imports))
     }
 
     /// The declared imports that lead to nothing in the tree.
     pub fn unknown_imports(&self) -> impl Iterator<Item = &String> {
         self.world
-            .setting
+            .deployment
             .imports
             .iter()
             .filter(|module| !self.imports.has(module))
     }
 
     /// Whether a program or a declared import is sure to load this file.
-    pub fn is_required(&self, kind: Kind, root: &File) -> bool {
+    pub fn is_required(&self, kind: RootKind, root: &File) -> bool {
         match kind {
-            Kind::Program => true,
-            Kind::Helper => false,
-            Kind::Module => self.declared().extensions.contains(stem(&root.shown)),
-            Kind::Plugin => self
+            RootKind::Program => true,
+            RootKind::Helper => false,
+            RootKind::Module => self.declared().extensions.contains(stem(&root.shown)),
+            RootKind::Plugin => self
                 .opened()
                 .iter()
                 .any(|(opened, _)| opened.path == root.path),
@@ -209,7 +211,7 @@ impl<'w> Roots<'w> {
     }
 
     /// `None` for a file that is no root.
-    pub fn kind(&self, path: &str, scan: &Scan) -> Option<Kind> {
+    pub fn kind(&self, path: &str, scan: &Scan) -> Option<RootKind> {
         let is_named_as_module = || path.ends_with(".so") && self.imports.module_at(path).is_some();
         let has_tag = || {
             [".cpython-", ".abi3."]
@@ -217,29 +219,31 @@ impl<'w> Roots<'w> {
                 .any(|tag| file_name(path).contains(tag))
         };
         match scan {
-            _ if fits_any(&KNOWN.never_loaded, path) || is_for_another_python(path) => None,
+            _ if matches_any_wildcard(&KNOWN.never_loaded, path) || is_for_another_python(path) => {
+                None
+            }
             Scan::Inert => None,
             Scan::Loadable(_, linkage)
                 if linkage.exports.contains(MODULE_MARK) && is_named_as_module() =>
             {
-                Some(Kind::Module)
+                Some(RootKind::Module)
             }
-            _ if has_tag() && is_named_as_module() => Some(Kind::Module),
+            _ if has_tag() && is_named_as_module() => Some(RootKind::Module),
             // An undamaged library without `PyInit` may be named like a module, and is opened through ctypes.
             Scan::Damaged(_) | Scan::Foreign(_)
                 if is_named_as_module() && !file_name(path).starts_with("lib") =>
             {
-                Some(Kind::Module)
+                Some(RootKind::Module)
             }
             Scan::Script(_) | Scan::Other => None,
-            _ if is_named_as_library(path) => Some(Kind::Plugin),
-            _ if is_program_folder(path) => Some(Kind::Program),
-            _ => Some(Kind::Helper),
+            _ if is_named_as_library(path) => Some(RootKind::Plugin),
+            _ if is_program_folder(path) => Some(RootKind::Program),
+            _ => Some(RootKind::Helper),
         }
     }
 
     /// A run for each root that this processor can load, and the roots that it cannot.
-    pub fn run_all(&self) -> (Vec<Run<'w>>, Vec<(Kind, Rc<File>)>) {
+    pub fn run_all(&self) -> (Vec<Run<'w>>, Vec<(RootKind, Rc<File>)>) {
         let world = self.world;
         let mut roots: Vec<_> = (world.tree.scans.iter())
             .filter_map(|(path, scan)| {
@@ -254,13 +258,13 @@ impl<'w> Roots<'w> {
 
         let (plugins, rest): (Vec<_>, Vec<_>) = roots
             .into_iter()
-            .partition(|(kind, _)| *kind == Kind::Plugin);
+            .partition(|(kind, _)| *kind == RootKind::Plugin);
         let mut runs: Vec<_> = rest
             .into_iter()
             .map(|(kind, file)| self.run(kind, file))
             .collect();
         if self.python.objects[0].file.origin != Origin::Image {
-            runs.push(self.run(Kind::Program, Rc::clone(&self.python.objects[0].file)));
+            runs.push(self.run(RootKind::Program, Rc::clone(&self.python.objects[0].file)));
         }
         choose_among_builds(&mut runs);
         let stems: HashSet<_> = runs
@@ -268,13 +272,13 @@ impl<'w> Roots<'w> {
             .map(|run| stem(&run.root.shown).to_owned())
             .collect();
         unloadable
-            .retain(|(kind, file)| *kind != Kind::Module || !stems.contains(stem(&file.shown)));
+            .retain(|(kind, file)| *kind != RootKind::Module || !stems.contains(stem(&file.shown)));
 
         let is_usable =
             |(root, name): &&(Rc<File>, String)| is_loadable(root) || root.path != *name;
         let opened = self.opened().iter().filter(is_usable);
         runs.extend(
-            opened.map(|(root, name)| self.run_opening(Kind::Plugin, Rc::clone(root), name)),
+            opened.map(|(root, name)| self.run_opening(RootKind::Plugin, Rc::clone(root), name)),
         );
 
         // A library that another brings may depend on that one's RPATH, so it is no root by itself.
@@ -304,26 +308,27 @@ impl<'w> Roots<'w> {
         (runs, unloadable)
     }
 
-    fn run(&self, kind: Kind, root: Rc<File>) -> Run<'w> {
+    fn run(&self, kind: RootKind, root: Rc<File>) -> Run<'w> {
         let path = root.path.clone();
         self.run_opening(kind, root, &path)
     }
 
-    fn run_opening(&self, kind: Kind, root: Rc<File>, name: &str) -> Run<'w> {
+    fn run_opening(&self, kind: RootKind, root: Rc<File>, name: &str) -> Run<'w> {
         let world = self.world;
         let preloaded = |name: &str| {
             let file = world.namesake(name)?;
-            let is_expected = kind == Kind::Plugin || fits_any(&KNOWN.preloaded, &file.path);
-            (is_expected || (kind == Kind::Module && self.is_loaded_before(&root, name)))
+            let is_expected =
+                kind == RootKind::Plugin || matches_any_wildcard(&KNOWN.preloaded, &file.path);
+            (is_expected || (kind == RootKind::Module && self.is_loaded_before(&root, name)))
                 .then_some(file)
         };
         let (mut process, first, mut scopes) = match kind {
-            Kind::Program | Kind::Helper => (
-                Process::start(world, Rc::clone(&root), &world.setting.preload),
+            RootKind::Program | RootKind::Helper => (
+                Process::start(world, Rc::clone(&root), &world.deployment.preload),
                 0,
                 vec![0],
             ),
-            Kind::Module | Kind::Plugin => {
+            RootKind::Module | RootKind::Plugin => {
                 let mut process = self.python.clone();
                 process.searches.clear();
                 process.shortfalls.clear();
@@ -384,7 +389,7 @@ impl<'w> Roots<'w> {
 /// Of several builds of one module, as mpi4py has one for each MPI, one that loads is enough.
 fn choose_among_builds(runs: &mut [Run]) {
     let mut modules = BTreeMap::<_, Vec<_>>::new();
-    for run in runs.iter_mut().filter(|run| run.kind == Kind::Module) {
+    for run in runs.iter_mut().filter(|run| run.kind == RootKind::Module) {
         modules
             .entry(stem(&run.root.shown).to_owned())
             .or_default()
@@ -416,11 +421,9 @@ fn open_late(process: &mut Process, first: usize, preloaded: Preloaded) -> Vec<u
             file.linkage()
                 .is_some_and(|linkage| linkage.needs.contains(name))
         };
-        for load in KNOWN
-            .load
-            .iter()
-            .filter(|load| fits_any(&load.by, &file.path) && !load.names.iter().any(is_linked))
-        {
+        for load in KNOWN.load.iter().filter(|load| {
+            matches_any_wildcard(&load.by, &file.path) && !load.names.iter().any(is_linked)
+        }) {
             let attempts = load.names.iter().map(|name| {
                 let mut attempt = process.clone();
                 (attempt.open(name, next, preloaded), attempt)

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use super::knowledge::{KNOWN, Runtime};
 use super::linking::chain_text;
-use super::roots::{Kind, Run};
+use super::roots::{RootKind, Run};
 use super::tally::{Fault, Tally};
 use super::world::{File, Origin, World};
-use crate::base::wildcard::fits_any;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::model::{Code, Finding, Severity};
 
 fn is_named(runtime: &Runtime, file: &File) -> bool {
-    fits_any(&runtime.names, file.name())
+    matches_any_wildcard(&runtime.names, file.name())
 }
 
 fn is_copy(runtime: &Runtime, file: &File) -> bool {
@@ -106,12 +106,12 @@ fn apart(runtime: &Runtime, runs: &[Run], tally: &mut Tally) {
         KNOWN
             .optional
             .iter()
-            .any(|optional| fits_any(&optional.files, &run.root.path))
+            .any(|optional| matches_any_wildcard(&optional.files, &run.root.path))
     };
     let mut by_path = BTreeMap::new();
     for run in runs
         .iter()
-        .filter(|run| run.kind == Kind::Module && !run.is_spare && !is_optional(run))
+        .filter(|run| run.kind == RootKind::Module && !run.is_spare && !is_optional(run))
     {
         for object in copies(runtime, run, 0..run.process.objects.len()) {
             by_path
@@ -159,7 +159,7 @@ fn family(name: &str) -> &str {
 
 /// A module's own build of a library loses its symbols to another build that is loaded globally.
 fn renamed_copies(runs: &[Run], tally: &mut Tally) {
-    for run in runs.iter().filter(|run| run.kind == Kind::Module) {
+    for run in runs.iter().filter(|run| run.kind == RootKind::Module) {
         let is_unlisted = |file: &File| {
             !KNOWN.is_baseline(file.name())
                 && !KNOWN.runtime.iter().any(|runtime| is_copy(runtime, file))
@@ -193,7 +193,7 @@ fn renamed_copies(runs: &[Run], tally: &mut Tally) {
 
 /// The interpreter's RPATH finds the image's MPI first, whatever the site's modules put on the search path.
 fn second_mpi(world: &World, runs: &[Run], tally: &mut Tally) {
-    let is_declared = world.setting.relocatable
+    let is_declared = world.deployment.relocatable
         && world
             .provided
             .iter()

@@ -2,26 +2,26 @@
 
 use std::collections::BTreeMap;
 
+use super::deployment::Deployment;
 use super::knowledge::KNOWN;
 use super::loader::Process;
 use super::roots::bare_program;
-use super::setting::Setting;
 use super::tree::{Tree, is_named_as_library};
 use super::world::World;
-use crate::base::wildcard::fits_any;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::model::probe::{Library, Probe};
 
 /// Fills in the probe's cache, links and libraries: those of its runtimes and of the system, with all that they need.
 /// The libraries come without hashes.
-pub fn survey(setting: &Setting, probe: &mut Probe) {
+pub fn survey(deployment: &Deployment, probe: &mut Probe) {
     let tree = Tree::empty();
     let mut libraries = BTreeMap::new();
     let mut record = |library_path: &[String], paths: &dyn Fn(&World) -> Vec<String>| {
-        let setting = Setting {
+        let deployment = Deployment {
             library_path: library_path.to_vec(),
-            ..setting.clone()
+            ..deployment.clone()
         };
-        let world = World::new(&tree, &setting);
+        let world = World::new(&tree, &deployment);
         let start = Process::start(&world, bare_program(&world), &[]);
         for path in paths(&world) {
             let mut process = start.clone();
@@ -30,7 +30,7 @@ pub fn survey(setting: &Setting, probe: &mut Probe) {
                 // An audit takes the C library's version from `[target]`.
                 let Some(linkage) = file
                     .linkage()
-                    .filter(|_| !fits_any(&KNOWN.glibc, file.name()))
+                    .filter(|_| !matches_any_wildcard(&KNOWN.glibc, file.name()))
                 else {
                     continue;
                 };

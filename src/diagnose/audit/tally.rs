@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::knowledge::KNOWN;
-use super::roots::{Kind, Roots, Run};
+use super::roots::{RootKind, Roots, Run};
 use super::world::File;
 use crate::base::text::{count, some_of};
-use crate::base::wildcard::fits_any;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::model::finding::Allow;
 use crate::model::{Code, Finding, Severity};
 
@@ -71,8 +71,12 @@ impl<'a> Tally<'a> {
         }
     }
 
-    pub fn reached(&mut self, kind: Kind, root: &File, chain: &[&File], mut fault: Fault) {
-        let covers = |files: &[String]| chain.iter().any(|file| fits_any(files, &file.path));
+    pub fn reached(&mut self, kind: RootKind, root: &File, chain: &[&File], mut fault: Fault) {
+        let covers = |files: &[String]| {
+            chain
+                .iter()
+                .any(|file| matches_any_wildcard(files, &file.path))
+        };
         if let Some(optional) = KNOWN
             .optional
             .iter()

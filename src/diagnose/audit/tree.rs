@@ -13,35 +13,35 @@ use super::knowledge;
 use crate::base::limits::read_whole;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::store::{Pack, Store};
-use crate::formats::elf::{Scan, Source};
+use crate::formats::elf::{ReadSeek, Scan};
 use crate::formats::squashfs::{Extent, Placed, Reader};
-use crate::model::files::{Entry, FileTable, Name};
+use crate::model::files::{Entry, FileNode, FileTable};
 
 /// Raised whenever the same file would give another scan, so that none is reused.
 const SCANNING: u32 = 2;
 
 /// Where the bytes are.
 trait Storage: Sync {
-    fn open(&self, path: &str) -> io::Result<Box<dyn Source + '_>>;
+    fn open(&self, path: &str) -> io::Result<Box<dyn ReadSeek + '_>>;
 }
 
 struct Opener<F, S>(F, PhantomData<fn() -> S>);
 
-fn opener<'a, S: Source + 'a>(
+fn opener<'a, S: ReadSeek + 'a>(
     open: impl Fn(&str) -> io::Result<S> + Sync + 'a,
 ) -> Box<dyn Storage + 'a> {
     Box::new(Opener(open, PhantomData))
 }
 
-impl<S: Source, F: Fn(&str) -> io::Result<S> + Sync> Storage for Opener<F, S> {
-    fn open(&self, path: &str) -> io::Result<Box<dyn Source + '_>> {
+impl<S: ReadSeek, F: Fn(&str) -> io::Result<S> + Sync> Storage for Opener<F, S> {
+    fn open(&self, path: &str) -> io::Result<Box<dyn ReadSeek + '_>> {
         Ok(Box::new(self.0(path)?))
     }
 }
 
 pub struct Tree<'a> {
     /// By path from the root. A folder that holds something may have no entry.
-    pub names: BTreeMap<String, Name<()>>,
+    pub names: BTreeMap<String, FileNode<()>>,
     /// Of each file that may be a program, a script or a library.
     pub scans: BTreeMap<String, Scan>,
     storage: Box<dyn Storage + 'a>,
@@ -68,8 +68,8 @@ fn is_worth_a_scan(path: &str, executable: bool) -> bool {
 }
 
 /// A bad block in the middle of a library shows only when it is read, or as a bus error when it is mapped.
-fn scan(source: io::Result<Box<dyn Source + '_>>, to_the_end: bool) -> Scan {
-    let read = |mut source: Box<dyn Source + '_>| {
+fn scan(source: io::Result<Box<dyn ReadSeek + '_>>, to_the_end: bool) -> Scan {
+    let read = |mut source: Box<dyn ReadSeek + '_>| {
         let scan = knowledge::scan(&mut *source);
         if to_the_end && matches!(scan, Scan::Loadable(..)) {
             source.rewind()?;
@@ -93,12 +93,12 @@ impl<'a> Tree<'a> {
     }
 
     fn scanned(
-        names: BTreeMap<String, Name<()>>,
+        names: BTreeMap<String, FileNode<()>>,
         to_the_end: bool,
         storage: Box<dyn Storage + 'a>,
     ) -> Self {
-        let is_wanted = |(path, name): &(&String, &Name<()>)| match name {
-            Name::File { executable, .. } => is_worth_a_scan(path, *executable),
+        let is_wanted = |(path, name): &(&String, &FileNode<()>)| match name {
+            FileNode::File { executable, .. } => is_worth_a_scan(path, *executable),
             _ => false,
         };
         let wanted: Vec<_> = names
@@ -134,8 +134,8 @@ impl<'a> Tree<'a> {
                 .to_string_lossy()
                 .into_owned();
             let name = match entry.file_type() {
-                kind if kind.is_dir() => Name::Dir,
-                kind if kind.is_symlink() => Name::Link(
+                kind if kind.is_dir() => FileNode::Dir,
+                kind if kind.is_symlink() => FileNode::Link(
                     entry
                         .path()
                         .read_link()
@@ -149,7 +149,7 @@ impl<'a> Tree<'a> {
                             .metadata()
                             .is_ok_and(|status| status.permissions().mode() & 0o111 != 0)
                     };
-                    Name::File {
+                    FileNode::File {
                         executable: is_worth_a_scan(&path, true) && is_executable(),
                         data: (),
                     }
@@ -169,15 +169,15 @@ impl<'a> Tree<'a> {
         let (mut names, mut numbers) = (BTreeMap::new(), BTreeMap::new());
         for (path, name) in reader.names().filter(|(path, _)| !path.is_empty()) {
             let name = match name {
-                Name::File { executable, data } => {
+                FileNode::File { executable, data } => {
                     numbers.insert(path.clone(), data);
-                    Name::File {
+                    FileNode::File {
                         executable,
                         data: (),
                     }
                 }
-                Name::Link(target) => Name::Link(target),
-                Name::Dir => Name::Dir,
+                FileNode::Link(target) => FileNode::Link(target),
+                FileNode::Dir => FileNode::Dir,
             };
             names.insert(path, name);
         }
@@ -204,8 +204,8 @@ impl<'a> Tree<'a> {
         let (mut names, mut scans) = (BTreeMap::new(), BTreeMap::new());
         for (path, entry) in files {
             let name = match entry {
-                Entry::Dir => Name::Dir,
-                Entry::Symlink(target) => Name::Link(target.clone()),
+                Entry::Dir => FileNode::Dir,
+                Entry::Symlink(target) => FileNode::Link(target.clone()),
                 Entry::File {
                     executable, data, ..
                 } => {
@@ -213,7 +213,7 @@ impl<'a> Tree<'a> {
                         .get(&data.extent)
                         .filter(|_| is_worth_a_scan(path.as_str(), *executable));
                     scans.extend(scan.map(|scan| (path.to_string(), scan.clone())));
-                    Name::File {
+                    FileNode::File {
                         executable: *executable,
                         data: (),
                     }
@@ -254,7 +254,7 @@ impl<'a> Tree<'a> {
     }
 
     pub fn is_file(&self, path: &str) -> bool {
-        matches!(self.names.get(path), Some(Name::File { .. }))
+        matches!(self.names.get(path), Some(FileNode::File { .. }))
     }
 
     /// The paths that start with this text.
@@ -266,11 +266,11 @@ impl<'a> Tree<'a> {
             .take_while(move |path| path.starts_with(&start))
     }
 
-    pub fn get(&self, path: &str) -> Option<Name<()>> {
+    pub fn get(&self, path: &str) -> Option<FileNode<()>> {
         let holds_something = || {
             self.starting_with(&format!("{path}/"))
                 .next()
-                .map(|_| Name::Dir)
+                .map(|_| FileNode::Dir)
         };
         self.names.get(path).cloned().or_else(holds_something)
     }

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::BufReader;
 use std::rc::Rc;
 
+use super::deployment::{Deployment, SiteRuntime, Visibility};
 use super::knowledge::{self, KNOWN};
-use super::setting::{Provided, Setting, Sight};
 use super::tree::{Tree, file_name, folder, is_named_as_library};
-use crate::base::wildcard::fits_any;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::formats::elf::{Scan, ld_cache};
-use crate::model::files::{LINK_LIMIT, Name};
+use crate::model::files::{FileNode, LINK_LIMIT};
 use crate::model::probe::{Linkage, Probe};
 use crate::model::target::{Arch, Vendor};
 
@@ -62,8 +62,8 @@ pub fn below<'p>(path: &'p str, prefix: &str) -> Option<&'p str> {
 
 pub struct World<'a> {
     pub tree: &'a Tree<'a>,
-    pub setting: &'a Setting,
-    pub provided: Vec<Provided>,
+    pub deployment: &'a Deployment,
+    pub provided: Vec<SiteRuntime>,
     pub library_path: Vec<String>,
     /// The site's prefixes, as declared and with their links resolved, and whether each is on this machine.
     prefixes: Vec<(String, bool)>,
@@ -75,13 +75,13 @@ pub struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub fn new(tree: &'a Tree<'a>, setting: &'a Setting) -> Self {
-        let provided = setting.provided();
+    pub fn new(tree: &'a Tree<'a>, deployment: &'a Deployment) -> Self {
+        let provided = deployment.site_runtimes();
         let from_modules = provided
             .iter()
             .flat_map(|provided| &provided.module_folders);
         let mut world = Self {
-            library_path: setting
+            library_path: deployment
                 .library_path
                 .iter()
                 .chain(from_modules)
@@ -92,7 +92,7 @@ impl<'a> World<'a> {
                 .filter_map(|one| Some((one.prefix.clone()?, one.is_here)))
                 .collect(),
             tree,
-            setting,
+            deployment,
             provided,
             files: RefCell::default(),
             links: RefCell::default(),
@@ -115,23 +115,23 @@ impl<'a> World<'a> {
     }
 
     pub fn arch(&self) -> Arch {
-        self.setting.site.target.arch
+        self.deployment.site.target.arch
     }
 
     pub fn probe(&self) -> Option<&'a Probe> {
-        self.setting
+        self.deployment
             .site
             .probe
             .as_ref()
-            .filter(|_| self.setting.sight == Sight::Site)
+            .filter(|_| self.deployment.visibility == Visibility::Site)
     }
 
     pub fn absolute(&self, inside: &str) -> String {
-        format!("{}/{inside}", self.setting.mount)
+        format!("{}/{inside}", self.deployment.mount)
     }
 
     pub fn inside<'p>(&self, path: &'p str) -> Option<&'p str> {
-        below(path, &self.setting.mount)
+        below(path, &self.deployment.mount)
     }
 
     pub fn is_site(&self, path: &str) -> bool {
@@ -143,7 +143,7 @@ impl<'a> World<'a> {
     /// Whether this machine's own file system has the say on a path outside the tree.
     fn is_live(&self, path: &str) -> bool {
         let on_the_way = |prefix: &str| below(path, prefix).or(below(prefix, path)).is_some();
-        self.setting.sight != Sight::Nothing
+        self.deployment.visibility != Visibility::Nothing
             && (self.probe().is_none()
                 || self
                     .prefixes
@@ -152,23 +152,23 @@ impl<'a> World<'a> {
     }
 
     /// What is at a path whose folders are real ones.
-    fn name_at(&self, path: &str) -> Option<Name<()>> {
-        const FILE: Name<()> = Name::File {
+    fn name_at(&self, path: &str) -> Option<FileNode<()>> {
+        const FILE: FileNode<()> = FileNode::File {
             executable: false,
             data: (),
         };
-        if below(&self.setting.mount, path).is_some() {
-            return Some(Name::Dir);
+        if below(&self.deployment.mount, path).is_some() {
+            return Some(FileNode::Dir);
         }
         if let Some(inside) = self.inside(path) {
             return self.tree.get(inside);
         }
         if self.is_live(path) {
             return match std::fs::symlink_metadata(path).ok()?.file_type() {
-                kind if kind.is_symlink() => Some(Name::Link(
+                kind if kind.is_symlink() => Some(FileNode::Link(
                     std::fs::read_link(path).ok()?.to_string_lossy().into(),
                 )),
-                kind if kind.is_dir() => Some(Name::Dir),
+                kind if kind.is_dir() => Some(FileNode::Dir),
                 kind => kind.is_file().then_some(FILE),
             };
         }
@@ -186,13 +186,13 @@ impl<'a> World<'a> {
                 .map(|(path, _)| path),
         ];
         match probe.links.get(path) {
-            Some(target) => Some(Name::Link(target.clone())),
+            Some(target) => Some(FileNode::Link(target.clone())),
             None if probe.libraries.contains_key(path) => Some(FILE),
             None => next
                 .iter()
                 .flatten()
                 .any(|path| path.starts_with(&start))
-                .then_some(Name::Dir),
+                .then_some(FileNode::Dir),
         }
     }
 
@@ -212,8 +212,8 @@ impl<'a> World<'a> {
                 name => {
                     let next = format!("{real}/{name}");
                     match self.name_at(&next)? {
-                        Name::Link(_) if followed == LINK_LIMIT => return None,
-                        Name::Link(target) => {
+                        FileNode::Link(_) if followed == LINK_LIMIT => return None,
+                        FileNode::Link(target) => {
                             followed += 1;
                             if target.starts_with('/') {
                                 real.clear();
@@ -221,7 +221,7 @@ impl<'a> World<'a> {
                             todo.extend(target.rsplit('/').map(str::to_owned));
                             self.links.borrow_mut().insert(next, target);
                         }
-                        other => (real, is_folder) = (next, matches!(other, Name::Dir)),
+                        other => (real, is_folder) = (next, matches!(other, FileNode::Dir)),
                     }
                 }
             }
@@ -304,9 +304,9 @@ impl<'a> World<'a> {
     /// Whether a folder outside the tree and the site may hold libraries on the target that cannot be seen from here.
     pub fn is_out_of_sight(&self, folder: &str) -> bool {
         let is_declared = self.inside(folder).is_some() || self.is_site(folder);
-        self.setting.sight != Sight::ThisMachine
+        self.deployment.visibility != Visibility::ThisMachine
             && !is_declared
-            && !fits_any(&KNOWN.build_folders, folder)
+            && !matches_any_wildcard(&KNOWN.build_folders, folder)
             && self.resolve(folder).is_none()
     }
 
@@ -336,18 +336,21 @@ impl<'a> World<'a> {
 
     /// The last steps of a search: the loader's cache, then its default folders. `by` is the file that asks.
     pub fn system(&self, name: &str, by: &File) -> Option<(String, Rc<File>)> {
-        let is_target = self.setting.sight == Sight::ThisMachine || self.setting.mount.is_empty();
+        let is_target = self.deployment.visibility == Visibility::ThisMachine
+            || self.deployment.mount.is_empty();
         let has_driver = self
-            .setting
+            .deployment
             .site
             .target
             .gpus
             .iter()
             .any(|gpu| gpu.vendor() == Vendor::Nvidia);
         // A login node has no driver, and says nothing of the nodes that have.
-        let driver = || (has_driver && fits_any(&KNOWN.driver, name)).then(|| self.assumed(name));
+        let driver = || {
+            (has_driver && matches_any_wildcard(&KNOWN.driver, name)).then(|| self.assumed(name))
+        };
         match self.probe() {
-            _ if !is_target && fits_any(&KNOWN.glibc, name) => Some(self.assumed(name)),
+            _ if !is_target && matches_any_wildcard(&KNOWN.glibc, name) => Some(self.assumed(name)),
             Some(probe) if !is_target => match probe.cache.get(name) {
                 Some(path) => Some(self.file(path).map_or_else(
                     || self.unread(name, path, Origin::Host),
@@ -408,8 +411,9 @@ impl<'a> World<'a> {
     pub fn namesake(&self, name: &str) -> Option<Rc<File>> {
         let by_name = self.by_name.get_or_init(|| {
             let mut by_name = HashMap::<_, Vec<_>>::new();
-            let is_library =
-                |path: &&String| is_named_as_library(path) && !fits_any(&KNOWN.never_loaded, path);
+            let is_library = |path: &&String| {
+                is_named_as_library(path) && !matches_any_wildcard(&KNOWN.never_loaded, path)
+            };
             for path in self.tree.names.keys().filter(is_library) {
                 by_name
                     .entry(file_name(path).to_owned())

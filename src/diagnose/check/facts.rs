@@ -9,7 +9,7 @@ use crate::base::Span;
 use crate::model::Manifest;
 use crate::model::lock::{Package, conda_release};
 use crate::model::manifest::EnvPart;
-use crate::model::manifest::pypi::Source;
+use crate::model::manifest::pypi::DependencySource;
 use crate::model::target::Provider;
 use crate::model::version::{Range, Release};
 
@@ -136,15 +136,15 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
     for (name, request) in &manifest.pypi {
         let is_wheel = |name: &str| name.ends_with(".whl");
         let is_built = match &request.source {
-            Source::Index { sdist, .. } => *sdist,
-            Source::Url { url, .. } => !is_wheel(url.path()),
-            Source::Path(path) => !is_wheel(&path.to_string_lossy()),
-            Source::Git { .. } => true,
+            DependencySource::Index { sdist, .. } => *sdist,
+            DependencySource::Url { url, .. } => !is_wheel(url.path()),
+            DependencySource::Path(path) => !is_wheel(&path.to_string_lossy()),
+            DependencySource::Git { .. } => true,
         };
         if is_built {
             add(format!("built.{name}"), None, Some(&request.span));
         }
-        if matches!(request.source, Source::Index { name: None, .. })
+        if matches!(request.source, DependencySource::Index { name: None, .. })
             && !manifest.substitute.contains_key(name)
         {
             add(format!("index.{name}"), None, Some(&request.span));

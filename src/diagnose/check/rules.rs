@@ -8,9 +8,9 @@ use pep440_rs::Version;
 use serde::Deserialize;
 
 use super::facts;
-use crate::base::fs::read_typed;
+use crate::base::fs::read_user_file;
 use crate::base::span::SourceFile;
-use crate::base::wildcard::fits_any;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::base::{Error, Result, Span, serde_as_text};
 use crate::model::manifest::pypi::{is_same_commit, is_short_commit};
 use crate::model::package::normalize;
@@ -42,7 +42,7 @@ pub fn load(manifest: &Manifest) -> Result<Rules> {
         .iter()
         .filter(|file| seen.insert(&file.value))
     {
-        let text = read_typed(&file.value)?.ok_or_else(|| {
+        let text = read_user_file(&file.value)?.ok_or_else(|| {
             Error::usage(format!("there is no file `{}`", file.value.display()))
                 .at(&file.span)
                 .hint("a path in `rules` is relative to the file that holds it")
@@ -240,9 +240,9 @@ impl Rule {
     }
 
     pub fn rows(&self, package: &str) -> impl DoubleEndedIterator<Item = &Row> + Clone {
-        self.rows
-            .iter()
-            .filter(move |row| row.packages.is_empty() || fits_any(&row.packages, package))
+        self.rows.iter().filter(move |row| {
+            row.packages.is_empty() || matches_any_wildcard(&row.packages, package)
+        })
     }
 }
 

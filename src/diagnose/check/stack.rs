@@ -7,10 +7,10 @@ use pep440_rs::{Operator, Version, VersionSpecifiers};
 use super::facts;
 use super::rules::Rule;
 use crate::base::Span;
-use crate::base::wildcard::fits_any;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::model::Manifest;
 use crate::model::lock::{self, Lock};
-use crate::model::manifest::pypi::{Reference, Source, is_short_commit};
+use crate::model::manifest::pypi::{DependencySource, Reference, is_short_commit};
 use crate::model::package::requirement;
 use crate::model::target::Provider;
 use crate::model::version::{Range, Release, is_binding, range};
@@ -127,7 +127,7 @@ impl<'r> Stack<'r> {
         self.parts
             .keys()
             .map(String::as_str)
-            .filter(|name| fits_any(patterns, name))
+            .filter(|name| matches_any_wildcard(patterns, name))
     }
 
     /// The parts to which the rule applies.
@@ -148,7 +148,7 @@ impl<'r> Stack<'r> {
     fn requested(manifest: &Manifest) -> BTreeMap<String, Part> {
         let mut parts = BTreeMap::new();
         for (name, request) in &manifest.pypi {
-            if let Source::Git {
+            if let DependencySource::Git {
                 declared: Some(declared),
                 ..
             } = &request.source
@@ -169,7 +169,7 @@ impl<'r> Stack<'r> {
                 }
             }
             let mut part = Part::requested(&request.version, &request.span);
-            if let Source::Git {
+            if let DependencySource::Git {
                 reference: Reference::Rev(rev),
                 ..
             } = &request.source

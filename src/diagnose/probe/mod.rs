@@ -11,7 +11,7 @@ use crate::base::text::count;
 use crate::base::time::now;
 use crate::base::{Error, Result, Sha256};
 use crate::context::host::{installations, machine};
-use crate::diagnose::audit::{self, Setting, Sight};
+use crate::diagnose::audit::{self, Deployment, Visibility};
 use crate::model::manifest::{LauncherKind, Site};
 use crate::model::probe::{self, Installation, Probe};
 use crate::model::report::{Reporter, Unit};
@@ -111,7 +111,7 @@ pub fn probe(prefixes: &[PathBuf], with_hashes: bool, report: &dyn Reporter) -> 
     }
     let site = Site::bare(target.clone());
     audit::survey(
-        &Setting::new("/nonexistent", site, Sight::ThisMachine),
+        &Deployment::new("/nonexistent", site, Visibility::ThisMachine),
         &mut probe,
     );
     if with_hashes {

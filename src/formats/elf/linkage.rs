@@ -7,7 +7,7 @@ use object::LittleEndian as Le;
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use serde::{Deserialize, Serialize};
 
-use super::{Input, Source, fatbin, invalid, is_elf, text_at};
+use super::{Input, ReadSeek, fatbin, invalid, is_elf, text_at};
 use crate::model::probe::Linkage;
 use crate::model::target::Arch;
 
@@ -31,8 +31,8 @@ pub enum Scan {
 }
 
 /// Of the dynamic symbols, only those for which `known` gives a name are kept, under that name.
-pub fn scan(source: &mut dyn Source, known: &dyn Fn(&[u8]) -> Option<String>) -> Scan {
-    let read = |source: &mut dyn Source| {
+pub fn scan(source: &mut dyn ReadSeek, known: &dyn Fn(&[u8]) -> Option<String>) -> Scan {
+    let read = |source: &mut dyn ReadSeek| {
         let len = source.seek(SeekFrom::End(0))?;
         classify(&mut Input { source, len }, known)
     };

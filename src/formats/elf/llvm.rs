@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::Source;
+use super::ReadSeek;
 
 const CHUNK: u64 = 1 << 20;
 /// More than a match can span.
@@ -17,7 +17,7 @@ static BANNER: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Such as `19.0.0git`. `None` if the library has no LLVM of its own, as when it links one.
-pub fn llvm_version(source: &mut dyn Source) -> io::Result<Option<String>> {
+pub fn llvm_version(source: &mut dyn ReadSeek) -> io::Result<Option<String>> {
     source.rewind()?;
     let mut bytes = Vec::new();
     while Read::take(&mut *source, CHUNK).read_to_end(&mut bytes)? > 0 {

@@ -31,13 +31,13 @@ pub fn gpu_code_of(section: &[u8], bytes: &[u8]) -> io::Result<std::collections:
     )
 }
 
-pub trait Source: Read + Seek {}
+pub trait ReadSeek: Read + Seek {}
 
-impl<T: Read + Seek> Source for T {}
+impl<T: Read + Seek> ReadSeek for T {}
 
 /// A file of which only small parts are wanted. Offsets and lengths come from the file, so each is checked.
 struct Input<'a> {
-    source: &'a mut dyn Source,
+    source: &'a mut dyn ReadSeek,
     len: u64,
 }
 

@@ -46,7 +46,7 @@ pub fn is_squashfs(path: &Path) -> bool {
 }
 
 /// An image takes the place of what is at its path, which must not be a folder, a device, or the user's own file.
-pub fn may_replace(path: &Path) -> Result<()> {
+pub fn ensure_replaceable(path: &Path) -> Result<()> {
     let is_image =
         |status: std::fs::Metadata| status.is_file() && (status.len() == 0 || is_squashfs(path));
     if path.as_os_str().as_encoded_bytes().ends_with(b"/")

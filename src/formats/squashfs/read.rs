@@ -15,10 +15,10 @@ use rayon::prelude::*;
 
 use super::{BLOCK_SIZE, BlockFile, codec};
 use crate::base::fs::set_mode;
-use crate::base::limits::{Tally, read_whole};
+use crate::base::limits::{EntryCounter, read_whole};
 use crate::base::{Error, IoContext, Result};
 use crate::model::Compression;
-use crate::model::files::{ImagePath, Name};
+use crate::model::files::{FileNode, ImagePath};
 use crate::model::target::KernelCompressor;
 
 pub struct Reader {
@@ -38,7 +38,8 @@ fn unreadable(path: &Path, cause: impl Display) -> Error {
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).on("read", path)?;
-        let (mut tally, mut superblock) = (Tally::new(format!("`{}`", path.display())), [0; 96]);
+        let (mut tally, mut superblock) =
+            (EntryCounter::new(format!("`{}`", path.display())), [0; 96]);
         // The superblock counts the inodes, the root's too, before any table is read.
         file.read_exact_at(&mut superblock, 0)
             .map_err(|cause| unreadable(path, cause))?;
@@ -73,17 +74,17 @@ impl Reader {
     }
 
     /// Every folder, link and regular file. A file comes with its number for [`Self::file`].
-    pub fn names(&self) -> impl Iterator<Item = (String, Name<usize>)> {
+    pub fn names(&self) -> impl Iterator<Item = (String, FileNode<usize>)> {
         self.system
             .files()
             .enumerate()
             .filter_map(|(number, node)| {
                 let name = match &node.inner {
-                    InnerNode::Dir(_) => Name::Dir,
+                    InnerNode::Dir(_) => FileNode::Dir,
                     InnerNode::Symlink(link) => {
-                        Name::Link(link.link.to_string_lossy().into_owned())
+                        FileNode::Link(link.link.to_string_lossy().into_owned())
                     }
-                    InnerNode::File(_) => Name::File {
+                    InnerNode::File(_) => FileNode::File {
                         executable: node.header.permissions & 0o111 != 0,
                         data: number,
                     },

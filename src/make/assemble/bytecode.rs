@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 
 use rayon::prelude::*;
 
-use crate::base::limits::{HELD_BYTES, read_whole, too_large};
-use crate::base::process::{cannot_start, complaint};
+use crate::base::limits::{IN_MEMORY_BYTES, read_whole, too_large};
+use crate::base::process::{cannot_start, output_tail};
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::model::files::{Content, ImagePath, Sink};
 use crate::model::target::Platform;
@@ -65,8 +65,9 @@ impl<S: Sink> Compiling<S> {
     fn hold(&mut self, path: &ImagePath, source: Vec<u8>) -> Result<()> {
         self.held += source.len() as u64;
         self.modules.push((path.clone(), source));
-        if self.held > HELD_BYTES {
-            return Err(too_large(HELD_BYTES)).on("compile the Python code up to", path.as_str());
+        if self.held > IN_MEMORY_BYTES {
+            return Err(too_large(IN_MEMORY_BYTES))
+                .on("compile the Python code up to", path.as_str());
         }
         Ok(())
     }
@@ -201,7 +202,7 @@ fn compile(python: &Path, modules: &[Module]) -> Result<Vec<Vec<u8>>> {
         return Err(Error::outside(format!(
             "`{}` failed to compile modules:\n{}",
             python.display(),
-            complaint(&output)
+            output_tail(&output)
         ))
         .hint("check that this machine can run the locked Python: its glibc must be no older than the target's"));
     }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::base::limits::Tally;
+use crate::base::limits::EntryCounter;
 use crate::base::text::some_of;
 use crate::base::{Error, Result};
 use crate::context::store::Pack;
@@ -124,7 +124,7 @@ impl Table {
                 0
             }
         };
-        Tally::new("the image").add(
+        EntryCounter::new("the image").add(
             self.owners.len() as u64,
             self.files.values().map(size).sum(),
         )

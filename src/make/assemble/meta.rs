@@ -11,7 +11,7 @@ use crate::context::store::Pack;
 use crate::formats::squashfs::Placed;
 use crate::model::files::{FileTable, ImagePath, Sink};
 use crate::model::image::{self, ImageInfo};
-use crate::model::package::Remarks;
+use crate::model::package::UnpackNotes;
 use crate::model::{Finding, Lock, Manifest};
 
 /// Beside `bin/`, this makes Python leave out `~/.local` before any file there has been read.
@@ -123,6 +123,6 @@ impl Assembler<'_> {
             )?;
         }
         sink.finish(&|| self.tools.python())?
-            .finish(Remarks::default())
+            .finish(UnpackNotes::default())
     }
 }

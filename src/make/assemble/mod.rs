@@ -82,7 +82,7 @@ pub fn assemble<'a>(
 
     let packages = merge::by_precedence(&lock.packages);
     let (packs, doubts) = assembler.prepare(&packages)?;
-    let local_findings = context.judge(&manifest.allow, doubts)?;
+    let local_findings = context.report_findings(&manifest.allow, doubts)?;
     let (own_edits, unfixed) =
         assembler.own_edits(&packs, &meta::identity_of(manifest, lock, &smoke_files))?;
     let (packs, mut found) = assembler.edit(packs, &own_edits)?;
@@ -91,7 +91,7 @@ pub fn assemble<'a>(
     found.extend(table.merge(&packages, &packs));
     refuse_long_links(&table.files)?;
     found.extend(link_scripts(&packages, &packs));
-    let findings = context.judge(&manifest.allow, found)?;
+    let findings = context.report_findings(&manifest.allow, found)?;
     Ok(Draft {
         assembler,
         packs,
@@ -127,7 +127,7 @@ impl Draft<'_> {
         } = self;
         let manifest = &assembler.environment.manifest;
         let fixed: Vec<ImagePath> = table.kept(&packs, |pack| &pack.remarks.fixed_prefix);
-        let noted = assembler.tools.context.judge(
+        let noted = assembler.tools.context.report_findings(
             &manifest.allow,
             Vec::from_iter(fixed_prefix(&fixed, &manifest.image.prefix)),
         )?;

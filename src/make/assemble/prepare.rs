@@ -55,7 +55,7 @@ impl Assembler<'_> {
                 Some(archive) => (archive.clone(), None),
                 None => {
                     let (path, built) = self.build(package).map_err(|error| {
-                        error.within(format!("cannot build `{}`", package.name))
+                        error.context(format!("cannot build `{}`", package.name))
                     })?;
                     doubts.extend(built.doubt(&package.name));
                     (built.archive, Some((path, built.recorded_prefix)))
@@ -153,7 +153,7 @@ impl Assembler<'_> {
                         bar.advance(1);
                         Ok((
                             number,
-                            pack.map_err(|error| error.within(format!("`{}`", job.package.name)))?,
+                            pack.map_err(|error| error.context(format!("`{}`", job.package.name)))?,
                         ))
                     });
             let packs = packs.collect::<Result<_>>()?;

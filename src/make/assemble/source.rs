@@ -94,7 +94,7 @@ impl Assembler<'_> {
             .any(|package| package.name.starts_with("gcc_impl_"))
     }
 
-    fn request(&self, package: &Package) -> Option<&pypi::Request> {
+    fn request(&self, package: &Package) -> Option<&pypi::Dependency> {
         self.environment.manifest.pypi.get(&package.name)
     }
 
@@ -250,12 +250,14 @@ impl Assembler<'_> {
             (_, _, Some(archive)) => {
                 sdist::unpack(&self.tools.fetch(&[package])?[0], &archive.file, into)
             }
-            (Source::Git { commit, .. }, Some(pypi::Source::Git { url, .. }), _) => sdist::unpack(
-                &git::snapshot(self.tools.context, url, commit)?,
-                git::SNAPSHOT_NAME,
-                into,
-            ),
-            (Source::Tree { nar_hash }, Some(pypi::Source::Path(path)), _) => {
+            (Source::Git { commit, .. }, Some(pypi::DependencySource::Git { url, .. }), _) => {
+                sdist::unpack(
+                    &git::snapshot(self.tools.context, url, commit)?,
+                    git::SNAPSHOT_NAME,
+                    into,
+                )
+            }
+            (Source::Tree { nar_hash }, Some(pypi::DependencySource::Path(path)), _) => {
                 let tree = self.environment.tree(path)?;
                 tree.copy_to(into)?;
                 if tree.nar_hash()? == *nar_hash {
@@ -270,14 +272,14 @@ impl Assembler<'_> {
 
     fn declared(&self, package: &Package) -> Option<&pypi::Declared> {
         match &self.request(package)?.source {
-            pypi::Source::Git { declared, .. } => declared.as_ref(),
+            pypi::DependencySource::Git { declared, .. } => declared.as_ref(),
             _ => None,
         }
     }
 
     /// A commit that was locked without a clone got the usual backends, which may not be what it needs.
     fn check_build_requires(&self, package: &Package, project: &SourceProject) -> Result<()> {
-        let guessed = |request: &&pypi::Request| {
+        let guessed = |request: &&pypi::Dependency| {
             self.declared(package).is_some() && request.build_requires.is_none()
         };
         let Some(request) = self.request(package).filter(guessed) else {
@@ -360,7 +362,7 @@ impl Assembler<'_> {
             .at([&self.environment.manifest.python.span]);
             self.tools
                 .context
-                .judge(&self.environment.manifest.allow, vec![finding])?;
+                .report_findings(&self.environment.manifest.allow, vec![finding])?;
         }
         let parsed = |lines: &[String]| {
             lines

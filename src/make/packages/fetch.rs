@@ -9,7 +9,7 @@ use super::Tools;
 use crate::base::text::count;
 use crate::base::{Error, Result};
 use crate::context::Context;
-use crate::context::net::{in_parallel, shown};
+use crate::context::net::{display_url, in_parallel};
 use crate::make::packages::conda;
 use crate::make::packages::pypi::index;
 use crate::model::lock::{Archive, Package, Source};
@@ -97,10 +97,10 @@ impl Tools<'_> {
             (Source::Pypi { index, archive }, _) => {
                 (Origin::Index(self.index(index.as_deref())?), archive)
             }
-            (Source::Url { archive, .. }, Some(pypi::Source::Url { url, .. })) => {
+            (Source::Url { archive, .. }, Some(pypi::DependencySource::Url { url, .. })) => {
                 (Origin::Address(url.clone()), archive)
             }
-            (Source::Path { archive }, Some(pypi::Source::Path(path))) => {
+            (Source::Path { archive }, Some(pypi::DependencySource::Path(path))) => {
                 (Origin::File(path.clone()), archive)
             }
             _ => return Err(disagreement(&package.name)),
@@ -126,7 +126,7 @@ impl Wanted<'_> {
                 let is_it = |file: &index::IndexFile| file.name == archive.file;
                 let files = index::files(context, address, name, |files| files.iter().any(is_it))?;
                 let file = files.into_iter().find(is_it).ok_or_else(|| {
-                    Error::outside(format!("`{}` does not list `{}`", shown(address), archive.file))
+                    Error::outside(format!("`{}` does not list `{}`", display_url(address), archive.file))
                         .hint("check the index or mirror; if the file was withdrawn, run `envbuild lock --update`")
                 })?;
                 file.url(address)?

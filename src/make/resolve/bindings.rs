@@ -9,7 +9,7 @@ use super::Resolver;
 use super::python::{Pins, mentions};
 use crate::base::text::{join, quoted};
 use crate::base::{Error, Result};
-use crate::make::packages::pypi::{Outcome, Problem};
+use crate::make::packages::pypi::{Problem, SolveOutcome};
 use crate::model::version::{LLVM_BINDINGS, PLACEHOLDERS, ROCM_BINDINGS, Range, Release, range};
 use crate::model::{Code, Finding, Severity};
 
@@ -124,7 +124,7 @@ impl Resolver<'_> {
         }
         problem.refresh = false;
         Ok(match moved.then(|| self.solve(&problem)).transpose()? {
-            Some(Outcome::Solved(nearer)) => nearer,
+            Some(SolveOutcome::Solved(nearer)) => nearer,
             _ => pins,
         })
     }
@@ -141,7 +141,7 @@ impl Resolver<'_> {
             return self
                 .tools
                 .context
-                .judge(&Default::default(), vec![finding])
+                .report_findings(&Default::default(), vec![finding])
                 .err();
         }
         let series = rocm.series();

@@ -11,7 +11,7 @@ use crate::base::{Error, IoContext, Result};
 use crate::make::packages::pypi::filename::WheelName;
 use crate::make::packages::pypi::{Wheel, git, index, sdist};
 use crate::model::lock::{Archive, Package, Source};
-use crate::model::manifest::pypi::{self, Declared, Reference, Request, is_commit};
+use crate::model::manifest::pypi::{self, Declared, Dependency, Reference, is_commit};
 use crate::model::package::{Metadata, is_optional, requirement};
 
 /// Locked for a commit that is not cloned, unless it has `build-requires`: the common backends.
@@ -26,14 +26,14 @@ pub struct Direct {
 
 impl Resolver<'_> {
     /// `None` for a package from an index.
-    pub fn direct(&self, name: &str, request: &Request) -> Result<Option<Direct>> {
+    pub fn direct(&self, name: &str, request: &Dependency) -> Result<Option<Direct>> {
         let context = self.tools.context;
         let kept = self.previous.unchanged(name);
         let url = request.source.remote_address().map(str::to_owned);
         let (source, description) = match &request.source {
-            pypi::Source::Index { .. } => return Ok(None),
-            pypi::Source::Path(path) if path.is_dir() => self.tree(name, path)?,
-            pypi::Source::Path(path) => {
+            pypi::DependencySource::Index { .. } => return Ok(None),
+            pypi::DependencySource::Path(path) if path.is_dir() => self.tree(name, path)?,
+            pypi::DependencySource::Path(path) => {
                 let (stored, content) = context.store.import(path)?;
                 let archive = Archive::new(
                     path.file_name().unwrap_or_default().to_string_lossy(),
@@ -42,7 +42,7 @@ impl Resolver<'_> {
                 let description = self.archive(name, &stored, &archive)?;
                 (Source::Path { archive }, description)
             }
-            pypi::Source::Url {
+            pypi::DependencySource::Url {
                 url: address,
                 sha256,
             } => {
@@ -58,7 +58,7 @@ impl Resolver<'_> {
                 let description = self.archive(name, &stored, &archive)?;
                 (Source::Url { url, archive }, description)
             }
-            pypi::Source::Git {
+            pypi::DependencySource::Git {
                 declared: Some(declared),
                 ..
             } => (
@@ -68,7 +68,7 @@ impl Resolver<'_> {
                 },
                 as_declared(name, request, declared),
             ),
-            pypi::Source::Git {
+            pypi::DependencySource::Git {
                 url: address,
                 reference,
                 declared: None,
@@ -189,7 +189,7 @@ impl Resolver<'_> {
     }
 }
 
-fn as_declared(name: &str, request: &Request, declared: &Declared) -> Description {
+fn as_declared(name: &str, request: &Dependency, declared: &Declared) -> Description {
     Description {
         metadata: Some(Metadata {
             name: name.to_owned(),

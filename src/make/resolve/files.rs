@@ -6,7 +6,7 @@ use url::Url;
 use super::Resolver;
 use crate::base::{Error, Result};
 use crate::context::Context;
-use crate::context::net::{in_parallel, shown};
+use crate::context::net::{display_url, in_parallel};
 use crate::make::packages::pypi::Pin;
 use crate::make::packages::pypi::index::{self, IndexFile};
 use crate::model::files::Content;
@@ -80,7 +80,7 @@ impl Wanted<'_> {
         let file = self.best(&files, platform).ok_or_else(|| {
             Error::refused(format!(
                 "`{}` has no usable file for `{}` {}",
-                shown(index),
+                display_url(index),
                 self.name,
                 self.version
             ))

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use pep440_rs::Version;
 
 use super::Previous;
-use crate::base::{Kind, Result, Sha256, Span};
+use crate::base::{ErrorKind, Result, Sha256, Span};
 use crate::context::Context;
 use crate::context::host::machine;
 use crate::make::packages::Tools;
-use crate::make::packages::conda::{self, CondaArchive, Request, Spec};
+use crate::make::packages::conda::{self, CondaArchive, SolveRequest, Spec};
 use crate::model::Manifest;
 use crate::model::lock::{Package, conda_release};
 use crate::model::package::{Metadata, is_optional};
@@ -19,7 +19,7 @@ use crate::model::version::{CONDA_CUDA, CONDA_ROCM, Release};
 pub struct Native<'a> {
     context: &'a Context,
     manifest: &'a Manifest,
-    request: Request<'a>,
+    request: SolveRequest<'a>,
     pub packages: Vec<Package>,
     /// By the distribution's name.
     pub distributions: BTreeMap<String, Distribution>,
@@ -86,7 +86,7 @@ impl<'a> Native<'a> {
         manifest: &'a Manifest,
         previous: &Previous<'a>,
     ) -> Result<Self> {
-        let request = Request {
+        let request = SolveRequest {
             arch: manifest.target.arch,
             glibc: manifest.target.glibc,
             cuda: manifest.cuda.as_ref().map(|cuda| cuda.value.version),
@@ -106,7 +106,7 @@ impl<'a> Native<'a> {
             ),
         );
         let packages = conda::solve(context, &request)?;
-        let request = Request {
+        let request = SolveRequest {
             refresh: false,
             ..request
         };
@@ -184,7 +184,7 @@ impl<'a> Native<'a> {
         };
         conda::solve(
             self.context,
-            &Request {
+            &SolveRequest {
                 arch,
                 specs: vec![spec],
                 keep: Vec::new(),
@@ -225,7 +225,7 @@ impl<'a> Native<'a> {
                     self.find_distributions()?;
                     return Ok(before != self.packages);
                 }
-                Err(error) if matches!(error.kind, Kind::Refused | Kind::Usage) => {
+                Err(error) if matches!(error.kind, ErrorKind::Refused | ErrorKind::Usage) => {
                     self.context.report.detail(&error.message)
                 }
                 Err(error) => return Err(error),

@@ -10,7 +10,7 @@ use super::{Native, Resolver};
 use crate::base::text::join;
 use crate::base::{Error, Result};
 use crate::make::packages::pypi::index::{self, IndexFile};
-use crate::make::packages::pypi::{Outcome, Pin, Problem};
+use crate::make::packages::pypi::{Pin, Problem, SolveOutcome};
 use crate::model::lock::{Package, Source};
 use crate::model::manifest::pypi;
 use crate::model::package::Metadata;
@@ -34,7 +34,7 @@ impl Resolver<'_> {
         for (name, request) in &self.environment.manifest.pypi {
             let found = self
                 .direct(name, request)
-                .map_err(|error| error.within(format!("`{name}`")).at(&request.span))?;
+                .map_err(|error| error.context(format!("`{name}`")).at(&request.span))?;
             direct.extend(found.map(|found| (name.clone(), found)));
         }
         self.tools.uv()?;
@@ -48,19 +48,19 @@ impl Resolver<'_> {
         let pins = loop {
             let problem = self.problem(native, &direct)?;
             match self.solve(&problem)? {
-                Outcome::Solved(pins) => {
+                SolveOutcome::Solved(pins) => {
                     break self.nearest_bindings(native.rocm(), problem, pins)?;
                 }
-                Outcome::Unsatisfiable(why)
+                SolveOutcome::Unsatisfiable(why)
                     if round < STEERING_ROUNDS && self.steer(native, &problem, &why)? => {}
-                Outcome::Unsatisfiable(why) => return Err(self.unsatisfiable(native, &why)),
+                SolveOutcome::Unsatisfiable(why) => return Err(self.unsatisfiable(native, &why)),
             }
             round += 1;
         };
         self.packages(native, direct, &pins)
     }
 
-    pub fn solve(&self, problem: &Problem) -> Result<Outcome> {
+    pub fn solve(&self, problem: &Problem) -> Result<SolveOutcome> {
         let mut problem = problem.clone();
         for (old, new) in &self.environment.manifest.substitute {
             problem.preferences.extend(
@@ -107,7 +107,7 @@ impl Resolver<'_> {
         for (name, request) in &manifest.pypi {
             let is_plain = matches!(
                 request.source,
-                pypi::Source::Index {
+                pypi::DependencySource::Index {
                     name: None,
                     sdist: false
                 }
@@ -122,7 +122,7 @@ impl Resolver<'_> {
                     "take what needs it from `[pypi]` instead of `[conda]`, or remove this entry",
                 ));
             }
-            if let pypi::Source::Index { name: index, sdist } = &request.source {
+            if let pypi::DependencySource::Index { name: index, sdist } = &request.source {
                 problem.sdist_only.extend(sdist.then(|| name.clone()));
                 if index.is_some() && !manifest.substitute.contains_key(name) {
                     problem
@@ -183,7 +183,7 @@ impl Resolver<'_> {
                 .iter()
                 .map(|stub| (stub.name.clone(), stub.version.clone())),
         );
-        let Ok(Outcome::Solved(pins)) = self.solve(&free) else {
+        let Ok(SolveOutcome::Solved(pins)) = self.solve(&free) else {
             return Ok(false);
         };
         let wanted: Vec<_> = (released.iter())
@@ -272,8 +272,8 @@ impl Resolver<'_> {
                 .filter(|old| old.version == version);
             let sdist = matches!(
                 manifest.pypi.get(name),
-                Some(pypi::Request {
-                    source: pypi::Source::Index { sdist: true, .. },
+                Some(pypi::Dependency {
+                    source: pypi::DependencySource::Index { sdist: true, .. },
                     ..
                 })
             );
@@ -319,7 +319,7 @@ impl Resolver<'_> {
             if package.needs_build() {
                 let wheels = self.lock_build(&package, build_requires, pins);
                 package.build_requires =
-                    wheels.map_err(|error| error.within(format!("`{}`", package.name)))?;
+                    wheels.map_err(|error| error.context(format!("`{}`", package.name)))?;
             }
             packages.push(package);
         }

@@ -9,7 +9,7 @@ use super::Resolver;
 use super::files::{Wanted, version_of};
 use super::python::Pins;
 use crate::base::{Error, Result, Sha256};
-use crate::make::packages::pypi::{Outcome, Problem, SourceProject, sdist};
+use crate::make::packages::pypi::{Problem, SolveOutcome, SourceProject, sdist};
 use crate::model::lock::{BuildRequirement, Package};
 use crate::model::package::Metadata;
 use crate::model::target::Platform;
@@ -123,8 +123,8 @@ impl Resolver<'_> {
                 .map(|wheel| (wheel.name.clone(), wheel.version.clone())),
         );
         let pins = match self.tools.uv()?.solve(self.tools.context, &problem)? {
-            Outcome::Solved(pins) => pins,
-            Outcome::Unsatisfiable(why) => {
+            SolveOutcome::Solved(pins) => pins,
+            SolveOutcome::Unsatisfiable(why) => {
                 return Err(Error::refused(format!(
                     "its build requirements cannot be met with wheels:\n{why}"
                 ))

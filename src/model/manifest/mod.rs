@@ -63,7 +63,7 @@ pub struct Manifest {
     pub mpi: Option<Located<Mpi>>,
     /// Each package's version and, after a space, its build, as conda writes them.
     pub conda: BTreeMap<String, Located<String>>,
-    pub pypi: BTreeMap<String, pypi::Request>,
+    pub pypi: BTreeMap<String, pypi::Dependency>,
     pub substitute: BTreeMap<String, Located<String>>,
     pub indexes: BTreeMap<String, Url>,
     pub image: ImageOptions,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::pypi::{Reference, Request, Source};
+use super::pypi::{Dependency, DependencySource, Reference};
 use super::{EnvPart, Fragment, Manifest, SmokeTest};
 use crate::base::span::SourceFile;
 use crate::model::finding::Allowance;
@@ -95,17 +95,17 @@ fn last_name(path: impl AsRef<Path>) -> String {
         .map_or(".".into(), |name| name.to_string_lossy().into_owned())
 }
 
-fn request(request: &Request) -> Value {
+fn request(request: &Dependency) -> Value {
     let mut fields = match &request.source {
-        Source::Index { name, sdist } => {
+        DependencySource::Index { name, sdist } => {
             json!({ "index": name, "build": sdist.then_some("source") })
         }
-        Source::Path(path) => json!({ "path": last_name(path) }),
-        Source::Url { url, .. } if url.scheme() == "file" => {
+        DependencySource::Path(path) => json!({ "path": last_name(path) }),
+        DependencySource::Url { url, .. } if url.scheme() == "file" => {
             json!({ "path": last_name(url.path()) })
         }
-        Source::Url { url, sha256 } => json!({ "url": url, "sha256": sha256 }),
-        Source::Git {
+        DependencySource::Url { url, sha256 } => json!({ "url": url, "sha256": sha256 }),
+        DependencySource::Git {
             url,
             reference,
             declared,

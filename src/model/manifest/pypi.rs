@@ -29,11 +29,11 @@ const KEYS_BY_SOURCE: &[(&str, &[&str])] = &[
 ];
 
 #[derive(Debug)]
-pub struct Request {
+pub struct Dependency {
     /// Empty for any version.
     pub version: VersionSpecifiers,
     pub extras: Vec<String>,
-    pub source: Source,
+    pub source: DependencySource,
     /// The project's folder inside a source tree or archive.
     pub subdirectory: Option<String>,
     /// For a source build, what to lock in place of the project's own build requirements.
@@ -42,7 +42,7 @@ pub struct Request {
 }
 
 #[derive(Debug)]
-pub enum Source {
+pub enum DependencySource {
     Index {
         name: Option<String>,
         sdist: bool,
@@ -75,11 +75,11 @@ pub struct Declared {
     pub requires: Vec<String>,
 }
 
-impl Request {
+impl Dependency {
     /// The named index that serves this package.
     pub fn index(&self) -> Option<&str> {
         match &self.source {
-            Source::Index { name, .. } => name.as_deref(),
+            DependencySource::Index { name, .. } => name.as_deref(),
             _ => None,
         }
     }
@@ -95,7 +95,7 @@ impl Request {
     }
 }
 
-impl Source {
+impl DependencySource {
     /// The address, if it means the same on another machine.
     pub fn remote_address(&self) -> Option<&str> {
         match self {
@@ -128,7 +128,7 @@ pub fn is_same_commit(one: &str, other: &str) -> bool {
         .all(|(one, other)| one.eq_ignore_ascii_case(&other))
 }
 
-pub(super) fn requests(root: &Table) -> Result<BTreeMap<String, Request>> {
+pub(super) fn requests(root: &Table) -> Result<BTreeMap<String, Dependency>> {
     let mut requests = BTreeMap::new();
     for field in root.entries("pypi")? {
         let name = package_name(&field.key, &field.key_span)?;
@@ -176,11 +176,11 @@ fn package_name(text: &str, span: &Span) -> Result<String> {
         })
 }
 
-fn request(name: &str, node: &Node) -> Result<Request> {
-    let mut request = Request {
+fn request(name: &str, node: &Node) -> Result<Dependency> {
+    let mut request = Dependency {
         version: VersionSpecifiers::empty(),
         extras: Vec::new(),
-        source: Source::Index {
+        source: DependencySource::Index {
             name: None,
             sdist: false,
         },
@@ -240,7 +240,7 @@ fn one_of<'a>(
     }
 }
 
-fn source(table: &Table, version: &VersionSpecifiers) -> Result<Source> {
+fn source(table: &Table, version: &VersionSpecifiers) -> Result<DependencySource> {
     let given = one_of(table, &SOURCES)?;
     let kind = given.map_or("index", |(key, _)| key);
     for (key, sources) in KEYS_BY_SOURCE {
@@ -252,14 +252,14 @@ fn source(table: &Table, version: &VersionSpecifiers) -> Result<Source> {
         }
     }
     match given {
-        Some(("path", node)) => Ok(Source::Path(super::path_from(node)?)),
+        Some(("path", node)) => Ok(DependencySource::Path(super::path_from(node)?)),
         Some(("url", node)) => {
             let digest = |node: &Node| {
                 node.text()?
                     .parse()
                     .map_err(|cause: String| node.error(cause).hint("`sha256sum FILE` prints it"))
             };
-            Ok(Source::Url {
+            Ok(DependencySource::Url {
                 url: address(node)?,
                 sha256: table.optional("sha256", digest)?,
             })
@@ -272,7 +272,7 @@ fn source(table: &Table, version: &VersionSpecifiers) -> Result<Source> {
                     .error(format!("unknown value `{other}`"))
                     .hint("use `source`, or remove `build`")),
             })?;
-            Ok(Source::Index {
+            Ok(DependencySource::Index {
                 name: table.optional("index", Node::string)?,
                 sdist: sdist.unwrap_or(false),
             })
@@ -280,7 +280,7 @@ fn source(table: &Table, version: &VersionSpecifiers) -> Result<Source> {
     }
 }
 
-fn git(table: &Table, node: &Node, version: &VersionSpecifiers) -> Result<Source> {
+fn git(table: &Table, node: &Node, version: &VersionSpecifiers) -> Result<DependencySource> {
     let text = node.text()?.trim_start_matches("git+");
     let url = if text.contains("://") || is_remote(text) {
         text.to_owned()
@@ -315,7 +315,7 @@ fn git(table: &Table, node: &Node, version: &VersionSpecifiers) -> Result<Source
             )
             .hint("add those, or remove `requires` and let `envbuild lock` clone the repository")),
     })?;
-    Ok(Source::Git {
+    Ok(DependencySource::Git {
         url,
         reference,
         declared,

@@ -44,7 +44,7 @@ impl Import<'_> {
             .filter_map(Yaml::as_str)
         {
             self.requirement(line, &path.with_file_name(""), false)
-                .map_err(|error| error.within(crate::base::secrets::redact(line)))?;
+                .map_err(|error| error.context(crate::base::secrets::redact(line)))?;
         }
         for (name, value) in document["variables"].as_hash().into_iter().flatten() {
             let text = match value {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use crate::base::limits::TYPED_BYTES;
+use crate::base::limits::USER_FILE_BYTES;
 use crate::base::span::SourceFile;
 use crate::base::spelling::suggest;
 use crate::base::temp::write_atomic;
@@ -40,7 +40,7 @@ const SITES: [(&str, &str); 4] = [
     ),
 ];
 
-pub struct Request<'a> {
+pub struct InitOptions<'a> {
     /// The manifest's name or path.
     pub name: Option<&'a Path>,
     pub python: Option<Release>,
@@ -65,9 +65,9 @@ struct Import<'a> {
 
 /// Windows writes UTF-16 for `pip freeze > file`.
 fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs::read_up_to(path, TYPED_BYTES)
+    let bytes = fs::read_up_to(path, USER_FILE_BYTES)
         .on("read", path)
-        .map_err(Error::of_usage)?;
+        .map_err(Error::into_usage)?;
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&Vec::from_iter(
             rest.as_chunks().0.iter().copied().map(unit),
@@ -149,7 +149,7 @@ impl Import<'_> {
 }
 
 /// Returns the manifest's path. No file that is there is changed.
-pub fn init(request: &Request, report: &dyn Reporter) -> Result<PathBuf> {
+pub fn init(request: &InitOptions, report: &dyn Reporter) -> Result<PathBuf> {
     let given_folder = request
         .name
         .and_then(Path::parent)

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::credentials::{self, Login};
 use crate::base::{Error, IoContext, Result};
-use crate::context::net::{Net, Passing, Tries, not_cached, unreachable};
+use crate::context::net::{Net, Retries, Transient, fetch_failed, not_cached};
 
 /// Far more than any manifest, token or list of tags takes.
 const DOCUMENT_LIMIT: usize = 32 << 20;
@@ -30,27 +30,27 @@ enum Authorization {
     Bearer(String),
 }
 
-pub struct Request<'a> {
+pub struct HttpRequest<'a> {
     pub method: Method,
     pub url: Url,
     pub headers: Vec<(&'static str, String)>,
     pub body: &'a [u8],
 }
 
-pub struct Response {
+pub struct HttpResponse {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
 
-impl Response {
+impl HttpResponse {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 }
 
 /// What a request came to, if not an answer: trouble that may pass.
-pub type Attempt = std::result::Result<Response, Passing>;
+pub type Attempt = std::result::Result<HttpResponse, Transient>;
 
 /// Takes the body of a successful answer, given its status.
 pub type Sink<'a> = &'a mut dyn FnMut(StatusCode, &[u8]) -> Result<()>;
@@ -87,7 +87,7 @@ impl<'a> Client<'a> {
             repository,
             authorization,
         };
-        let ping = |client: &Self| client.send(&Request::get(client.base.clone()), None, false);
+        let ping = |client: &Self| client.send(&HttpRequest::get(client.base.clone()), None, false);
         if plain_http || (is_loopback(&client.base) && ping(&client)?.is_err()) {
             client.base = base("http")?;
         }
@@ -101,7 +101,12 @@ impl<'a> Client<'a> {
         url
     }
 
-    fn send(&self, request: &Request, mut sink: Option<Sink>, authorized: bool) -> Result<Attempt> {
+    fn send(
+        &self,
+        request: &HttpRequest,
+        mut sink: Option<Sink>,
+        authorized: bool,
+    ) -> Result<Attempt> {
         self.net.with_client(async |client| {
             let mut builder = client.request(request.method.clone(), request.url.clone());
             if !matches!(request.method, Method::GET | Method::HEAD) {
@@ -130,7 +135,7 @@ impl<'a> Client<'a> {
             loop {
                 match (answer.chunk().await, &mut sink) {
                     (Ok(None), _) => {
-                        return Ok(Ok(Response {
+                        return Ok(Ok(HttpResponse {
                             status,
                             headers: answer.headers().clone(),
                             body,
@@ -148,7 +153,7 @@ impl<'a> Client<'a> {
     }
 
     /// One try, and a second after logging in if the registry asks for that.
-    pub fn attempt(&self, request: &Request, mut sink: Option<Sink>) -> Result<Attempt> {
+    pub fn attempt(&self, request: &HttpRequest, mut sink: Option<Sink>) -> Result<Attempt> {
         // An upload may be sent on to another host, which must not get the password.
         let is_own = request.url.origin() == self.base.origin();
         let mut send = || {
@@ -169,13 +174,13 @@ impl<'a> Client<'a> {
             attempt = send()?;
         }
         Ok(attempt.and_then(|response| {
-            Passing::of_answer(response.status, &response.headers).map_or(Ok(response), Err)
+            Transient::of_answer(response.status, &response.headers).map_or(Ok(response), Err)
         }))
     }
 
     /// Tries until there is an answer.
-    pub fn request(&self, request: &Request) -> Result<Response> {
-        let mut tries = Tries::default();
+    pub fn request(&self, request: &HttpRequest) -> Result<HttpResponse> {
+        let mut tries = Retries::default();
         loop {
             match self.attempt(request, None)? {
                 Ok(response) => return Ok(response),
@@ -185,9 +190,9 @@ impl<'a> Client<'a> {
     }
 
     /// Counts a failure, and gives up after too many in a row.
-    pub fn wait_after(&self, tries: &mut Tries, failure: Passing) -> Result<()> {
+    pub fn wait_after(&self, tries: &mut Retries, failure: Transient) -> Result<()> {
         tries.wait_after(failure).map_err(|cause| {
-            let error = unreachable(format!("from `{}/{}`", self.host, self.repository), &cause);
+            let error = fetch_failed(format!("from `{}/{}`", self.host, self.repository), &cause);
             let may_be_plain = self.base.scheme() == "https" && cause.contains("corrupt message");
             if may_be_plain {
                 error.hint("if that registry has no TLS, pass `--plain-http`")
@@ -226,7 +231,7 @@ impl<'a> Client<'a> {
                 .iter()
                 .filter_map(|key| Some((key, fields.get(key)?))),
         );
-        let answer = self.send(&Request::get(realm), None, true)?.ok();
+        let answer = self.send(&HttpRequest::get(realm), None, true)?.ok();
         let answer: serde_json::Value = answer
             .and_then(|answer| serde_json::from_slice(&answer.body).ok())
             .unwrap_or_default();
@@ -239,7 +244,7 @@ impl<'a> Client<'a> {
     }
 
     /// `doing` completes "cannot …".
-    pub fn expect(&self, doing: &str, response: Response) -> Result<Response> {
+    pub fn expect(&self, doing: &str, response: HttpResponse) -> Result<HttpResponse> {
         if response.status.is_success() {
             return Ok(response);
         }
@@ -265,7 +270,7 @@ impl<'a> Client<'a> {
     }
 }
 
-impl Request<'_> {
+impl HttpRequest<'_> {
     pub fn new(method: Method, url: Url) -> Self {
         Self {
             method,

@@ -8,13 +8,13 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 pub use client::Client;
-use client::{Request, Response};
+use client::{HttpRequest, HttpResponse};
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
 
 use crate::base::{Error, IoContext, Result, Sha256};
-use crate::context::net::{Passing, Tries};
+use crate::context::net::{Retries, Transient};
 use crate::model::files::Content;
 use crate::model::report::Bar;
 
@@ -25,7 +25,7 @@ pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const CHUNK: u64 = 16 << 20;
 
 impl Client<'_> {
-    fn location(&self, response: &Response) -> Result<Url> {
+    fn location(&self, response: &HttpResponse) -> Result<Url> {
         response
             .header("location")
             .and_then(|location| self.base.join(location).ok())
@@ -36,13 +36,13 @@ impl Client<'_> {
     }
 
     fn start_upload(&self) -> Result<Url> {
-        let started = self.request(&Request::new(Method::POST, self.url("blobs/uploads/")))?;
+        let started = self.request(&HttpRequest::new(Method::POST, self.url("blobs/uploads/")))?;
         self.location(&self.expect("upload to", started)?)
     }
 
     /// Where an upload stands after a failure. If the registry has dropped it, it starts again.
     fn resume_upload(&self, location: Url) -> Result<(Url, u64)> {
-        let status = self.request(&Request::get(location))?;
+        let status = self.request(&HttpRequest::get(location))?;
         // `0-0` is also what an empty upload says.
         let last = status
             .header("range")
@@ -65,7 +65,7 @@ impl Client<'_> {
     ) -> Result<()> {
         let digest = content.sha256.tagged();
         if self
-            .request(&Request::new(
+            .request(&HttpRequest::new(
                 Method::HEAD,
                 self.url(&format!("blobs/{digest}")),
             ))?
@@ -75,7 +75,7 @@ impl Client<'_> {
             return Ok(());
         }
         let (mut location, mut sent, mut furthest, mut tries) =
-            (self.start_upload()?, 0, 0, Tries::default());
+            (self.start_upload()?, 0, 0, Retries::default());
         while sent < content.size {
             let mut body = vec![0; CHUNK.min(content.size - sent) as usize];
             source
@@ -83,9 +83,9 @@ impl Client<'_> {
                 .and_then(|_| source.read_exact(&mut body))
                 .on("read", "the image")?;
             let end = sent + body.len() as u64;
-            let request = Request {
+            let request = HttpRequest {
                 body: &body,
-                ..Request::new(Method::PATCH, location.clone())
+                ..HttpRequest::new(Method::PATCH, location.clone())
             }
             .with("content-type", "application/octet-stream")
             .with("content-range", format!("{sent}-{}", end - 1));
@@ -98,22 +98,22 @@ impl Client<'_> {
                         &mut tries,
                         other
                             .err()
-                            .unwrap_or_else(|| Passing::new("it lost its place")),
+                            .unwrap_or_else(|| Transient::new("it lost its place")),
                     )?;
                     self.resume_upload(location)?
                 }
             };
             if sent > furthest {
                 bar.inspect(|bar| bar.advance(sent - furthest));
-                (furthest, tries) = (sent, Tries::default());
+                (furthest, tries) = (sent, Retries::default());
             }
         }
         location.query_pairs_mut().append_pair("digest", &digest);
-        let closed = self.request(&Request::new(Method::PUT, location))?;
+        let closed = self.request(&HttpRequest::new(Method::PUT, location))?;
         // If only the answer was lost, the second try finds no upload, and the blob is there.
         if closed.status == StatusCode::NOT_FOUND
             && self
-                .request(&Request::new(
+                .request(&HttpRequest::new(
                     Method::HEAD,
                     self.url(&format!("blobs/{digest}")),
                 ))?
@@ -135,7 +135,7 @@ impl Client<'_> {
     }
 
     pub fn small_blob(&self, digest: &Sha256) -> Result<Vec<u8>> {
-        let response = self.request(&Request::get(
+        let response = self.request(&HttpRequest::get(
             self.url(&format!("blobs/{}", digest.tagged())),
         ))?;
         Some(self.expect("read from", response)?.body)
@@ -152,11 +152,11 @@ impl Client<'_> {
         bar: &dyn Bar,
     ) -> Result<()> {
         let len = || file.metadata().map(|status| status.len()).on("read", path);
-        let (had, mut tries) = (len()?, Tries::default());
+        let (had, mut tries) = (len()?, Retries::default());
         let mut furthest = had;
         bar.advance(had);
         while len()? < content.size {
-            let request = Request::get(self.url(&format!("blobs/{}", content.sha256.tagged())));
+            let request = HttpRequest::get(self.url(&format!("blobs/{}", content.sha256.tagged())));
             let (mut at, mut is_first) = (len()?, true);
             let request = if at > 0 {
                 request.with("range", format!("bytes={at}-"))
@@ -183,7 +183,7 @@ impl Client<'_> {
                     self.expect("read from", response)?;
                     break;
                 }
-                Err(_) if at > furthest => (furthest, tries) = (at, Tries::default()),
+                Err(_) if at > furthest => (furthest, tries) = (at, Retries::default()),
                 Err(failure) => self.wait_after(&mut tries, failure)?,
             }
         }
@@ -201,7 +201,7 @@ impl Client<'_> {
 
     /// `None` if there is no such tag.
     pub fn manifest(&self, reference: &str) -> Result<Option<Value>> {
-        let request = Request::get(self.url(&format!("manifests/{reference}")))
+        let request = HttpRequest::get(self.url(&format!("manifests/{reference}")))
             .with("accept", format!("{MANIFEST}, {INDEX}"));
         let response = self.request(&request)?;
         if response.status == StatusCode::NOT_FOUND {
@@ -234,9 +234,9 @@ impl Client<'_> {
         body: &[u8],
         only_new: bool,
     ) -> Result<bool> {
-        let request = Request {
+        let request = HttpRequest {
             body,
-            ..Request::new(Method::PUT, self.url(&format!("manifests/{reference}")))
+            ..HttpRequest::new(Method::PUT, self.url(&format!("manifests/{reference}")))
         };
         let request = request.with("content-type", media_type);
         match self.request(&if only_new {
@@ -256,7 +256,7 @@ impl Client<'_> {
     fn list(&self, first: Url, key: &str) -> Result<Vec<String>> {
         let (mut names, mut next) = (Vec::new(), Some(first));
         while let Some(url) = next {
-            let response = self.request(&Request::get(url.clone()))?;
+            let response = self.request(&HttpRequest::get(url.clone()))?;
             if response.status == StatusCode::NOT_FOUND {
                 break;
             }

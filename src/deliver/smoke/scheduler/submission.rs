@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::Job;
 use crate::base::process::{cannot_start, describe, interrupted};
 use crate::base::text::{quoted, tail};
-use crate::base::{Error, IoContext, Kind, Result};
+use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::model::manifest::LauncherKind;
 use crate::model::report::Reporter;
 
@@ -132,7 +132,7 @@ impl Ending {
             && says(&["due to time limit", "type=timeout", "allocation expired"])
         {
             (
-                Kind::Incomplete,
+                ErrorKind::Incomplete,
                 format!("the job reached its time limit{on}"),
                 "raise `time` in `[launcher]`, or pass `--time`",
             )
@@ -143,26 +143,26 @@ impl Ending {
             "force terminated",
         ]) {
             (
-                Kind::Incomplete,
+                ErrorKind::Incomplete,
                 format!("the job was cancelled{on}"),
                 "run `envbuild smoke` again",
             )
         } else if has_started {
             (
-                Kind::Incomplete,
+                ErrorKind::Incomplete,
                 format!("the job ended early{on}"),
                 "check that node, and run `envbuild smoke` again",
             )
         } else if says(&["execve", "smoke-node", "task.json", "no such file"]) {
             let hint = "keep envbuild and the image on a file system that the compute nodes share";
             (
-                Kind::Outside,
+                ErrorKind::Outside,
                 "the job could not start its tests".to_owned(),
                 hint,
             )
         } else {
             (
-                Kind::Outside,
+                ErrorKind::Outside,
                 format!("{kind} refused the job"),
                 "check `[launcher]`; `--dry-run` prints the command",
             )

@@ -11,7 +11,7 @@ use rattler_conda_types::package::{
 use rattler_package_streaming::{read, seek};
 use tar::EntryType;
 
-use crate::base::limits::{HELD_BYTES, Tally, read_whole};
+use crate::base::limits::{EntryCounter, IN_MEMORY_BYTES, read_whole};
 use crate::base::{Error, IoContext, Result};
 use crate::make::packages::relocate::{Installer, Placeholder};
 use crate::model::files::ImagePath;
@@ -102,7 +102,7 @@ impl CondaArchive<'_> {
             ),
             (false, _) => Box::new(read::stream_tar_bz2(file).into_inner()),
         };
-        let mut tally = Tally::new(format!("`{}`", self.name));
+        let mut tally = EntryCounter::new(format!("`{}`", self.name));
         for entry in tar::Archive::new(stream)
             .entries()
             .map_err(|cause| self.faulty(cause))?
@@ -123,7 +123,7 @@ impl CondaArchive<'_> {
     pub fn install(&self, installer: &mut Installer) -> Result<()> {
         let mut info = Info::default();
         self.walk(Half::Info, |path, entry| {
-            info.read(path, &mut entry.take(HELD_BYTES))
+            info.read(path, &mut entry.take(IN_MEMORY_BYTES))
                 .map_err(|cause| self.faulty(format!("{path}: {cause}")))
         })?;
         let site_packages = installer.platform().site_packages();

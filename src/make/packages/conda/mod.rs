@@ -8,7 +8,7 @@ use rattler_conda_types::{Channel, ChannelConfig};
 use url::Url;
 
 pub use archive::CondaArchive;
-pub use solve::{Request, Spec, solve};
+pub use solve::{SolveRequest, Spec, solve};
 
 use crate::context::Context;
 use crate::model::lock::CHANNEL;

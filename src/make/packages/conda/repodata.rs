@@ -6,11 +6,11 @@ use rattler_conda_types::{PackageName, Subdir};
 use rattler_repodata_gateway::fetch::CacheAction;
 use rattler_repodata_gateway::{ChannelConfig, Gateway, RepoData, SourceConfig};
 
-use crate::base::error::{out_of_room, with_causes};
+use crate::base::error::{disk_full, with_causes};
 use crate::base::secrets::redact;
 use crate::base::{Result, Sha256, temp};
 use crate::context::Context;
-use crate::context::net::{Passing, Tries, not_cached, shown, unreachable};
+use crate::context::net::{Retries, Transient, display_url, fetch_failed, not_cached};
 use crate::model::lock::CHANNEL;
 use crate::model::target::Arch;
 
@@ -72,24 +72,27 @@ pub fn records(
         .report
         .status("Fetching", &format!("the package list of {CHANNEL}"));
     let give_up = |cause| {
-        unreachable(
-            format!("the package list at `{}`", shown(channel.base_url.url())),
+        fetch_failed(
+            format!(
+                "the package list at `{}`",
+                display_url(channel.base_url.url())
+            ),
             cause,
         )
     };
-    let (mut tries, mut action) = (Tries::default(), CacheAction::CacheOrFetch);
+    let (mut tries, mut action) = (Retries::default(), CacheAction::CacheOrFetch);
     loop {
-        let cause = match temp::lend(&folder).and_then(|_in_use| query(action))? {
+        let cause = match temp::mark_in_use(&folder).and_then(|_in_use| query(action))? {
             Ok(repodata) => return context.store.remember(&stamp, &()).map(|()| repodata),
             Err(cause) => cause,
         };
-        match out_of_room(&cause, &folder) {
+        match disk_full(&cause, &folder) {
             Some(error) => return Err(error),
             // In these cases the gateway has tried several times already.
             None if cause.contains("timed out") || cause.contains("failed to download") => {
                 return Err(give_up(cause));
             }
-            None => tries.wait_after(Passing::new(cause)).map_err(give_up)?,
+            None => tries.wait_after(Transient::new(cause)).map_err(give_up)?,
         }
         // A corrupt reply may be in the cache by now, and the server would call it current.
         action = CacheAction::NoCache;

@@ -25,7 +25,7 @@ pub struct Spec {
 }
 
 #[derive(Clone)]
-pub struct Request<'a> {
+pub struct SolveRequest<'a> {
     pub arch: Arch,
     pub glibc: Release,
     pub cuda: Option<Release>,
@@ -59,7 +59,7 @@ fn name_in(requirement: &str) -> &str {
         .unwrap_or_default()
 }
 
-pub fn solve(context: &Context, request: &Request) -> Result<Vec<Package>> {
+pub fn solve(context: &Context, request: &SolveRequest) -> Result<Vec<Package>> {
     let specs = parse(&request.specs)?;
     let constraints = parse(&request.constraints)?;
     let names: Vec<_> = request
@@ -175,7 +175,7 @@ fn package(record: &RepoDataRecord, solution: &BTreeSet<&str>) -> Option<Package
 }
 
 /// The target as conda describes a machine. Nothing here is read from this one.
-fn virtual_packages(request: &Request) -> Vec<GenericVirtualPackage> {
+fn virtual_packages(request: &SolveRequest) -> Vec<GenericVirtualPackage> {
     let mut facts = vec![
         ("__unix", "0".to_owned(), "0".to_owned()),
         ("__linux", LINUX.to_owned(), "0".to_owned()),

@@ -9,7 +9,7 @@ use url::Url;
 use super::filename::{self, Fit, WheelName};
 use crate::base::{Error, Result, Sha256};
 use crate::context::Context;
-use crate::context::net::shown;
+use crate::context::net::display_url;
 use crate::model::target::Platform;
 use crate::model::version::{Range, range};
 
@@ -55,7 +55,7 @@ impl IndexFile {
             .ok_or_else(|| {
                 Error::outside(format!(
                     "`{}` gives no usable address for `{}`",
-                    shown(index),
+                    display_url(index),
                     self.name
                 ))
                 .hint("tell those who run that index")
@@ -95,7 +95,7 @@ pub fn files(
             parse(&String::from_utf8_lossy(&reply.body), &reply.url).map_err(|cause| {
                 Error::outside(format!(
                     "`{}` is not a page of a package index: {cause}",
-                    shown(&page)
+                    display_url(&page)
                 ))
                 .hint("check the index's address, which usually ends in `/simple`")
             })?

@@ -10,6 +10,6 @@ mod uv;
 mod wheel;
 
 pub use backend::{BuildEnvironment, SourceProject};
-pub use solve::{Outcome, Pin, Problem};
+pub use solve::{Pin, Problem, SolveOutcome};
 pub use uv::Uv;
 pub use wheel::Wheel;

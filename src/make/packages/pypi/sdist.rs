@@ -5,9 +5,9 @@ use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use super::filename::SDIST_ENDINGS;
-use crate::base::error::{out_of_room, with_causes};
+use crate::base::error::{disk_full, with_causes};
 use crate::base::fs::create_dir_all;
-use crate::base::limits::Tally;
+use crate::base::limits::EntryCounter;
 use crate::base::text::quoted;
 use crate::base::{Error, IoContext, Result};
 use crate::model::files::ImagePath;
@@ -19,7 +19,7 @@ pub fn unpack(archive: &Path, name: &str, into: &Path) -> Result<PathBuf> {
     let mut unpacking = Unpacking {
         name,
         into,
-        tally: Tally::new(format!("`{name}`")),
+        tally: EntryCounter::new(format!("`{name}`")),
     };
     match SDIST_ENDINGS
         .into_iter()
@@ -45,13 +45,13 @@ pub fn unpack(archive: &Path, name: &str, into: &Path) -> Result<PathBuf> {
 struct Unpacking<'a> {
     name: &'a str,
     into: &'a Path,
-    tally: Tally,
+    tally: EntryCounter,
 }
 
 impl Unpacking<'_> {
     fn failed(&self, cause: impl std::error::Error) -> Error {
         let cause = with_causes(&cause);
-        out_of_room(&cause, self.into).unwrap_or_else(|| {
+        disk_full(&cause, self.into).unwrap_or_else(|| {
             Error::refused(format!("cannot unpack `{}`: {cause}", self.name))
                 .hint("the archive is faulty; use another release of it")
         })
@@ -61,7 +61,7 @@ impl Unpacking<'_> {
     fn admit(&mut self, member: &str, size: u64) -> Result<()> {
         if !matches!(member, "." | "./") {
             ImagePath::new(member)
-                .map_err(|error| error.within(format!("cannot unpack `{}`", self.name)))?;
+                .map_err(|error| error.context(format!("cannot unpack `{}`", self.name)))?;
         }
         self.tally.add(1, size)
     }

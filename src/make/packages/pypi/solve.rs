@@ -11,8 +11,8 @@ use serde_json::json;
 use url::Url;
 
 use super::uv::{Uv, broken};
-use crate::base::error::out_of_room;
-use crate::base::process::{capture, complaint};
+use crate::base::error::disk_full;
+use crate::base::process::{capture, output_tail};
 use crate::base::{Error, IoContext, Result, fs, temp};
 use crate::context::Context;
 use crate::context::net::not_cached;
@@ -52,7 +52,7 @@ pub struct Pin {
     pub needed_by: Vec<String>,
 }
 
-pub enum Outcome {
+pub enum SolveOutcome {
     Solved(BTreeMap<String, Pin>),
     /// With uv's account of which requirements clash.
     Unsatisfiable(String),
@@ -135,7 +135,7 @@ impl Problem {
 }
 
 impl Uv {
-    pub fn solve(&self, context: &Context, problem: &Problem) -> Result<Outcome> {
+    pub fn solve(&self, context: &Context, problem: &Problem) -> Result<SolveOutcome> {
         let Platform {
             arch,
             glibc,
@@ -180,10 +180,10 @@ impl Uv {
             .args(problem.wheels_only.then_some("--only-binary=:all:"))
             .args((problem.refresh && !context.net.offline).then_some("--refresh"));
         let cache = context.store.dir("uv");
-        let _in_use = temp::lend(&cache)?;
+        let _in_use = temp::mark_in_use(&cache)?;
         let output = capture(&mut command)?;
         if output.status.success() {
-            return Ok(Outcome::Solved(
+            return Ok(SolveOutcome::Solved(
                 String::from_utf8_lossy(&output.stdout)
                     .lines()
                     .filter_map(pin)
@@ -191,20 +191,20 @@ impl Uv {
             ));
         }
         let printed = String::from_utf8_lossy(&output.stderr);
-        if let Some(error) = out_of_room(&printed, &cache) {
+        if let Some(error) = disk_full(&printed, &cache) {
             return Err(error);
         }
         match printed.split_once("No solution found when resolving dependencies") {
             _ if context.net.offline && printed.contains("disabled") => {
                 Err(not_cached("the metadata of some Python packages"))
             }
-            Some(_) if printed.contains("could not be queried") => Err(broken(complaint(&output))),
-            Some((_, reasons)) => Ok(Outcome::Unsatisfiable(tidy(reasons))),
+            Some(_) if printed.contains("could not be queried") => Err(broken(output_tail(&output))),
+            Some((_, reasons)) => Ok(SolveOutcome::Unsatisfiable(tidy(reasons))),
             None if printed.contains("Failed to build") => {
-                Err(Error::refused(format!("an sdist would not give its requirements:\n{}", complaint(&output)))
+                Err(Error::refused(format!("an sdist would not give its requirements:\n{}", output_tail(&output)))
                     .hint("ask for a release of it that has a wheel for this Python, or take it from `[conda]`"))
             }
-            None => Err(broken(complaint(&output))),
+            None => Err(broken(output_tail(&output))),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 use base64::Engine;
 use zip::ZipArchive;
 
-use crate::base::limits::{Tally, read_whole};
+use crate::base::limits::{EntryCounter, read_whole};
 use crate::base::{Error, IoContext, Result};
 use crate::make::packages::relocate::{Installer, Placeholder};
 use crate::model::files::{Content, ImagePath};
@@ -37,7 +37,7 @@ impl Wheel {
     pub fn open(path: &Path, name: &str) -> Result<Self> {
         let mut zip = ZipArchive::new(BufReader::new(File::open(path).on("read", path)?))
             .map_err(|cause| faulty(name, cause))?;
-        let (mut members, mut tally) = (BTreeMap::new(), Tally::new(format!("`{name}`")));
+        let (mut members, mut tally) = (BTreeMap::new(), EntryCounter::new(format!("`{name}`")));
         for number in 0..zip.len() {
             let member = zip
                 .by_index_raw(number)

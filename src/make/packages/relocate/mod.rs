@@ -15,7 +15,7 @@ use memchr::memmem;
 use crate::base::limits::read_whole;
 use crate::base::{IoContext, Result};
 use crate::model::files::{Content, ImagePath, Sink};
-use crate::model::package::Remarks;
+use crate::model::package::UnpackNotes;
 use crate::model::target::Platform;
 
 /// Stands for the prefix in `_sysconfigdata` until Python has imported it.
@@ -50,7 +50,7 @@ pub struct Relocation<'a> {
 /// Passes one package's files on to a sink, relocated.
 pub struct Installer<'a> {
     pub sink: &'a mut dyn Sink,
-    pub remarks: Remarks,
+    pub remarks: UnpackNotes,
     relocation: Relocation<'a>,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Installer<'a> {
     pub fn new(relocation: Relocation<'a>, sink: &'a mut dyn Sink) -> Self {
         Self {
             sink,
-            remarks: Remarks::default(),
+            remarks: UnpackNotes::default(),
             relocation,
         }
     }

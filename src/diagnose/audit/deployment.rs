@@ -10,7 +10,7 @@ use crate::model::target::{Provider, Supply, rocm_library_folders};
 
 /// What may be seen of the machine outside the tree.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sight {
+pub enum Visibility {
     /// The target is this machine.
     ThisMachine,
     /// The site's prefixes if they are here, else the probe.
@@ -20,13 +20,13 @@ pub enum Sight {
 }
 
 #[derive(Clone)]
-pub struct Setting {
+pub struct Deployment {
     /// An absolute path with no final slash, so empty for a whole root file system.
     pub mount: String,
     /// The tree is meant to work at any mount point.
     pub relocatable: bool,
     pub site: Site,
-    pub sight: Sight,
+    pub visibility: Visibility,
     /// `LD_LIBRARY_PATH` and `LD_PRELOAD`.
     pub library_path: Vec<String>,
     pub preload: Vec<String>,
@@ -35,7 +35,7 @@ pub struct Setting {
 }
 
 /// A runtime that the site provides.
-pub struct Provided {
+pub struct SiteRuntime {
     /// `rocm`, `cuda` or `mpi`.
     pub section: &'static str,
     pub prefix: Option<String>,
@@ -46,14 +46,14 @@ pub struct Provided {
     pub is_unseen: bool,
 }
 
-impl Setting {
-    pub fn new(mount: &str, site: Site, sight: Sight) -> Self {
+impl Deployment {
+    pub fn new(mount: &str, site: Site, visibility: Visibility) -> Self {
         let mount = mount.trim_end_matches('/').to_owned();
         Self {
             mount,
             relocatable: false,
             site,
-            sight,
+            visibility,
             library_path: Vec::new(),
             preload: Vec::new(),
             imports: Vec::new(),
@@ -62,7 +62,7 @@ impl Setting {
 
     /// For a tree that does not say what its users set: this shell's variables, or the site's runtimes.
     pub fn activate_by_hand(&mut self) {
-        if self.sight == Sight::ThisMachine {
+        if self.visibility == Visibility::ThisMachine {
             let list = |name, separators: &[char]| -> Vec<String> {
                 let value = std::env::var(name).unwrap_or_default();
                 value
@@ -76,9 +76,9 @@ impl Setting {
                 list("LD_PRELOAD", &[':', ' ']),
             );
         }
-        for Provided {
+        for SiteRuntime {
             section, prefix, ..
-        } in self.provided()
+        } in self.site_runtimes()
         {
             let folders = match (section, &self.site.rocm) {
                 ("rocm", Some(rocm)) => rocm_library_folders(rocm.version),
@@ -146,7 +146,7 @@ impl Setting {
             || (section == "cuda" && self.site.cuda.is_some())
     }
 
-    pub fn provided(&self) -> Vec<Provided> {
+    pub fn site_runtimes(&self) -> Vec<SiteRuntime> {
         let site = &self.site;
         let mut all = Vec::new();
         for (section, runtime) in [("rocm", &site.rocm), ("cuda", &site.cuda)] {
@@ -180,7 +180,7 @@ impl Setting {
         version: Option<String>,
         prefix: Option<String>,
         supply: &Supply,
-    ) -> Option<Provided> {
+    ) -> Option<SiteRuntime> {
         if supply.from != Provider::Site {
             return None;
         }
@@ -195,15 +195,15 @@ impl Setting {
             .site
             .probe
             .as_ref()
-            .filter(|_| self.sight == Sight::Site);
+            .filter(|_| self.visibility == Visibility::Site);
         let probed = probe.and_then(|probe| probe.runtimes.iter().find(is_it));
-        let is_here = self.sight != Sight::Nothing
+        let is_here = self.visibility != Visibility::Nothing
             && prefix
                 .as_ref()
                 .is_some_and(|prefix| Path::new(prefix).is_dir());
         let prefix = prefix.clone().or(probed.map(|found| found.prefix.clone()));
         let by_modules = !supply.modules.is_empty() || supply.prefix.is_none();
-        Some(Provided {
+        Some(SiteRuntime {
             section,
             is_here,
             module_folders: probed

@@ -12,14 +12,14 @@ use crate::formats::image::Image;
 use crate::model::image::INFO;
 
 #[derive(Serialize, Deserialize)]
-pub struct Kept {
+pub struct PersistentMount {
     pub image: PathBuf,
     pub seal: Sha256,
     pub root: PathBuf,
     pub method: Method,
 }
 
-impl Kept {
+impl PersistentMount {
     fn record(&self, context: &Context) -> Result<PathBuf> {
         Ok(context
             .local
@@ -66,7 +66,7 @@ impl Kept {
     }
 }
 
-pub fn all(context: &Context) -> Result<Vec<Kept>> {
+pub fn all(context: &Context) -> Result<Vec<PersistentMount>> {
     let folder = context.local.dir("kept")?;
     let read =
         |entry: std::fs::DirEntry| serde_json::from_slice(&std::fs::read(entry.path()).ok()?).ok();
@@ -84,7 +84,7 @@ pub fn keep(
     image: &Image,
     method: Method,
     place: Option<&Path>,
-) -> Result<Kept> {
+) -> Result<PersistentMount> {
     let folder = context.local.dir("kept")?;
     let _lock = fs::lock(&folder.join("lock"))?;
     let root = place.map_or_else(|| folder.join(image.seal.short()), Path::to_owned);
@@ -111,7 +111,7 @@ pub fn keep(
         Method::Fuse => fuse::mount(&path, &root),
         _ => image.verify().and_then(|_| unpack(context, image, &root)),
     })?;
-    let kept = Kept {
+    let kept = PersistentMount {
         image: path,
         seal: image.seal,
         root,
