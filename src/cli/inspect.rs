@@ -9,7 +9,7 @@ use crate::base::Result;
 use crate::base::text::{count, join};
 use crate::context::Context;
 use crate::model::image::ImageInfo;
-use crate::model::target::Supply;
+use crate::model::runtime::Supply;
 use crate::ops::{Described, Prefer};
 
 #[derive(clap::Args)]
@@ -46,15 +46,13 @@ fn facts(info: &ImageInfo) -> Vec<(&'static str, String)> {
             format!("{}, glibc {}, {gpus}", target.arch, target.glibc),
         ),
     ];
-    for (label, runtime) in [("rocm", &info.rocm), ("cuda", &info.cuda)] {
-        facts.extend(runtime.iter().map(|runtime| {
-            (
-                label,
-                supplied(runtime.version.to_string(), &runtime.supply),
-            )
-        }));
+    for (vendor, runtime) in info.runtimes.iter() {
+        facts.push((
+            vendor.info().section,
+            supplied(runtime.version.to_string(), &runtime.supply),
+        ));
     }
-    let named = |mpi: &crate::model::target::Mpi| {
+    let named = |mpi: &crate::model::runtime::Mpi| {
         format!(
             "{} {}",
             mpi.name,
@@ -117,9 +115,10 @@ impl Args {
             tests
                 .iter()
                 .for_each(|test| output.data(render::test(test, true)));
+            output.record(&info.runtimes);
             output.record(&json!({
-                "version": info.version, "image": digest.tagged(), "size": image.size, "python": info.python, "target": info.target,
-                "rocm": info.rocm, "cuda": info.cuda, "mpi": info.mpi, "tests": tests, "published": published, "waiver": waiver,
+"version": info.version, "image": digest.tagged(), "size": image.size, "python": info.python, "target": info.target,
+                "mpi": info.mpi, "tests": tests, "published": published, "waiver": waiver,
             }));
         }
         line("contents", &count(described.lock.packages.len(), "package"));

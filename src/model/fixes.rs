@@ -66,8 +66,8 @@ impl Edit {
 
     fn is_needed(&self, manifest: &Manifest, bindings: &Range) -> bool {
         let prefix = manifest
-            .rocm
-            .as_ref()
+            .runtimes
+            .rocm()
             .and_then(|rocm| rocm.value.supply.prefix.as_ref());
         covers(self.needed.as_ref(), bindings)
             && (prefix.is_none() || prefix != self.unless_rocm_prefix.as_ref())

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Finding;
 use super::files::ImagePath;
 use super::manifest::{Launcher, Name, Smoke};
-use super::target::{Mpi, Runtime, Target};
+use super::runtime::{Mpi, Runtimes};
+use super::target::Target;
 use super::version::Release;
 use crate::base::fs::with_suffix;
 use crate::base::{Result, Sha256};
@@ -34,8 +35,8 @@ pub struct ImageInfo {
     pub id: String,
     pub python: Release,
     pub target: Target,
-    pub rocm: Option<Runtime>,
-    pub cuda: Option<Runtime>,
+    #[serde(flatten)]
+    pub runtimes: Runtimes,
     pub mpi: Option<Mpi>,
     pub smoke: Smoke,
     /// The prefix that is written into `fixed_prefix_files`.

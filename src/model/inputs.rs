@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Manifest;
 use super::manifest::pypi::{Dependency, DependencySource, Reference};
-use super::target::Provider;
-use super::version::{CONDA_CUDA, CONDA_ROCM};
+use super::runtime::Provider;
+use super::vendor::Vendor;
 use crate::base::Result;
 
 /// One line for each input, under a key such as `python` or `pypi.numba`.
@@ -25,13 +25,12 @@ impl Inputs {
             ("target.arch".to_owned(), manifest.target.arch.to_string()),
             ("target.glibc".to_owned(), manifest.target.glibc.to_string()),
         ]);
-        for (key, runtime) in [("rocm", &manifest.rocm), ("cuda", &manifest.cuda)] {
-            if let Some(runtime) = runtime.as_ref().map(|located| &located.value) {
-                lines.insert(
-                    key.to_owned(),
-                    format!("{} from {}", runtime.version, runtime.supply.from),
-                );
-            }
+        for (vendor, runtime) in manifest.runtimes.iter() {
+            let line = format!(
+                "{} from {}",
+                runtime.value.version, runtime.value.supply.from
+            );
+            lines.insert(vendor.info().section.to_owned(), line);
         }
         if let Some(mpi) = manifest
             .mpi
@@ -76,9 +75,13 @@ impl Inputs {
                 Some(("conda" | "pypi", name)) => vec![name],
                 None if key == "python" => vec![key],
                 None if key == "mpi" => line.split(' ').take(1).collect(),
-                None if key == "rocm" && line.ends_with("conda") => vec![CONDA_ROCM],
-                None if key == "cuda" && line.ends_with("conda") => {
-                    [&CONDA_CUDA[..], &["cuda-version"]].concat()
+                None if line.ends_with("conda") => {
+                    match Vendor::of_section(key).map(Vendor::info) {
+                        Some(vendor) => {
+                            [vendor.conda_packages, &[vendor.conda_version_package]].concat()
+                        }
+                        None => Vec::new(),
+                    }
                 }
                 _ => Vec::new(),
             };

@@ -9,8 +9,10 @@ use super::Manifest;
 use super::files::Content;
 use super::inputs::Inputs;
 use super::manifest::pypi::is_commit;
-use super::target::{Platform, Provider};
-use super::version::{CONDA_ROCM, Release};
+use super::runtime::Provider;
+use super::target::Platform;
+use super::vendor::Vendor;
+use super::version::Release;
 use crate::base::span::SourceFile;
 use crate::base::{Error, Result, Sha256, Span};
 
@@ -230,10 +232,11 @@ pub fn conda_release(packages: &[Package], name: &str) -> Option<Release> {
 
 /// The ROCm that the environment runs on: the site's as declared, or the one among `packages`.
 pub fn rocm_release(manifest: &Manifest, packages: &[Package]) -> Option<Release> {
-    let declared = manifest.rocm.as_ref().map(|rocm| &rocm.value);
+    let declared = manifest.runtimes.rocm().map(|rocm| &rocm.value);
     match declared {
         Some(rocm) if rocm.supply.from == Provider::Site => Some(rocm.version),
-        _ => conda_release(packages, CONDA_ROCM).or(declared.map(|rocm| rocm.version)),
+        _ => conda_release(packages, Vendor::Amd.info().conda_version_package)
+            .or(declared.map(|rocm| rocm.version)),
     }
 }
 
@@ -263,17 +266,16 @@ impl Lock {
     /// Records what the site provides. Much of that affects no solve, so it can change while the lock stays fresh.
     pub fn with_site_of(self, manifest: &Manifest) -> Self {
         let mut site = Vec::new();
-        for (name, runtime) in [("cuda", &manifest.cuda), ("rocm", &manifest.rocm)] {
-            if let Some(runtime) = runtime
-                .as_ref()
-                .filter(|runtime| runtime.value.supply.from == Provider::Site)
-            {
+        for (vendor, runtime) in manifest.runtimes.iter() {
+            if runtime.value.supply.from == Provider::Site {
                 site.push(SitePackage {
-                    name: name.to_owned(),
+                    name: vendor.info().section.to_owned(),
                     version: Some(runtime.value.version.to_string()),
                 });
             }
         }
+        // Released locks have the GPU runtimes by name, and then the MPI.
+        site.sort_by(|a, b| a.name.cmp(&b.name));
         if let Some(mpi) = manifest
             .mpi
             .as_ref()

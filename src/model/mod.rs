@@ -4,6 +4,7 @@ pub mod config;
 pub mod files;
 pub mod finding;
 pub mod fixes;
+pub mod gpu;
 pub mod image;
 pub mod inputs;
 pub mod lock;
@@ -14,8 +15,10 @@ pub mod probe;
 pub mod properties;
 pub mod receipt;
 pub mod report;
+pub mod runtime;
 pub mod target;
 mod tree;
+pub mod vendor;
 pub mod version;
 
 pub use finding::{Code, Finding, Severity};

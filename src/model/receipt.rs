@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::target::GpuArch;
+use super::gpu::GpuArch;
 use super::{Code, Finding, keywords};
 use crate::base::fs::with_suffix;
 use crate::base::{Result, Sha256};

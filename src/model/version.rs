@@ -29,12 +29,6 @@ pub const LLVM_BINDINGS: &str = "rocm-llvm-python";
 /// The packages that AMD first put on PyPI as a release with no code, and that release.
 pub const PLACEHOLDERS: ([&str; 3], &str) = (["hip-python", "numba-hip", LLVM_BINDINGS], "0.0.2");
 
-/// The conda package whose version is that of a ROCm inside the image.
-pub const CONDA_ROCM: &str = "hip-runtime-amd";
-
-/// What `[cuda] from = "conda"` puts in the image, beside `cuda-version`, which holds them to one release.
-pub const CONDA_CUDA: [&str; 2] = ["cuda-cudart", "cuda-nvrtc"];
-
 pub fn is_binding(name: &str) -> bool {
     ROCM_BINDINGS.contains(&name)
 }

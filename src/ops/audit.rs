@@ -96,7 +96,8 @@ fn audit_tree(request: &AuditOptions, tree: &Tree, place: Option<&str>) -> Resul
     };
     let mut imports = request.imports.to_vec();
     if let Some(info) = &info {
-        (site.rocm, site.cuda, site.mpi) = (info.rocm.clone(), info.cuda.clone(), info.mpi.clone());
+        site.runtimes = info.runtimes.clone();
+        site.mpi = info.mpi.clone();
         if site.target.gpus.is_empty() {
             site.target.gpus.clone_from(&info.target.gpus);
         }

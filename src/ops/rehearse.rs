@@ -13,7 +13,8 @@ use crate::base::process::{describe, supervise_and_copy};
 use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::context::Context;
 use crate::deliver::rehearse::Rehearsal;
-use crate::model::target::{GpuArch, Vendor};
+use crate::model::gpu::GpuArch;
+use crate::model::vendor::Vendor;
 
 /// Runs `line` up to its first kernel launch. Without `gpu`, it compiles for the first of the image's.
 /// The command's standard error passes through to `stderr`, and explains a failure.

@@ -6,7 +6,8 @@ use std::process::Command;
 use super::machine::program;
 use crate::base::process::capture;
 use crate::model::probe::Installation;
-use crate::model::target::{CRAY_LIBFABRIC, CRAY_MPICH, rocm_library_folders};
+use crate::model::runtime::{CRAY_LIBFABRIC, CRAY_MPICH};
+use crate::model::vendor::Vendor;
 use crate::model::version::Release;
 
 /// What names the installations that the user's shell has chosen.
@@ -30,6 +31,14 @@ fn defined<T: std::str::FromStr>(header: &Path, name: &str) -> Option<T> {
             ["#define", key, value, ..] if key == name => value.trim_matches('"').parse().ok(),
             _ => None,
         })
+}
+
+/// The version of the vendor's runtime at `prefix`, if there is one on this machine.
+fn runtime_version(vendor: Vendor, prefix: &Path) -> Option<Release> {
+    match vendor {
+        Vendor::Amd => rocm_version(prefix),
+        Vendor::Nvidia => cuda_version(prefix),
+    }
 }
 
 /// The version of the ROCm at `prefix`, if there is one on this machine.
@@ -148,17 +157,20 @@ pub fn at(prefix: &Path) -> Vec<Installation> {
     };
     let usual = [prefix.join("lib"), prefix.join("lib64")];
     let mut found = Vec::new();
-    if let Some(version) = rocm_version(&prefix) {
-        let folders: Vec<_> = rocm_library_folders(version)
-            .iter()
-            .map(|folder| prefix.join(folder))
-            .collect();
-        found.push(installation("rocm", Some(version.to_string()), &folders));
+    for vendor in Vendor::ALL {
+        if let Some(version) = runtime_version(vendor, &prefix) {
+            let info = vendor.info();
+            let folders: Vec<_> = (info.library_dirs)(version)
+                .iter()
+                .map(|folder| prefix.join(folder))
+                .collect();
+            found.push(installation(
+                info.section,
+                Some(version.to_string()),
+                &folders,
+            ));
+        }
     }
-    found.extend(
-        cuda_version(&prefix)
-            .map(|version| installation("cuda", Some(version.to_string()), &usual[1..])),
-    );
     if prefix.join("gtl").is_dir() || prefix.join("ofi").is_dir() {
         let folders = cray_folders(&prefix);
         found.push(installation(

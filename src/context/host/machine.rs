@@ -7,7 +7,8 @@ use std::process::Command;
 
 use crate::base::process::capture;
 use crate::base::{Error, Result};
-use crate::model::target::{Arch, GpuArch, KernelCompressor, Target};
+use crate::model::gpu::GpuArch;
+use crate::model::target::{Arch, KernelCompressor, Target};
 
 const KFD_NODES: &str = "/sys/devices/virtual/kfd/kfd/topology/nodes";
 

@@ -9,16 +9,11 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::base::process::scrub;
-use crate::model::target::Vendor;
+use crate::model::vendor::Vendor;
 
 /// Whether this machine has a driver for such GPUs loaded.
 pub fn has_gpu(vendor: Vendor) -> bool {
-    Path::new(if vendor == Vendor::Amd {
-        "/dev/kfd"
-    } else {
-        "/dev/nvidiactl"
-    })
-    .exists()
+    Path::new(vendor.info().device_file).exists()
 }
 
 /// A command that sources the activation `script` for the environment at `root`, and then becomes `line`.

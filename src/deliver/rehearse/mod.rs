@@ -10,7 +10,7 @@ use crate::base::text::join;
 use crate::base::{Result, fs};
 use crate::context::Context;
 use crate::formats::elf::{self, CodeObject, Scan};
-use crate::model::target::GpuArch;
+use crate::model::gpu::GpuArch;
 
 const SCRIPTS: [(&str, &str); 4] = [
     ("sitecustomize.py", include_str!("scripts/sitecustomize.py")),

@@ -11,7 +11,7 @@ use crate::base::temp::write_json;
 use crate::base::text::join;
 use crate::base::{Error, IoContext, Result, fs};
 use crate::context::host::machine::amd_gpu_numbered;
-use crate::model::target::GpuArch;
+use crate::model::gpu::GpuArch;
 
 pub const PROGRAM: &str = "rocjitsu";
 

@@ -11,7 +11,7 @@ use crate::base::{Result, Sha256};
 use crate::context::host::installations::rocm_version;
 use crate::model::finding::Allow;
 use crate::model::receipt::{Outcome, Status};
-use crate::model::target::{CRAY_MPICH, MpiKind};
+use crate::model::runtime::{CRAY_MPICH, MpiKind};
 use crate::model::{Code, Finding, Severity};
 
 /// Less than this, and compiling a large kernel fills the disk.
@@ -133,7 +133,7 @@ impl Node<'_> {
         }
 
         const REBUILD: &str = "correct the site file if need be, and run `envbuild up` again";
-        let declared = self.info.rocm.as_ref().map(|rocm| rocm.version);
+        let declared = self.info.runtimes.rocm().map(|rocm| rocm.version);
         if let (Some(declared), Some(found)) = (declared, self.rocm().and_then(rocm_version))
             && found.series() != declared.series()
         {

@@ -22,6 +22,7 @@ use crate::model::image::{ImageInfo, MANIFEST};
 use crate::model::manifest::Site;
 use crate::model::receipt::{Outcome, Status, TestResult};
 use crate::model::report::Unit;
+use crate::model::runtime::RuntimeKind;
 
 /// All that a node needs to know. For a job, it is a file in `folder`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -123,8 +124,7 @@ pub fn run(
         };
         let site = Site {
             target: info.target.clone(),
-            rocm: info.rocm.clone(),
-            cuda: info.cuda.clone(),
+            runtimes: info.runtimes.clone(),
             mpi: info.mpi.clone(),
             probe: None,
         };
@@ -173,7 +173,7 @@ pub const AFTER_INTEGRITY: &str = "`integrity` failed";
 impl Node<'_> {
     /// Where the declared ROCm is.
     pub fn rocm(&self) -> Option<&Path> {
-        let declared = self.info.rocm.as_ref()?.supply.prefix.as_ref();
+        let declared = self.info.runtimes.rocm()?.supply.prefix.as_ref();
         declared.or(self.variables.get("ROCM_PATH")).map(Path::new)
     }
 
@@ -192,19 +192,19 @@ impl Node<'_> {
     }
 
     /// Says so if the site should provide this runtime, and it is not on this machine.
-    pub fn absent(&self, section: &str) -> Option<String> {
+    pub fn absent(&self, kind: RuntimeKind) -> Option<String> {
         let provided = self
             .deployment
             .site_runtimes()
             .into_iter()
-            .find(|provided| provided.section == section)?;
-        let title = if section == "rocm" { "ROCm" } else { "MPI" };
+            .find(|provided| provided.kind == kind)?;
+        let title = kind.title();
         match &provided.prefix {
             // The modules have the last word on where cray-mpich is.
-            Some(_) if section == "mpi" && self.library(MPI_LIBRARY).is_some() => None,
+            Some(_) if kind == RuntimeKind::Mpi && self.library(MPI_LIBRARY).is_some() => None,
             Some(prefix) => (!provided.is_here)
                 .then(|| format!("the site's {title}, `{prefix}`, is not on this machine")),
-            None if section == "rocm" && self.rocm().is_none() => Some(
+            None if kind == RuntimeKind::ROCM && self.rocm().is_none() => Some(
                 "the site's ROCm has no `prefix`, and no module sets `ROCM_PATH` on this machine"
                     .to_owned(),
             ),

@@ -7,9 +7,12 @@ use super::plan::{Action, Test};
 use super::runner::TIMEOUT;
 use crate::base::Result;
 use crate::context::host::machine;
+use crate::model::gpu::GpuArch;
 use crate::model::manifest::SmokeTest;
 use crate::model::receipt::Status;
-use crate::model::target::{GpuArch, Vendor, site_packages};
+use crate::model::runtime::RuntimeKind;
+use crate::model::target::site_packages;
+use crate::model::vendor::Vendor;
 
 impl Node<'_> {
     /// Whether the test is one for this image and this site at all.
@@ -21,16 +24,12 @@ impl Node<'_> {
         };
         match test.action {
             Action::Link(_) => {
-                self.absent("rocm").is_some()
+                self.absent(RuntimeKind::ROCM).is_some()
                     || self
                         .rocm()
                         .is_some_and(|rocm| rocm.join("bin/hipcc").exists())
             }
-            Action::NumbaKernel(gpu) => has(if gpu.vendor() == Vendor::Amd {
-                "numba/hip"
-            } else {
-                "numba_cuda"
-            }),
+            Action::NumbaKernel(gpu) => has(gpu.vendor().info().numba_backend),
             Action::Jit(jit) => has(jit.path),
             _ => true,
         }
@@ -47,13 +46,10 @@ impl Node<'_> {
         // A program may well import MPI, and a login node that lacks it is no reason to stay out of the queue.
         let uses_mpi = test.ranks > 1
             || (self.task.is_before_queue && matches!(test.action, Action::Rehearse(_)));
-        let absent = [("rocm", uses_rocm), ("mpi", uses_mpi)]
+        let absent = [(RuntimeKind::ROCM, uses_rocm), (RuntimeKind::Mpi, uses_mpi)]
             .into_iter()
             .filter(|(_, is_used)| *is_used);
-        if let Some(reason) = absent
-            .filter_map(|(section, _)| self.absent(section))
-            .next()
-        {
+        if let Some(reason) = absent.filter_map(|(kind, _)| self.absent(kind)).next() {
             return Ok(Some(reason));
         }
         if test.ranks > 1
@@ -97,9 +93,7 @@ impl Node<'_> {
     /// Asks the runtime, which alone knows which GPUs this job may use.
     fn missing_gpu(&self) -> Result<Option<String>> {
         if self.info.target.gpus.is_empty() {
-            let has_any = [Vendor::Amd, Vendor::Nvidia]
-                .into_iter()
-                .any(crate::context::host::has_gpu);
+            let has_any = Vendor::ALL.into_iter().any(crate::context::host::has_gpu);
             return Ok((!has_any).then(|| "this machine has no GPU".to_owned()));
         }
         let child = Child::new(self.context, self.root)?;

@@ -1,9 +1,10 @@
 //! Which tests an image calls for.
 
+use crate::model::gpu::GpuArch;
 use crate::model::image::ImageInfo;
 use crate::model::manifest::SmokeTest;
 use crate::model::receipt::Level;
-use crate::model::target::{GpuArch, Mpi};
+use crate::model::runtime::Mpi;
 
 pub const INTEGRITY: &str = "integrity";
 

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::model::manifest::Site;
 use crate::model::probe::Installation;
-use crate::model::target::{Provider, Supply, rocm_library_folders};
+use crate::model::runtime::RuntimeKind;
+use crate::model::runtime::{Provider, Supply};
 
 /// What may be seen of the machine outside the tree.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +37,7 @@ pub struct Deployment {
 
 /// A runtime that the site provides.
 pub struct SiteRuntime {
-    /// `rocm`, `cuda` or `mpi`.
-    pub section: &'static str,
+    pub kind: RuntimeKind,
     pub prefix: Option<String>,
     pub is_here: bool,
     /// What its modules add to the search path, as the probe found it.
@@ -76,14 +76,13 @@ impl Deployment {
                 list("LD_PRELOAD", &[':', ' ']),
             );
         }
-        for SiteRuntime {
-            section, prefix, ..
-        } in self.site_runtimes()
-        {
-            let folders = match (section, &self.site.rocm) {
-                ("rocm", Some(rocm)) => rocm_library_folders(rocm.version),
-                ("cuda", _) => &["lib64"],
-                _ => &["lib"],
+        for SiteRuntime { kind, prefix, .. } in self.site_runtimes() {
+            let folders = if let RuntimeKind::Gpu(vendor) = kind
+                && let Some(runtime) = self.site.runtimes.get(vendor)
+            {
+                (vendor.info().library_dirs)(runtime.version)
+            } else {
+                &["lib"]
             };
             self.library_path.extend(
                 folders
@@ -141,29 +140,27 @@ impl Deployment {
     }
 
     /// Unlike an MPI, which is spread over the system, ROCm and CUDA each have all their libraries in one place.
-    pub fn declares_gpu_runtime(&self, section: &str) -> bool {
-        (section == "rocm" && self.site.rocm.is_some())
-            || (section == "cuda" && self.site.cuda.is_some())
+    pub fn declares_gpu_runtime(&self, kind: RuntimeKind) -> bool {
+        matches!(kind, RuntimeKind::Gpu(vendor) if self.site.runtimes.get(vendor).is_some())
     }
 
     pub fn site_runtimes(&self) -> Vec<SiteRuntime> {
         let site = &self.site;
         let mut all = Vec::new();
-        for (section, runtime) in [("rocm", &site.rocm), ("cuda", &site.cuda)] {
-            all.extend(runtime.as_ref().and_then(|runtime| {
-                let version = Some(runtime.version.to_string());
-                self.provided_by(
-                    section,
-                    section,
-                    version,
-                    runtime.supply.prefix.clone(),
-                    &runtime.supply,
-                )
-            }));
+        for (vendor, runtime) in site.runtimes.iter() {
+            let kind = RuntimeKind::Gpu(vendor);
+            let version = Some(runtime.version.to_string());
+            all.extend(self.provided_by(
+                kind,
+                kind.section(),
+                version,
+                runtime.supply.prefix.clone(),
+                &runtime.supply,
+            ));
         }
         all.extend(site.mpi.as_ref().and_then(|mpi| {
             self.provided_by(
-                "mpi",
+                RuntimeKind::Mpi,
                 &mpi.name.to_string(),
                 mpi.version.clone(),
                 mpi.site_prefix(),
@@ -175,7 +172,7 @@ impl Deployment {
 
     fn provided_by(
         &self,
-        section: &'static str,
+        kind: RuntimeKind,
         name: &str,
         version: Option<String>,
         prefix: Option<String>,
@@ -204,7 +201,7 @@ impl Deployment {
         let prefix = prefix.clone().or(probed.map(|found| found.prefix.clone()));
         let by_modules = !supply.modules.is_empty() || supply.prefix.is_none();
         Some(SiteRuntime {
-            section,
+            kind,
             is_here,
             module_folders: probed
                 .filter(|_| by_modules)

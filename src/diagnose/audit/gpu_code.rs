@@ -9,7 +9,8 @@ use super::tally::{Fault, Tally};
 use super::world::{File, World};
 use crate::base::text::join;
 use crate::base::wildcard::matches_any_wildcard;
-use crate::model::target::{GpuArch, Vendor};
+use crate::model::gpu::GpuArch;
+use crate::model::vendor::Vendor;
 use crate::model::{Code, Finding, Severity};
 
 /// The processors that each generic target runs on, from LLVM's AMDGPU user guide.
@@ -25,14 +26,6 @@ const GENERIC: &[(&str, &[&str])] = &[
     ("gfx12-generic", &["gfx120"]),
     ("amdgcnspirv", &["gfx"]),
 ];
-
-fn vendor(code: &str) -> Vendor {
-    if code.starts_with("sm_") || code.starts_with("compute_") {
-        Vendor::Nvidia
-    } else {
-        Vendor::Amd
-    }
-}
 
 /// A cubin runs on later GPUs of its major release, and PTX on all later ones.
 fn runs_on(code: &str, gpu: &str) -> bool {
@@ -65,7 +58,10 @@ fn lack(world: &World, file: &File) -> Option<(String, Option<&'static str>)> {
     }
     let unserved = |codes: &BTreeSet<String>, make: Option<Vendor>| {
         let is_for = |gpu: &&GpuArch| {
-            make == Some(gpu.vendor()) || codes.iter().any(|code| vendor(code) == gpu.vendor())
+            make == Some(gpu.vendor())
+                || codes
+                    .iter()
+                    .any(|code| Vendor::of_code(code) == Some(gpu.vendor()))
         };
         let gpus = world.deployment.site.target.gpus.iter().filter(is_for);
         let lacking = join(

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
 use crate::formats::elf::{self, Scan};
+use crate::model::runtime::RuntimeKind;
 
 pub const TEXT: &str = include_str!("knowledge.toml");
 
@@ -49,8 +50,8 @@ pub struct BundledLlvm {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Provider {
-    pub section: String,
-    pub title: String,
+    #[serde(rename = "section")]
+    pub kind: RuntimeKind,
     libraries: Vec<String>,
 }
 

@@ -153,22 +153,23 @@ fn unchecked(world: &World, search: &Search) -> Option<Fault> {
     let provided = world
         .provided
         .iter()
-        .find(|provided| provided.section == provider.section && provided.is_unseen)?;
+        .find(|provided| provided.kind == provider.kind && provided.is_unseen)?;
     if provided.is_here && search.name.contains('/') {
         return None;
     }
     let message = format!(
         "the site's {} was not checked, so `{}` is taken on trust",
-        provider.title, search.name
+        provider.kind.title(),
+        search.name
     );
     let finding = Finding::new(
         Code::NotChecked,
         Severity::Note,
-        [&provider.section],
+        [provider.kind.section()],
         message,
     )
     .hint("run `envbuild probe` on the cluster, and use the site file that it writes");
-    Some(Fault::new(&provider.section, finding).about(&search.name))
+    Some(Fault::new(provider.kind.section(), finding).about(&search.name))
 }
 
 fn missing_fault(run: &Run, search: &Search) -> Fault {
@@ -210,7 +211,7 @@ fn missing_fault(run: &Run, search: &Search) -> Fault {
             "is missing".to_owned(),
             format!(
                 "provide a release of {} that has it: through `[{}]`, or as packages",
-                provider.title, provider.section
+                provider.kind.title(), provider.kind.section()
             ),
         ),
         (None, None) => (
@@ -236,7 +237,11 @@ fn missing_fault(run: &Run, search: &Search) -> Fault {
         format!("{chain}, which {ending}"),
     )
     .hint(hint);
-    Fault::new(provider.map_or(name, |provider| &provider.title), finding).about(name)
+    Fault::new(
+        provider.map_or(name, |provider| provider.kind.title()),
+        finding,
+    )
+    .about(name)
 }
 
 fn leak(severity: Severity, by: &File, message: String) -> Finding {
@@ -294,7 +299,7 @@ fn found_fault(run: &Run, search: &Search, file: &File) -> Option<Fault> {
 
     // The system's libraries, and what the site's or the host's take from it, are the site's own business.
     let is_declared =
-        provider.is_some_and(|provider| world.deployment.declares_gpu_runtime(&provider.section));
+        provider.is_some_and(|provider| world.deployment.declares_gpu_runtime(provider.kind));
     if KNOWN.is_baseline(name)
         || matches_any_wildcard(&KNOWN.driver, name)
         || (by.origin != Origin::Image && !is_declared)
@@ -330,8 +335,8 @@ fn gtl_fault(run: &Run, search: &Search) -> Option<Fault> {
     let rocm = world
         .deployment
         .site
-        .rocm
-        .as_ref()
+        .runtimes
+        .rocm()
         .filter(|_| matches_wildcard(GTL, by.name()))?;
     let wanted = search.name.strip_prefix("libamdhip64.so.")?;
     let is_served =

@@ -83,17 +83,13 @@ pub fn leaks(
         let is_for_image =
             !by.is_empty() && (!by.starts_with('/') || world.inside(by).is_some() || is_own(by));
         let provider = KNOWN.provider(name);
-        let provided = provider.and_then(|provider| {
-            world
-                .provided
-                .iter()
-                .find(|one| one.section == provider.section)
-        });
+        let provided = provider
+            .and_then(|provider| world.provided.iter().find(|one| one.kind == provider.kind));
         let is_declared = world.is_site(&real)
             || world.is_site(path)
             || provided.is_some_and(|one| one.is_unseen);
         let is_other_release = !is_declared
-            && provider.is_some_and(|provider| deployment.declares_gpu_runtime(&provider.section));
+            && provider.is_some_and(|provider| deployment.declares_gpu_runtime(provider.kind));
         let (severity, ending) = match world.namesake(name).filter(|_| is_for_image) {
             Some(own) => (
                 Severity::Error,

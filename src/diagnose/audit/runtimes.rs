@@ -8,6 +8,7 @@ use super::roots::{RootKind, Run};
 use super::tally::{Fault, Tally};
 use super::world::{File, Origin, World};
 use crate::base::wildcard::matches_any_wildcard;
+use crate::model::runtime::RuntimeKind;
 use crate::model::{Code, Finding, Severity};
 
 fn is_named(runtime: &Runtime, file: &File) -> bool {
@@ -197,7 +198,7 @@ fn second_mpi(world: &World, runs: &[Run], tally: &mut Tally) {
         && world
             .provided
             .iter()
-            .any(|provided| provided.section == "mpi");
+            .any(|provided| provided.kind == RuntimeKind::Mpi);
     let Some(mpi) = KNOWN
         .runtime
         .iter()

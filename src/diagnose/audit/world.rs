@@ -12,7 +12,8 @@ use crate::base::wildcard::matches_any_wildcard;
 use crate::formats::elf::{Scan, ld_cache};
 use crate::model::files::{FileNode, LINK_LIMIT};
 use crate::model::probe::{Linkage, Probe};
-use crate::model::target::{Arch, Vendor};
+use crate::model::target::Arch;
+use crate::model::vendor::Vendor;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
@@ -338,13 +339,7 @@ impl<'a> World<'a> {
     pub fn system(&self, name: &str, by: &File) -> Option<(String, Rc<File>)> {
         let is_target = self.deployment.visibility == Visibility::ThisMachine
             || self.deployment.mount.is_empty();
-        let has_driver = self
-            .deployment
-            .site
-            .target
-            .gpus
-            .iter()
-            .any(|gpu| gpu.vendor() == Vendor::Nvidia);
+        let has_driver = self.deployment.site.target.has_gpu_of(Vendor::Nvidia);
         // A login node has no driver, and says nothing of the nodes that have.
         let driver = || {
             (has_driver && matches_any_wildcard(&KNOWN.driver, name)).then(|| self.assumed(name))

@@ -10,7 +10,8 @@ use crate::model::Manifest;
 use crate::model::lock::{Package, conda_release};
 use crate::model::manifest::EnvPart;
 use crate::model::manifest::pypi::DependencySource;
-use crate::model::target::Provider;
+use crate::model::runtime::Provider;
+use crate::model::vendor::Vendor;
 use crate::model::version::{Range, Release};
 
 pub const ROCM: &str = "runtime.rocm";
@@ -20,9 +21,6 @@ pub const KINDS: [&str; 14] = [
     "built", "conda", "cpu", "driver", "edit", "env", "gpu", "image", "index", "kernel", "lock",
     "mpi", "runtime", "system",
 ];
-
-/// NVIDIA numbers its drivers in the hundreds, and amdgpu's follow the kernel's.
-const FIRST_NVIDIA_DRIVER: u64 = 100;
 
 /// The numbers that a version starts with: `6.8.5` of `6.8.5-2009582`.
 fn leading_numbers(text: &str) -> Option<pep440_rs::Version> {
@@ -69,13 +67,14 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
         .iter()
         .for_each(|gpu| add(format!("gpu.{gpu}"), None, at("target", "gpus")));
     if let Some(driver) = &target.driver {
-        let is_nvidia = leading_numbers(driver)
-            .is_some_and(|version| version.release()[0] >= FIRST_NVIDIA_DRIVER);
-        add(
-            format!("driver.{}", if is_nvidia { "nvidia" } else { "amdgpu" }),
-            Some(driver),
-            at("target", "driver"),
-        );
+        let major = leading_numbers(driver).map_or(0, |version| version.release()[0]);
+        if let Some(vendor) = Vendor::find(|info| info.driver_majors.contains(&major)) {
+            add(
+                format!("driver.{}", vendor.info().driver),
+                Some(driver),
+                at("target", "driver"),
+            );
+        }
     }
     if let Some(span) = at("target", "compressors") {
         target
@@ -96,21 +95,21 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
     if !packages.is_empty() {
         add("lock.solved".to_owned(), None, None);
     }
-    if manifest
-        .rocm
-        .as_ref()
-        .is_some_and(|rocm| rocm.value.supply.from == Provider::Conda)
-    {
-        add("conda.rocm".to_owned(), None, at("rocm", "from"));
-    }
-
-    let declared = manifest.cuda.as_ref().map(|cuda| cuda.value.version);
-    if let Some(cuda) = declared.or_else(|| conda_release(packages, "cuda-version")) {
-        add(
-            "runtime.cuda".to_owned(),
-            Some(&cuda.to_string()),
-            at("cuda", "version"),
-        );
+    for vendor in Vendor::ALL {
+        let section = vendor.info().section;
+        let declared = manifest.runtimes.get(vendor).map(|runtime| &runtime.value);
+        if declared.is_some_and(|runtime| runtime.supply.from == Provider::Conda) {
+            add(format!("conda.{section}"), None, at(section, "from"));
+        }
+        // The stack replaces ROCm's part with one of its own, which hints can move.
+        let locked = || conda_release(packages, vendor.info().conda_version_package);
+        if let Some(version) = declared.map(|runtime| runtime.version).or_else(locked) {
+            add(
+                format!("runtime.{section}"),
+                Some(&version.to_string()),
+                at(section, "version"),
+            );
+        }
     }
     if let Some(mpi) = &manifest.mpi {
         let name = mpi.value.name.to_string();
@@ -175,9 +174,12 @@ pub fn title(name: &str) -> Option<String> {
             .split_once('.')
             .filter(|(kind, _)| KINDS.contains(kind))?
         {
-            ("runtime", "rocm") => "ROCm".to_owned(),
-            ("runtime", "cuda") => "CUDA".to_owned(),
-            ("driver", "nvidia") => "NVIDIA driver".to_owned(),
+            ("runtime", section) if let Some(vendor) = Vendor::of_section(section) => {
+                vendor.info().title.to_owned()
+            }
+            ("driver", driver) if let Some(vendor) = Vendor::find(|info| info.driver == driver) => {
+                vendor.info().driver_title.to_owned()
+            }
             ("driver", other) => format!("{other} driver"),
             ("mpi" | "system", name) => name.to_owned(),
             (_, other) => format!("`{other}`"),

@@ -14,6 +14,7 @@ use crate::base::wildcard::matches_any_wildcard;
 use crate::base::{Error, Result, Span, serde_as_text};
 use crate::model::manifest::pypi::{is_same_commit, is_short_commit};
 use crate::model::package::normalize;
+use crate::model::vendor::Vendor;
 use crate::model::version::Range;
 use crate::model::{Code, Manifest, Severity};
 
@@ -170,8 +171,9 @@ impl Rule {
                 return Err("it has `needs` and no `rows`".to_owned());
             }
             Some(needs)
-                if needs.starts_with("runtime.")
-                    && !["runtime.rocm", "runtime.cuda"].contains(&&**needs) =>
+                if needs
+                    .strip_prefix("runtime.")
+                    .is_some_and(|section| Vendor::of_section(section).is_none()) =>
             {
                 return Err(format!("there is no part `{needs}`"));
             }

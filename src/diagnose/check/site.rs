@@ -9,7 +9,7 @@ use crate::base::Result;
 use crate::base::text::quoted;
 use crate::model::manifest::Located;
 use crate::model::probe::Installation;
-use crate::model::target::{Provider, Runtime};
+use crate::model::runtime::{Provider, Runtime};
 use crate::model::{Code, Finding, Lock, Manifest, Severity};
 
 pub fn site(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>> {
@@ -39,8 +39,8 @@ fn probed<'a>(manifest: &'a Manifest, prefix: &str) -> Option<&'a Installation> 
 
 fn files(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>> {
     let Some(prefix) = manifest
-        .rocm
-        .as_ref()
+        .runtimes
+        .rocm()
         .and_then(|rocm| rocm.value.supply.prefix.as_ref())
     else {
         return Ok(Vec::new());
@@ -89,8 +89,8 @@ fn version(manifest: &Manifest) -> Option<Finding> {
         },
         span,
     } = manifest
-        .rocm
-        .as_ref()
+        .runtimes
+        .rocm()
         .filter(|rocm| rocm.value.supply.from == Provider::Site)?;
     let unchecked = |why: String| {
         Some(Finding::new(

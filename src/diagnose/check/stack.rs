@@ -12,7 +12,7 @@ use crate::model::Manifest;
 use crate::model::lock::{self, Lock};
 use crate::model::manifest::pypi::{DependencySource, Reference, is_short_commit};
 use crate::model::package::requirement;
-use crate::model::target::Provider;
+use crate::model::runtime::Provider;
 use crate::model::version::{Range, Release, is_binding, range};
 
 pub const PYTHON: &str = "python";
@@ -304,7 +304,7 @@ pub fn title(name: &str) -> String {
 }
 
 fn rocm(manifest: &Manifest, packages: &[lock::Package]) -> Option<Rocm> {
-    let declared = manifest.rocm.as_ref();
+    let declared = manifest.runtimes.rocm();
     Some(Rocm {
         release: lock::rocm_release(manifest, packages)?,
         span: declared.map(|rocm| rocm.span.clone()),

@@ -15,13 +15,15 @@ use crate::diagnose::audit::{self, Deployment, Visibility};
 use crate::model::manifest::{LauncherKind, Site};
 use crate::model::probe::{self, Installation, Probe};
 use crate::model::report::{Reporter, Unit};
-use crate::model::target::{Target, Vendor};
+use crate::model::runtime::Runtimes;
+use crate::model::target::Target;
+use crate::model::vendor::Vendor;
 
 #[derive(Serialize)]
 pub struct SiteFile {
     target: toml::Table,
-    rocm: Option<toml::Table>,
-    cuda: Option<toml::Table>,
+    #[serde(flatten)]
+    runtimes: Runtimes<toml::Table>,
     mpi: Option<toml::Table>,
     launcher: toml::Table,
     probe: Versioned,
@@ -148,8 +150,7 @@ pub fn probe(prefixes: &[PathBuf], with_hashes: bool, report: &dyn Reporter) -> 
 
 fn site_file(target: &Target, probe: Probe) -> SiteFile {
     // A runtime for another make of GPU than the machine's is of no use on it.
-    let suits =
-        |vendor| target.gpus.is_empty() || target.gpus.iter().any(|gpu| gpu.vendor() == vendor);
+    let suits = |vendor| target.gpus.is_empty() || target.has_gpu_of(vendor);
     let section = |names: &[&str]| {
         let found = probe
             .runtimes
@@ -168,8 +169,11 @@ fn site_file(target: &Target, probe: Probe) -> SiteFile {
         .find(|(name, _)| machine::program(name).is_some());
     SiteFile {
         target: table(json!(target)),
-        rocm: section(&["rocm"]).filter(|_| suits(Vendor::Amd)),
-        cuda: section(&["cuda"]).filter(|_| suits(Vendor::Nvidia)),
+        runtimes: Vendor::ALL
+            .into_iter()
+            .filter(|vendor| suits(*vendor))
+            .filter_map(|vendor| Some((vendor, section(&[vendor.info().section])?)))
+            .collect(),
         mpi: section(&["cray-mpich", "mpich", "openmpi"]),
         launcher: table(
             json!({ "kind": scheduler.map_or(LauncherKind::Local, |(_, kind)| *kind) }),

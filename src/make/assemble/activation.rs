@@ -5,9 +5,9 @@ use serde_json::json;
 
 use crate::base::shell::shell_quote;
 use crate::model::manifest::EnvPart;
-use crate::model::target::{
-    CRAY_LIBFABRIC, Mpi, MpiKind, Provider, Runtime, Supply, rocm_library_folders, site_packages,
-};
+use crate::model::runtime::{CRAY_LIBFABRIC, Mpi, MpiKind, Provider, Runtime, Supply};
+use crate::model::target::site_packages;
+use crate::model::vendor::Vendor;
 use crate::model::{Manifest, keywords};
 
 // A value is text with marks, which start with the one character that a manifest cannot hold.
@@ -69,16 +69,9 @@ impl<'a> Activation<'a> {
         if let Some(mpi) = &manifest.mpi {
             activation.mpi(&mpi.value);
         }
-        if let Some(cuda) = &manifest.cuda {
-            activation.load_modules(
-                &cuda.value.supply,
-                "cuda",
-                Some(&cuda.value.version.to_string()),
-            );
-            activation.runtime(&cuda.value.supply, &["CUDA_HOME", "CUDA_PATH"], &["lib64"]);
-        }
-        if let Some(rocm) = &manifest.rocm {
-            activation.rocm(&rocm.value);
+        // Each one goes in front on the search paths, so the first in the table comes last.
+        for (vendor, runtime) in manifest.runtimes.iter().rev() {
+            activation.gpu_runtime(vendor, &runtime.value);
         }
 
         let data: Data = toml::from_str(include_str!("activation.toml"))
@@ -151,15 +144,14 @@ impl<'a> Activation<'a> {
         }
     }
 
-    fn rocm(&mut self, Runtime { version, supply }: &Runtime) {
-        self.load_modules(supply, "rocm", Some(&version.to_string()));
-        self.runtime(
-            supply,
-            &["ROCM_PATH", "ROCM_HOME"],
-            rocm_library_folders(*version),
-        );
-        if supply.from == Provider::Site && supply.prefix.is_none() {
-            self.search_first(MODULE_ROCM, rocm_library_folders(*version));
+    fn gpu_runtime(&mut self, vendor: Vendor, Runtime { version, supply }: &Runtime) {
+        let info = vendor.info();
+        let libraries = (info.library_dirs)(*version);
+        self.load_modules(supply, info.section, Some(&version.to_string()));
+        self.runtime(supply, info.home_variables, libraries);
+        // With no prefix declared, the `ROCM_PATH` that the site's module sets is the only guide.
+        if vendor == Vendor::Amd && supply.from == Provider::Site && supply.prefix.is_none() {
+            self.search_first(MODULE_ROCM, libraries);
         }
     }
 
@@ -238,8 +230,8 @@ impl<'a> Activation<'a> {
             settings,
             Vec::from_iter(
                 self.manifest
-                    .rocm
-                    .as_ref()
+                    .runtimes
+                    .rocm()
                     .map(|_| SPACE_WARNING.to_owned()),
             ),
         ]

@@ -21,6 +21,7 @@ use crate::model::files::FILE_TIME;
 use crate::model::lock::{Archive, Package, Source};
 use crate::model::manifest::pypi;
 use crate::model::package::{Metadata, is_optional, requirement};
+use crate::model::vendor::Vendor;
 use crate::model::{Code, Finding, Severity};
 
 /// A wheel built here.
@@ -220,7 +221,9 @@ impl Assembler<'_> {
                 .env("PATH", &programs)
                 // Unless activation sets these, a build would fall back on `/opt/rocm` or `/usr/local/cuda`.
                 .envs(
-                    ["ROCM_PATH", "ROCM_HOME", "CUDA_HOME", "CUDA_PATH"]
+                    Vendor::ALL
+                        .iter()
+                        .flat_map(|vendor| vendor.info().home_variables)
                         .map(|name| (name, scratch.join("undeclared"))),
                 )
                 .env("SOURCE_DATE_EPOCH", FILE_TIME.to_string())

@@ -158,8 +158,9 @@ impl Resolver<'_> {
         Some(
             self.environment
                 .manifest
-                .rocm
-                .iter()
+                .runtimes
+                .rocm()
+                .into_iter()
                 .fold(error, |error, rocm| error.at(&rocm.span)),
         )
     }
@@ -201,6 +202,6 @@ impl Resolver<'_> {
                 "set `[rocm]` to one of those, or use an index that has it: `{name} = {{ index = \"NAME\" }}`"
             ))
         };
-        Some(finding.at(manifest.rocm.iter().map(|rocm| &rocm.span)))
+        Some(finding.at(manifest.runtimes.rocm().into_iter().map(|rocm| &rocm.span)))
     }
 }

@@ -13,8 +13,9 @@ use crate::make::packages::conda::{self, CondaArchive, SolveRequest, Spec};
 use crate::model::Manifest;
 use crate::model::lock::{Package, conda_release};
 use crate::model::package::{Metadata, is_optional};
-use crate::model::target::Provider;
-use crate::model::version::{CONDA_CUDA, CONDA_ROCM, Release};
+use crate::model::runtime::Provider;
+use crate::model::vendor::Vendor;
+use crate::model::version::Release;
 
 pub struct Native<'a> {
     context: &'a Context,
@@ -43,25 +44,24 @@ fn specs(manifest: &Manifest) -> Vec<Spec> {
         format!("python {}.*", manifest.python.value),
         &manifest.python.span,
     );
-    if let Some(rocm) = manifest
-        .rocm
-        .as_ref()
-        .filter(|rocm| rocm.value.supply.from == Provider::Conda)
-    {
-        add(format!("{CONDA_ROCM} {}.*", rocm.value.version), &rocm.span);
-    }
-    if let Some(cuda) = manifest
-        .cuda
-        .as_ref()
-        .filter(|cuda| cuda.value.supply.from == Provider::Conda)
-    {
+    for (vendor, runtime) in manifest.runtimes.iter() {
+        if runtime.value.supply.from != Provider::Conda {
+            continue;
+        }
+        let info = vendor.info();
+        let declared = runtime.value.version;
+        let version = if info.conda_version_has_patch {
+            declared
+        } else {
+            declared.series()
+        };
         add(
-            format!("cuda-version {}.*", cuda.value.version.series()),
-            &cuda.span,
+            format!("{} {version}.*", info.conda_version_package),
+            &runtime.span,
         );
-        CONDA_CUDA
-            .into_iter()
-            .for_each(|name| add(name.to_owned(), &cuda.span));
+        for name in info.conda_packages {
+            add((*name).to_owned(), &runtime.span);
+        }
     }
     if let Some(mpi) = manifest
         .mpi
@@ -89,7 +89,10 @@ impl<'a> Native<'a> {
         let request = SolveRequest {
             arch: manifest.target.arch,
             glibc: manifest.target.glibc,
-            cuda: manifest.cuda.as_ref().map(|cuda| cuda.value.version),
+            cuda: manifest
+                .runtimes
+                .get(Vendor::Nvidia)
+                .map(|cuda| cuda.value.version),
             specs: specs(manifest),
             constraints: Vec::new(),
             keep: previous

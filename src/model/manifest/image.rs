@@ -10,9 +10,8 @@ use crate::base::{Error, Result};
 use crate::model::files::ImagePath;
 use crate::model::fixes::FIXES;
 use crate::model::package::normalize;
-use crate::model::target::{
-    Compression, KernelCompressor, Provider, Supply, Target, site_packages,
-};
+use crate::model::runtime::{Mpi, Provider, Runtime, RuntimeKind, Runtimes, Supply};
+use crate::model::target::{Compression, KernelCompressor, Target, site_packages};
 use crate::model::tree::{Located, Node, Table};
 use crate::model::version::Release;
 
@@ -72,7 +71,8 @@ impl EnvPart {
 /// What the placeholders stand for.
 pub struct Places<'a> {
     pub python: Release,
-    pub runtimes: [(&'static str, Option<&'a Supply>); 3],
+    pub runtimes: &'a Runtimes<Located<Runtime>>,
+    pub mpi: Option<&'a Mpi>,
 }
 
 impl Places<'_> {
@@ -107,12 +107,14 @@ impl Places<'_> {
                 EnvPart::Text(site_packages(self.python))
             });
         };
-        match self
-            .runtimes
-            .iter()
-            .find(|(name, _)| *name == section)
-            .and_then(|(_, supply)| *supply)
-        {
+        let supply = match section.parse()? {
+            RuntimeKind::Gpu(vendor) => self
+                .runtimes
+                .get(vendor)
+                .map(|runtime| &runtime.value.supply),
+            RuntimeKind::Mpi => self.mpi.map(|mpi| &mpi.supply),
+        };
+        match supply {
             Some(Supply {
                 from: Provider::Conda,
                 ..

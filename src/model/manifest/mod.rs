@@ -20,7 +20,8 @@ pub use testing::{Launcher, LauncherKind, Smoke, SmokeTest};
 
 use super::finding::{Allow, Allowance};
 use super::probe::Probe;
-use super::target::{Mpi, Runtime, Target};
+use super::runtime::{Mpi, Runtime, Runtimes};
+use super::target::Target;
 pub use super::tree::Located;
 use super::tree::{Node, Table, Value};
 use super::version::{Release, conda_spec};
@@ -57,9 +58,8 @@ pub struct Manifest {
     pub version: Name,
     pub python: Located<Release>,
     pub target: Target,
-    /// Located at its version.
-    pub rocm: Option<Located<Runtime>>,
-    pub cuda: Option<Located<Runtime>>,
+    /// Each is located at its version.
+    pub runtimes: Runtimes<Located<Runtime>>,
     pub mpi: Option<Located<Mpi>>,
     /// Each package's version and, after a space, its build, as conda writes them.
     pub conda: BTreeMap<String, Located<String>>,
@@ -83,8 +83,7 @@ pub struct Manifest {
 #[derive(Clone, Debug)]
 pub struct Site {
     pub target: Target,
-    pub rocm: Option<Runtime>,
-    pub cuda: Option<Runtime>,
+    pub runtimes: Runtimes,
     pub mpi: Option<Mpi>,
     pub probe: Option<Probe>,
 }
@@ -94,8 +93,7 @@ impl Site {
     pub fn bare(target: Target) -> Self {
         Self {
             target,
-            rocm: None,
-            cuda: None,
+            runtimes: Runtimes::default(),
             mpi: None,
             probe: None,
         }
@@ -106,17 +104,15 @@ impl Site {
         let root = merged.root.table("the site file", SECTIONS)?;
         let platform::Machine {
             target,
-            rocm,
-            cuda,
+            runtimes,
             mpi,
             probe,
         } = platform::machine(&root, false)?;
-        let [rocm, cuda] = [rocm, cuda].map(|runtime| runtime.map(|runtime| runtime.value));
+        let runtimes = runtimes.map(|runtime| runtime.value.clone());
         Ok((
             Self {
                 target,
-                rocm,
-                cuda,
+                runtimes,
                 mpi: mpi.map(|mpi| mpi.value),
                 probe,
             },
@@ -144,18 +140,14 @@ impl Manifest {
 
         let platform::Machine {
             target,
-            rocm,
-            cuda,
+            runtimes,
             mpi,
             probe,
         } = platform::machine(&root, true)?;
         let places = image::Places {
             python: python.value,
-            runtimes: [
-                ("rocm", rocm.as_ref().map(|rocm| &rocm.value.supply)),
-                ("cuda", cuda.as_ref().map(|cuda| &cuda.value.supply)),
-                ("mpi", mpi.as_ref().map(|mpi| &mpi.value.supply)),
-            ],
+            runtimes: &runtimes,
+            mpi: mpi.as_ref().map(|mpi| &mpi.value),
         };
         let (smoke, smoke_files) = testing::smoke(&root, &target)?;
         let mut env = image::env(&root, &places)?;
@@ -181,8 +173,7 @@ impl Manifest {
             probe,
             python,
             target,
-            rocm,
-            cuda,
+            runtimes,
             mpi,
             smoke,
             smoke_files,
@@ -190,13 +181,11 @@ impl Manifest {
     }
 
     pub fn site(&self) -> Site {
-        let [rocm, cuda] =
-            [&self.rocm, &self.cuda].map(|runtime| Some(runtime.as_ref()?.value.clone()));
+        let runtimes = self.runtimes.map(|runtime| runtime.value.clone());
         let mpi = self.mpi.as_ref().map(|mpi| mpi.value.clone());
         Site {
             target: self.target.clone(),
-            rocm,
-            cuda,
+            runtimes,
             mpi,
             probe: self.probe.clone(),
         }

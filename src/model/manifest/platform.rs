@@ -1,11 +1,13 @@
 //! Reads `[target]`, `[rocm]`, `[cuda]`, `[mpi]` and `[probe]`.
 
 use crate::base::Result;
+use crate::model::gpu::GpuArch;
 use crate::model::probe::Probe;
-use crate::model::target::{
-    Arch, GpuArch, KernelCompressor, Mpi, MpiKind, Provider, Runtime, Supply, Target, Vendor,
-};
+use crate::model::runtime::Runtimes;
+use crate::model::runtime::{Mpi, MpiKind, Provider, Runtime, Supply};
+use crate::model::target::{Arch, KernelCompressor, Target};
 use crate::model::tree::{Located, Node, Table};
+use crate::model::vendor::Vendor;
 use crate::model::version::Release;
 
 /// RHEL 8's.
@@ -15,28 +17,32 @@ const OLDEST_GLIBC: Release = Release::new(2, 17);
 
 pub struct Machine {
     pub target: Target,
-    pub rocm: Option<Located<Runtime>>,
-    pub cuda: Option<Located<Runtime>>,
+    pub runtimes: Runtimes<Located<Runtime>>,
     pub mpi: Option<Located<Mpi>>,
     pub probe: Option<Probe>,
 }
 
 /// A site file, unlike a `whole` manifest, may have an AMD GPU and leave ROCm to the files that extend it.
 pub fn machine(root: &Table, whole: bool) -> Result<Machine> {
-    let rocm = root.optional("rocm", |node| runtime(node, "`[rocm]`"))?;
-    let cuda = root.optional("cuda", |node| runtime(node, "`[cuda]`"))?;
+    let mut declared = Vec::new();
+    for vendor in Vendor::ALL {
+        let section = vendor.info().section;
+        if let Some(node) = root.get(section) {
+            declared.push((vendor, runtime(node, &format!("`[{section}]`"))?));
+        }
+    }
+    let runtimes = Runtimes::from_iter(declared);
     let mpi = root.optional("mpi", mpi)?;
-    let target = target(root, rocm.is_some() || !whole, cuda.is_some())?;
+    let target = target(root, &runtimes, whole)?;
     Ok(Machine {
         target,
-        rocm,
-        cuda,
+        runtimes,
         mpi,
         probe: root.optional("probe", Probe::read)?,
     })
 }
 
-fn target(root: &Table, has_rocm: bool, has_cuda: bool) -> Result<Target> {
+fn target(root: &Table, runtimes: &Runtimes<Located<Runtime>>, whole: bool) -> Result<Target> {
     let table = root.section(
         "target",
         "`[target]`",
@@ -45,8 +51,8 @@ fn target(root: &Table, has_rocm: bool, has_cuda: bool) -> Result<Target> {
     let mut gpus = table.list("gpus", |node| {
         let gpu: GpuArch = node.parsed()?;
         // NVIDIA's driver runs kernels by itself, but an AMD GPU is of no use without ROCm.
-        if gpu.vendor() == Vendor::Amd && !has_rocm {
-            let found = if has_cuda { "`[cuda]` instead of" } else { "no" };
+        if gpu.vendor() == Vendor::Amd && whole && runtimes.rocm().is_none() {
+            let found = match runtimes.iter().next() { Some((other, _)) => format!("`[{}]` instead of", other.info().section), None => "no".to_owned(), };
             return Err(node
                 .error(format!("the target has the AMD GPU `{gpu}`, and the manifest has {found} `[rocm]`"))
                 .hint("add `[rocm]` with the site's `version` and `prefix`, or with `from = \"conda\"`"));

@@ -15,11 +15,9 @@ use crate::model::image::MANIFEST;
 impl Manifest {
     pub fn portable(&self) -> String {
         let image = &self.image;
-        let document = json!({
+        let mut document = json!({
             "environment": { "name": self.name, "version": self.version, "python": self.python.value },
             "target": self.target,
-            "rocm": self.rocm.as_ref().map(|rocm| &rocm.value),
-            "cuda": self.cuda.as_ref().map(|cuda| &cuda.value),
             "mpi": self.mpi.as_ref().map(|mpi| &mpi.value),
             "conda": table(&self.conda, |spec| json!(spec.value)),
             "pypi": table(&self.pypi, request),
@@ -38,6 +36,9 @@ impl Manifest {
                 "test": Vec::from_iter(self.smoke.tests.iter().map(|test| self.test(test))),
             },
         });
+        for (vendor, runtime) in self.runtimes.iter() {
+            document[vendor.info().section] = json!(runtime.value);
+        }
         toml::to_string(&stated(document)).expect("a manifest is plain data")
     }
 

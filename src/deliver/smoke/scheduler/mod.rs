@@ -7,7 +7,7 @@ use std::ffi::OsString;
 pub use submission::Submission;
 
 use crate::model::manifest::{Launcher, LauncherKind};
-use crate::model::target::MpiKind;
+use crate::model::runtime::MpiKind;
 
 pub struct Job<'a> {
     pub launcher: &'a Launcher,

@@ -1,0 +1,212 @@
+//! Runtimes: the GPU toolkits and the MPI that either the site or the image provides.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::keywords;
+use super::target::Target;
+use super::vendor::Vendor;
+use super::version::Release;
+use crate::base::{Error, Result};
+
+keywords!(
+    /// Who provides a runtime.
+    Provider { Site = "site", Conda = "conda" }
+);
+keywords!(MpiKind { CrayMpich = "cray-mpich", Mpich = "mpich", OpenMpi = "openmpi" });
+
+/// Holds a folder for each release of cray-mpich.
+pub const CRAY_MPICH: &str = "/opt/cray/pe/mpich";
+/// Holds a folder for each release of the libfabric that cray-mpich needs.
+pub const CRAY_LIBFABRIC: &str = "/opt/cray/libfabric";
+
+/// Which of an environment's runtimes is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuntimeKind {
+    Gpu(Vendor),
+    Mpi,
+}
+
+impl RuntimeKind {
+    pub const ROCM: Self = Self::Gpu(Vendor::Amd);
+
+    /// The name of its section in a manifest.
+    pub fn section(self) -> &'static str {
+        match self {
+            Self::Gpu(vendor) => vendor.info().section,
+            Self::Mpi => "mpi",
+        }
+    }
+
+    /// Its name in messages.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Gpu(vendor) => vendor.info().title,
+            Self::Mpi => "MPI",
+        }
+    }
+}
+
+impl FromStr for RuntimeKind {
+    type Err = Error;
+
+    fn from_str(section: &str) -> Result<Self> {
+        let mut kinds = Vendor::ALL.map(Self::Gpu).into_iter().chain([Self::Mpi]);
+        kinds
+            .find(|kind| kind.section() == section)
+            .ok_or_else(|| Error::usage(format!("there is no runtime `{section}`")))
+    }
+}
+
+impl<'de> Deserialize<'de> for RuntimeKind {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from)?.parse().map_err(D::Error::custom)
+    }
+}
+
+/// How a runtime comes to be there: inside the image, or at a prefix or through modules of the site.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Supply {
+    pub from: Provider,
+    pub prefix: Option<String>,
+    pub modules: Vec<String>,
+}
+
+/// A vendor's GPU runtime, such as ROCm, as a manifest declares it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Runtime {
+    pub version: Release,
+    #[serde(flatten)]
+    pub supply: Supply,
+}
+
+/// At most one GPU runtime for each vendor.
+///
+/// In JSON and TOML it is a key for each vendor's section, and is flattened into the document
+/// that holds it.
+#[derive(Clone, Debug)]
+pub struct Runtimes<T = Runtime>(BTreeMap<Vendor, T>);
+
+impl<T> Runtimes<T> {
+    pub fn get(&self, vendor: Vendor) -> Option<&T> {
+        self.0.get(&vendor)
+    }
+
+    /// For the checks that are about ROCm alone, such as those of its Python bindings.
+    pub fn rocm(&self) -> Option<&T> {
+        self.get(Vendor::Amd)
+    }
+
+    /// In the order of the vendors' table.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Vendor, &T)> {
+        self.0.iter().map(|(vendor, runtime)| (*vendor, runtime))
+    }
+
+    pub fn map<U>(&self, convert: impl Fn(&T) -> U) -> Runtimes<U> {
+        self.iter()
+            .map(|(vendor, runtime)| (vendor, convert(runtime)))
+            .collect()
+    }
+}
+
+impl<T> Default for Runtimes<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T> FromIterator<(Vendor, T)> for Runtimes<T> {
+    fn from_iter<I: IntoIterator<Item = (Vendor, T)>>(runtimes: I) -> Self {
+        Self(runtimes.into_iter().collect())
+    }
+}
+
+impl<T: Serialize> Serialize for Runtimes<T> {
+    /// An absent runtime is written as `null`, which released formats and `--json` both have.
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(Vendor::ALL.map(|vendor| (vendor.info().section, self.get(vendor))))
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Runtimes<T> {
+    /// Flattened, this also sees the keys that a later release has added, and passes over them.
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut runtimes = BTreeMap::new();
+        for (key, value) in serde_json::Map::deserialize(from)? {
+            if let Some(vendor) = Vendor::of_section(&key)
+                && !value.is_null()
+            {
+                runtimes.insert(
+                    vendor,
+                    serde_json::from_value(value).map_err(D::Error::custom)?,
+                );
+            }
+        }
+        Ok(Self(runtimes))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Mpi {
+    pub name: MpiKind,
+    pub version: Option<String>,
+    pub gpu_aware: bool,
+    #[serde(flatten)]
+    pub supply: Supply,
+}
+
+impl Mpi {
+    /// The site's folder: as declared, or where cray-mpich always is.
+    pub fn site_prefix(&self) -> Option<String> {
+        let version = self
+            .version
+            .as_ref()
+            .filter(|_| self.name == MpiKind::CrayMpich);
+        self.supply
+            .prefix
+            .clone()
+            .or_else(|| Some(format!("{CRAY_MPICH}/{}", version?)))
+    }
+
+    /// What a GPU-aware cray-mpich needs preloaded.
+    pub fn gtl_library(&self, target: &Target) -> Option<String> {
+        let prefix = self
+            .site_prefix()
+            .filter(|_| self.gpu_aware && self.name == MpiKind::CrayMpich)?;
+        // Only one can be preloaded. Of several vendors the last in the table is served, and with no
+        // GPU named, AMD, whose GPUs most Crays have.
+        let vendor = target
+            .gpus
+            .iter()
+            .map(|gpu| gpu.vendor())
+            .max()
+            .unwrap_or(Vendor::Amd);
+        Some(format!(
+            "{prefix}/gtl/lib/libmpi_gtl_{}.so",
+            vendor.info().cray_gtl
+        ))
+    }
+
+    pub fn conda_version(&self) -> String {
+        super::version::conda_spec(self.version.as_deref().unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn runtimes_keep_a_key_for_each_vendor_and_pass_over_others() {
+        let cuda = json!({ "version": "12.4", "from": "site", "prefix": "/c", "modules": [] });
+        let read: Runtimes =
+            serde_json::from_value(json!({ "cuda": cuda, "rocm": null, "later": 1 })).unwrap();
+        assert_eq!(json!(read), json!({ "rocm": null, "cuda": cuda }));
+    }
+}
