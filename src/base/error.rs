@@ -7,6 +7,7 @@ use std::io::ErrorKind::{
     StorageFull, UnexpectedEof,
 };
 use std::path::Path;
+use std::sync::Arc;
 
 use super::Span;
 
@@ -34,6 +35,9 @@ pub struct Error {
     pub message: String,
     pub hint: Option<String>,
     pub span: Option<Span>,
+    /// The failure underneath, such as an I/O error. It is shared, since one error may have to be
+    /// handed to several threads.
+    pub cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -43,6 +47,7 @@ impl Error {
             message: message.into(),
             hint: None,
             span: None,
+            cause: None,
         }
     }
 
@@ -60,6 +65,12 @@ impl Error {
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
+        self
+    }
+
+    /// Keeps the failure underneath. The message should still say what the user needs to know.
+    pub fn caused_by(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.cause = Some(Arc::new(cause));
         self
     }
 
@@ -87,6 +98,12 @@ impl Error {
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.cause.as_deref()?)
     }
 }
 
@@ -136,6 +153,7 @@ impl<T, E: Into<io::Error>> IoContext<T> for std::result::Result<T, E> {
                 format!("cannot {verb} `{}`: {cause}", path.as_ref().display()),
             )
             .hint(hint)
+            .caused_by(cause)
         })
     }
 }
@@ -152,4 +170,20 @@ pub fn with_causes(error: &dyn std::error::Error) -> String {
         next = cause.source();
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn an_io_error_stays_the_cause_and_decides_the_kind() {
+        let failed = Err::<(), _>(io::Error::from(StorageFull));
+        let error = failed.on("write", "a").unwrap_err().context("`numpy`");
+        assert_eq!(error.kind, ErrorKind::Outside);
+        let cause = error.source().unwrap().downcast_ref::<io::Error>();
+        assert_eq!(cause.map(io::Error::kind), Some(StorageFull));
+    }
 }

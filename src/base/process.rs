@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::secrets::redact;
+use super::shell::shell_line;
 use super::text::tail;
 use super::{Error, ErrorKind, IoContext, Result};
 
@@ -61,10 +62,24 @@ pub fn cannot_start(command: &Command, cause: &io::Error) -> Error {
 }
 
 pub fn capture(command: &mut Command) -> Result<Output> {
-    command
+    log_start(command);
+    let output = command
         .stdin(Stdio::null())
         .output()
-        .map_err(|cause| cannot_start(command, &cause))
+        .map_err(|cause| cannot_start(command, &cause))?;
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
+        tracing::trace!("| {line}");
+    }
+    Ok(output)
+}
+
+/// The environment is left out, since it may hold a proxy's password.
+fn log_start(command: &Command) {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    tracing::trace!(
+        "starting {}",
+        shell_line(&Vec::from_iter(words.map(|word| word.to_string_lossy())))
+    );
 }
 
 /// The end of what a failed command printed, with no credentials in it.
@@ -124,6 +139,7 @@ pub fn interrupted() -> Result<()> {
 /// Returns `None` if it ran past `limit`.
 pub fn watch(command: &mut Command, limit: Duration) -> Result<Option<ExitStatus>> {
     interrupted()?;
+    log_start(command);
     let start = Instant::now();
     let mut child = command
         .stdin(Stdio::null())
@@ -164,6 +180,7 @@ pub fn supervise(command: &mut Command) -> Result<ExitStatus> {
     use signal_hook::consts::{SIGALRM, SIGCHLD, SIGQUIT, SIGUSR1, SIGUSR2};
     use signal_hook::iterator::SignalsInfo;
     use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+    log_start(command);
     let handled = [
         SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM,
     ];

@@ -1,5 +1,8 @@
 //! Finds and hides the credentials in addresses.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use url::Url;
 
 /// Parts of the names under which a query carries a secret.
@@ -28,6 +31,16 @@ pub fn redact(text: &str) -> String {
         clean.extend(["://", login, &without_tokens(rest), after]);
     }
     clean
+}
+
+/// Like `redact`, and also hides the token that conda's servers take in a path: `HOST/t/TOKEN/`.
+///
+/// Other servers have such paths with nothing secret in them, so this is for showing URLs, and
+/// never for refusing one.
+pub fn redact_with_conda_tokens(text: &str) -> String {
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(://[^/\s]+/t/)[^/\s]+/").expect("the pattern is valid"));
+    TOKEN.replace_all(&redact(text), "${1}***/").into_owned()
 }
 
 pub fn holds_credentials(text: &str) -> bool {
@@ -96,6 +109,16 @@ mod tests {
         ] {
             assert_eq!(redact(text), shown);
         }
+    }
+
+    #[test]
+    fn a_conda_token_is_hidden_and_not_refused() {
+        let text = "https://example.org/t/abc/channel/ file:///t/abc/";
+        assert_eq!(
+            redact_with_conda_tokens(text),
+            "https://example.org/t/***/channel/ file:///t/abc/"
+        );
+        assert!(!holds_credentials(text));
     }
 
     #[test]

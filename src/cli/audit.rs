@@ -50,7 +50,7 @@ impl Args {
         })?;
         output.record(&audited);
         for (path, targets) in &audited.gpu_code {
-            output.detail(&format!("`{path}` has code for {}", join(targets, "and")));
+            tracing::debug!("`{path}` has code for {}", join(targets, "and"));
         }
         let findings = context.report_findings(&audited.allow, audited.findings)?;
         let warnings = count(

@@ -13,6 +13,7 @@ mod inspect;
 mod kernel;
 mod list;
 mod lock;
+mod logging;
 mod manual;
 mod mount;
 mod output;
@@ -81,7 +82,7 @@ struct Global {
     /// Print only errors and results
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     quiet: bool,
-    /// Print more of what is going on
+    /// Print more of what is going on; twice, also the programs started and the libraries' logs
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     verbose: u8,
 }
@@ -177,6 +178,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         _ => Verbosity::Verbose,
     };
     let output = Arc::new(Output::new(global.json, verbosity));
+    logging::start(global.verbose, Arc::clone(&output));
     let cache_dir = global
         .cache_dir
         .filter(|dir| !dir.is_empty())

@@ -6,7 +6,6 @@ use super::Output;
 use crate::base::Result;
 use crate::context::Context;
 use crate::deliver::mount::persistent;
-use crate::model::report::Reporter;
 use crate::ops::Subject;
 
 #[derive(clap::Args)]
@@ -35,7 +34,7 @@ impl Args {
             self.mount.method,
             self.dir.as_deref(),
         )?;
-        output.detail(&format!("the way of mounting is `{}`", kept.method));
+        tracing::debug!("the way of mounting is `{}`", kept.method);
         output.data(kept.root.display());
         output.record(
             &serde_json::json!({ "path": kept.root.to_string_lossy(), "method": kept.method }),

@@ -1,5 +1,6 @@
 //! The one output layer. Data goes to standard output; status, progress and findings go to standard error.
 
+use std::error::Error as _;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -72,6 +73,14 @@ impl Output {
         }
     }
 
+    /// A line that `-v` or `-vv` has asked for.
+    pub fn log(&self, text: &str) {
+        self.say(
+            Verbosity::Verbose,
+            &format!("{:>12} {}", "", style(text).for_stderr().dim()),
+        );
+    }
+
     /// A line of the result, for when there is no JSON.
     pub fn data(&self, text: impl std::fmt::Display) {
         if !self.json {
@@ -125,6 +134,9 @@ impl Output {
         fields.insert("findings".to_owned(), findings.into());
         if let Err(error) = &result {
             self.say(Verbosity::Quiet, &render::error(error));
+            for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
+                tracing::debug!("caused by: {cause}");
+            }
             let error = json!({ "kind": error.kind, "message": error.message, "hint": error.hint, "location": error.span });
             fields.insert("error".to_owned(), error);
         }
@@ -144,13 +156,6 @@ impl Reporter for Output {
         self.say(
             Verbosity::Normal,
             &format!("{:>12} {what}", style(verb).for_stderr().green().bold()),
-        );
-    }
-
-    fn detail(&self, text: &str) {
-        self.say(
-            Verbosity::Verbose,
-            &format!("{:>12} {}", "", style(text).for_stderr().dim()),
         );
     }
 

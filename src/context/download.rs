@@ -60,7 +60,7 @@ impl Context {
     }
 
     fn receive(&self, url: &Url, name: &str, size: u64) -> Result<NewBlob> {
-        self.report.detail(&format!("downloading {name}"));
+        tracing::debug!("downloading {name}");
         let bar = self.report.bar(name, Unit::Bytes, size);
         let open = || {
             bar.restart();

@@ -1,4 +1,6 @@
 //! How the library tells its caller what is happening. The library itself never prints.
+//!
+//! What only `-v` shows goes through `tracing` instead.
 
 use super::Finding;
 use super::receipt::TestResult;
@@ -6,8 +8,6 @@ use super::receipt::TestResult;
 pub trait Reporter: Send + Sync {
     /// A step, such as "Solving" and "the conda packages".
     fn status(&self, verb: &str, what: &str);
-    /// What only `-v` shows.
-    fn detail(&self, text: &str);
     /// Something to know that is no finding about the stack.
     fn warn(&self, text: &str);
     fn finding(&self, finding: &Finding);

@@ -54,9 +54,7 @@ fn launcher(context: &Context, stated: Launcher, options: &Options) -> Result<La
     };
     let (kind, program) = (launcher.kind, scheduler::program(launcher.kind));
     if scheduler::place(kind) == Place::Task {
-        context
-            .report
-            .detail("this is a task of a job already, so the tests run here");
+        tracing::debug!("this is a task of a job already, so the tests run here");
         launcher.kind = LauncherKind::Local;
     } else if kind != LauncherKind::Local && !options.dry_run && machine::program(program).is_none()
     {

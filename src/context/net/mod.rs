@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING};
-pub use retry::{Retries, Transient};
+pub use retry::{Retries, Transient, TransientKind};
 use url::Url;
 
 use crate::base::error::with_causes;
 use crate::base::limits::{self, IN_MEMORY_BYTES};
-use crate::base::secrets::redact;
+use crate::base::secrets::redact_with_conda_tokens;
 use crate::base::{Error, IoContext, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -71,16 +71,7 @@ impl From<reqwest::Error> for Failure {
 
 /// An address as messages show it: no user, password or query, and no token where conda's servers put one.
 pub fn display_url(url: &Url) -> String {
-    let text = redact(&url[..url::Position::AfterPath]);
-    match url
-        .path()
-        .strip_prefix("/t/")
-        .and_then(|rest| rest.split_once('/'))
-        .filter(|_| url.has_host())
-    {
-        Some((token, _)) => text.replacen(&format!("/t/{token}/"), "/t/***/", 1),
-        None => text,
-    }
+    redact_with_conda_tokens(&url[..url::Position::AfterPath])
 }
 
 pub fn not_cached(what: impl Display) -> Error {
@@ -88,20 +79,22 @@ pub fn not_cached(what: impl Display) -> Error {
         .hint("run the command once without `--offline`")
 }
 
-pub fn fetch_failed(what: impl Display, cause: impl Display) -> Error {
-    let cause = cause.to_string();
-    let hint = match () {
-        () if cause.contains("429 Too Many") => {
+/// The error for a transfer that has been given up.
+pub fn fetch_failed(what: impl Display, failure: Transient) -> Error {
+    let hint = match failure.kind {
+        TransientKind::RateLimited => {
             "the server limits requests; wait a while, then run the command again".into()
         }
-        () if cause.contains("timed out") => {
-            format!(
-                "check the network, then run the command again; `{TIMEOUT_VARIABLE}` gives a slow server more seconds"
-            )
+        TransientKind::TimedOut => format!(
+            "check the network, then run the command again; `{TIMEOUT_VARIABLE}` gives a slow server more seconds"
+        ),
+        TransientKind::NotTls | TransientKind::Other => {
+            "check the network and any proxy or mirror, then run the command again".into()
         }
-        () => "check the network and any proxy or mirror, then run the command again".into(),
     };
-    Error::outside(format!("cannot fetch {what}: {cause}")).hint(hint)
+    Error::outside(format!("cannot fetch {what}: {failure}"))
+        .hint(hint)
+        .caused_by(failure)
 }
 
 impl Net {
@@ -181,6 +174,7 @@ impl Net {
         if self.offline {
             return Err(not_cached(name));
         }
+        tracing::trace!("fetching {name}");
         let mut tries = Retries::default();
         loop {
             let body = open()?;

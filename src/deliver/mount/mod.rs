@@ -79,7 +79,6 @@ impl Mounted {
 
 /// Tries the method that is asked for, or for `auto` each in turn.
 fn first_that_works<T>(
-    context: &Context,
     method: Method,
     attempt: impl Fn(Method) -> Result<T>,
 ) -> Result<(Method, T)> {
@@ -90,7 +89,7 @@ fn first_that_works<T>(
     for method in better {
         match attempt(method) {
             Ok(done) => return Ok((method, done)),
-            Err(error) => context.report.detail(&error.message),
+            Err(error) => tracing::debug!("{}", error.message),
         }
     }
     let method = if method == Method::Auto {
@@ -112,17 +111,14 @@ fn first_that_works<T>(
         })
 }
 
-fn tell(context: &Context, (method, mounted): (Method, Mounted)) -> Mounted {
+fn logged((method, mounted): (Method, Mounted)) -> Mounted {
     let how = match (method, &mounted.hold) {
         (_, Hold::Helper(..)) => "mounted by the kernel, through `squashfs-mount`,",
         (Method::Kernel, _) => "mounted by the kernel",
         (Method::Fuse, _) => "mounted by FUSE",
         _ => "unpacked",
     };
-    context.report.detail(&format!(
-        "the image is {how} at `{}`",
-        mounted.root.display()
-    ));
+    tracing::debug!("the image is {how} at `{}`", mounted.root.display());
     mounted
 }
 
@@ -139,13 +135,10 @@ pub fn for_command(context: &Context, image: &Image, method: Method) -> Result<M
     };
     let root = context.local.dir("mounts")?.join(image.seal.short());
     fs::create_dir_all(&root)?;
-    Ok(tell(
-        context,
-        (
-            Method::Kernel,
-            Mounted::new(root, Hold::Helper(helper, path)),
-        ),
-    ))
+    Ok(logged((
+        Method::Kernel,
+        Mounted::new(root, Hold::Helper(helper, path)),
+    )))
 }
 
 /// One mount or copy for all the processes that ask. An unpacked copy is made once and kept.
@@ -154,10 +147,10 @@ pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounte
         kept.seal == image.seal && [Method::Auto, kept.method].contains(&method) && kept.is_there()
     };
     if let Some(kept) = persistent::all(context)?.into_iter().find(suits) {
-        return Ok(tell(
-            context,
-            (kept.method, Mounted::new(kept.root, Hold::Nothing)),
-        ));
+        return Ok(logged((
+            kept.method,
+            Mounted::new(kept.root, Hold::Nothing),
+        )));
     }
     let (path, mounts) = (image.absolute_path()?, context.local.dir("mounts")?);
     let attempt = |method| match method {
@@ -185,7 +178,7 @@ pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounte
             ))
         }
     };
-    first_that_works(context, method, attempt).map(|found| tell(context, found))
+    first_that_works(method, attempt).map(|found| logged(found))
 }
 
 /// At a path that has never been used.
@@ -207,7 +200,7 @@ pub fn fresh(context: &Context, image: &Image, method: Method) -> Result<Mounted
                 .map(|()| Mounted::new(root, Hold::Nothing)),
         }
     };
-    let mut mounted = tell(context, first_that_works(context, method, attempt)?);
+    let mut mounted = logged(first_that_works(method, attempt)?);
     mounted._scratch = Some(scratch);
     Ok(mounted)
 }

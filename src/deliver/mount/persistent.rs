@@ -106,7 +106,7 @@ pub fn keep(
         root.canonicalize().on("find", &root)?,
         image.absolute_path()?,
     );
-    let (method, ()) = first_that_works(context, method, |method| match method {
+    let (method, ()) = first_that_works(method, |method| match method {
         Method::Kernel => kernel::mount(&path, &root),
         Method::Fuse => fuse::mount(&path, &root),
         _ => image.verify().and_then(|_| unpack(context, image, &root)),

@@ -211,7 +211,8 @@ fn missing_fault(run: &Run, search: &Search) -> Fault {
             "is missing".to_owned(),
             format!(
                 "provide a release of {} that has it: through `[{}]`, or as packages",
-                provider.kind.title(), provider.kind.section()
+                provider.kind.title(),
+                provider.kind.section()
             ),
         ),
         (None, None) => (

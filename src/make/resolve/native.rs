@@ -229,7 +229,7 @@ impl<'a> Native<'a> {
                     return Ok(before != self.packages);
                 }
                 Err(error) if matches!(error.kind, ErrorKind::Refused | ErrorKind::Usage) => {
-                    self.context.report.detail(&error.message)
+                    tracing::debug!("{}", error.message)
                 }
                 Err(error) => return Err(error),
             }

@@ -52,7 +52,10 @@ fn target(root: &Table, runtimes: &Runtimes<Located<Runtime>>, whole: bool) -> R
         let gpu: GpuArch = node.parsed()?;
         // NVIDIA's driver runs kernels by itself, but an AMD GPU is of no use without ROCm.
         if gpu.vendor() == Vendor::Amd && whole && runtimes.rocm().is_none() {
-            let found = match runtimes.iter().next() { Some((other, _)) => format!("`[{}]` instead of", other.info().section), None => "no".to_owned(), };
+            let found = match runtimes.iter().next() {
+                Some((other, _)) => format!("`[{}]` instead of", other.info().section),
+                None => "no".to_owned(),
+            };
             return Err(node
                 .error(format!("the target has the AMD GPU `{gpu}`, and the manifest has {found} `[rocm]`"))
                 .hint("add `[rocm]` with the site's `version` and `prefix`, or with `from = \"conda\"`"));

@@ -10,6 +10,7 @@ use url::Url;
 
 use super::credentials::{self, Login};
 use crate::base::{Error, IoContext, Result};
+use crate::context::net::TransientKind;
 use crate::context::net::{Net, Retries, Transient, fetch_failed, not_cached};
 
 /// Far more than any manifest, token or list of tags takes.
@@ -192,8 +193,8 @@ impl<'a> Client<'a> {
     /// Counts a failure, and gives up after too many in a row.
     pub fn wait_after(&self, tries: &mut Retries, failure: Transient) -> Result<()> {
         tries.wait_after(failure).map_err(|cause| {
-            let error = fetch_failed(format!("from `{}/{}`", self.host, self.repository), &cause);
-            let may_be_plain = self.base.scheme() == "https" && cause.contains("corrupt message");
+            let may_be_plain = self.base.scheme() == "https" && cause.kind == TransientKind::NotTls;
+            let error = fetch_failed(format!("from `{}/{}`", self.host, self.repository), cause);
             if may_be_plain {
                 error.hint("if that registry has no TLS, pass `--plain-http`")
             } else {

@@ -45,7 +45,7 @@ impl<'a> Submission<'a> {
         report: &'a dyn Reporter,
     ) -> Result<Self> {
         let words = job.command(line);
-        report.detail(&words.join(" ".as_ref()).to_string_lossy());
+        tracing::debug!("{}", words.join(" ".as_ref()).to_string_lossy());
         let file = File::create(log).on("create", log)?;
         let mut command = Command::new(&words[0]);
         // In a group of its own, so that Ctrl-C reaches it only through `cancel`.
@@ -88,7 +88,7 @@ impl<'a> Submission<'a> {
         for line in String::from_utf8_lossy(&self.printed[known..]).lines() {
             match line.contains("queued and waiting") || line.contains("waiting for resources") {
                 true => self.report.status("Queued", line),
-                false => self.report.detail(line),
+                false => tracing::debug!("{}", line),
             }
         }
         let printed = || String::from_utf8_lossy(&self.printed).into_owned();

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use rattler_conda_types::{PackageName, Subdir};
-use rattler_repodata_gateway::fetch::CacheAction;
-use rattler_repodata_gateway::{ChannelConfig, Gateway, RepoData, SourceConfig};
+use rattler_repodata_gateway::fetch::{CacheAction, FetchRepoDataError};
+use rattler_repodata_gateway::{ChannelConfig, Gateway, GatewayError, RepoData, SourceConfig};
 
 use crate::base::error::{disk_full, with_causes};
-use crate::base::secrets::redact;
 use crate::base::{Result, Sha256, temp};
 use crate::context::Context;
+use crate::context::net::TransientKind;
 use crate::context::net::{Retries, Transient, display_url, fetch_failed, not_cached};
 use crate::model::lock::CHANNEL;
 use crate::model::target::Arch;
@@ -48,10 +48,7 @@ pub fn records(
             let query = gateway
                 .query([channel.clone()], [subdir, Subdir::NoArch], names)
                 .recursive(true);
-            query
-                .await
-                .map(|output| output.repodata)
-                .map_err(|cause| redact(&with_causes(&cause)))
+            query.await.map(|output| output.repodata).map_err(Box::new)
         })
     };
 
@@ -63,9 +60,10 @@ pub fn records(
             Err(_) if context.net.offline => {
                 return Err(not_cached(format!("the package list of {CHANNEL}")));
             }
-            Err(cause) => context
-                .report
-                .detail(&format!("the cached package list is of no use: {cause}")),
+            Err(cause) => tracing::debug!(
+                "the cached package list is of no use: {}",
+                Transient::of_library(&cause)
+            ),
         }
     }
     context
@@ -86,14 +84,19 @@ pub fn records(
             Ok(repodata) => return context.store.remember(&stamp, &()).map(|()| repodata),
             Err(cause) => cause,
         };
-        match disk_full(&cause, &folder) {
-            Some(error) => return Err(error),
-            // In these cases the gateway has tried several times already.
-            None if cause.contains("timed out") || cause.contains("failed to download") => {
-                return Err(give_up(cause));
-            }
-            None => tries.wait_after(Transient::new(cause)).map_err(give_up)?,
+        if let Some(error) = disk_full(&with_causes(&cause), &folder) {
+            return Err(error);
         }
+        let failure = Transient::of_library(&cause);
+        // In these cases the gateway has tried several times already.
+        let is_cut_off = matches!(
+            *cause,
+            GatewayError::FetchRepoDataError(FetchRepoDataError::FailedToDownload(..))
+        );
+        if is_cut_off || failure.kind == TransientKind::TimedOut {
+            return Err(give_up(failure));
+        }
+        tries.wait_after(failure).map_err(give_up)?;
         // A corrupt reply may be in the cache by now, and the server would call it current.
         action = CacheAction::NoCache;
     }
