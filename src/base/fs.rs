@@ -48,6 +48,11 @@ pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     }
 }
 
+/// The file's bytes, or `None` if there is no such file.
+pub fn read_optional_bytes(path: &Path) -> Result<Option<Vec<u8>>> {
+    read_if_present(path, limits::IN_MEMORY_BYTES)
+}
+
 /// The file's text, or `None` if there is no such file.
 pub fn read_optional(path: &Path) -> Result<Option<String>> {
     read_text(path, limits::IN_MEMORY_BYTES)
@@ -62,19 +67,29 @@ pub fn read_user_file(path: &Path) -> Result<Option<String>> {
     }
 }
 
-fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
-    let bytes = match read_up_to(path, limit) {
+fn read_if_present(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
+    match read_up_to(path, limit) {
+        Ok(bytes) => Ok(Some(bytes)),
         Err(error) => match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => return Ok(None),
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(None),
             io::ErrorKind::FileTooLarge => Err(error).on("read", path).map_err(Error::into_usage),
             _ => Err(error).on("read", path),
-        }?,
-        Ok(bytes) => bytes,
+        },
+    }
+}
+
+fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
+    let Some(bytes) = read_if_present(path, limit)? else {
+        return Ok(None);
     };
-    String::from_utf8(bytes).map(Some).map_err(|_| {
-        Error::usage(format!("`{}` is not UTF-8 text", path.display()))
-            .hint("check that it is the right file, and save it as UTF-8")
-    })
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(
+            Error::usage(format!("`{}` is not UTF-8 text", path.display()))
+                .hint("check that it is the right file, and save it as UTF-8"),
+        );
+    }
+    Ok(Some(text.into_owned()))
 }
 
 /// Writes a file inside a scratch folder, where nobody can see it half-written.

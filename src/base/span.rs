@@ -11,11 +11,10 @@ pub struct SourceFile {
 }
 
 impl SourceFile {
-    /// Drops the byte-order mark that some editors write.
     pub fn new(path: impl Into<PathBuf>, text: &str) -> Arc<Self> {
         Arc::new(Self {
             path: path.into(),
-            text: text.trim_start_matches('\u{feff}').to_owned(),
+            text: text.to_owned(),
         })
     }
 }

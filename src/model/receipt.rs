@@ -226,10 +226,10 @@ impl Receipt {
         with_suffix(image, ".smoke.json")
     }
 
-    pub fn parse(path: &Path, json: &str) -> Result<Self> {
+    pub fn parse(path: &Path, json: &[u8]) -> Result<Self> {
         super::parse_versioned_json(
             &format!("the receipt `{}`", path.display()),
-            json.as_bytes(),
+            json,
             "version",
             VERSION,
         )
@@ -330,7 +330,7 @@ mod tests {
     #[test]
     fn format_2_opens_whole() {
         let json = include_str!("../../tests/formats/2/emulated.sqfs.smoke.json");
-        let receipt = Receipt::parse("fixture".as_ref(), json).unwrap();
+        let receipt = Receipt::parse("fixture".as_ref(), json.as_bytes()).unwrap();
         assert_eq!(
             serde_json::json!(receipt),
             json.parse::<serde_json::Value>().unwrap()

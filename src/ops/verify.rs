@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::base::fs::{read_optional, with_suffix};
+use crate::base::fs::{read_optional_bytes, with_suffix};
 use crate::base::serialize::lossy_path;
 use crate::base::{Error, Result};
 use crate::deliver::publish::signing;
@@ -31,18 +31,19 @@ pub fn verify(image: &Image, key: Option<&Path>) -> Result<Verified> {
     let key = key.map(signing::public_key).transpose()?;
     let digest = image.verify()?.tagged();
     let path = Receipt::path_for(&image.path);
-    let text = read_optional(&path)?;
+    let json = read_optional_bytes(&path)?;
     if let Some(key) = &key {
-        let signature = read_optional(&signature_path(&image.path))?.filter(|_| text.is_some());
+        let signature =
+            read_optional_bytes(&signature_path(&image.path))?.filter(|_| json.is_some());
         let what = format!("`{}`", image.path.display());
         signing::verify(
             key,
             &what,
-            text.as_deref().unwrap_or_default().as_bytes(),
-            signature.as_deref().map(str::as_bytes),
+            json.as_deref().unwrap_or_default(),
+            signature.as_deref(),
         )?;
     }
-    let receipt = text.map(|text| Receipt::parse(&path, &text)).transpose()?;
+    let receipt = json.map(|json| Receipt::parse(&path, &json)).transpose()?;
     // A rebuilt image has outdated its receipt, which is no damage. A published one never changes.
     if receipt.as_ref().is_some_and(|receipt| {
         receipt.image != digest && (receipt.published.is_some() || key.is_some())

@@ -99,7 +99,7 @@ pub fn copy_file(from: &Path, to: &File) -> io::Result<Sha256> {
 
 /// `None` if there is no such version.
 pub fn header(image: &Path) -> Result<Option<VersionHeader>> {
-    let read = |name| Ok(fs::read_optional(&image.with_file_name(name))?.map(String::into_bytes));
+    let read = |name| fs::read_optional_bytes(&image.with_file_name(name));
     let (Ok(status), Some(receipt)) = (image.metadata(), read(RECEIPT)?) else {
         return Ok(None);
     };

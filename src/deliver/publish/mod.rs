@@ -66,7 +66,7 @@ pub struct VersionHeader {
 
 impl VersionHeader {
     pub fn parse_receipt(&self) -> Result<Receipt> {
-        Receipt::parse(RECEIPT.as_ref(), &String::from_utf8_lossy(&self.receipt))
+        Receipt::parse(RECEIPT.as_ref(), &self.receipt)
     }
 
     fn listed(&self, name: &str, version: &str) -> Option<Listed> {

@@ -42,34 +42,31 @@ pub fn loads_libraries(source: &str) -> bool {
 /// The lines that do not start inside a string of several lines, without their comments.
 fn code_lines(source: &str) -> impl Iterator<Item = &str> {
     let mut open_string = None;
-    source
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .filter_map(move |line| {
-            let is_code = open_string.is_none();
-            let mut rest = line;
-            loop {
-                let quotes = ["\"\"\"", "'''"]
-                    .into_iter()
-                    .filter(|quote| open_string.is_none_or(|open| open == *quote));
-                let Some((at, quote)) = quotes
-                    .filter_map(|quote| Some((rest.find(quote)?, quote)))
-                    .min()
-                else {
-                    break;
-                };
-                if open_string.is_none() && rest[..at].contains('#') {
-                    break;
-                }
-                open_string = if open_string.is_some() {
-                    None
-                } else {
-                    Some(quote)
-                };
-                rest = &rest[at + quote.len()..];
+    source.lines().filter_map(move |line| {
+        let is_code = open_string.is_none();
+        let mut rest = line;
+        loop {
+            let quotes = ["\"\"\"", "'''"]
+                .into_iter()
+                .filter(|quote| open_string.is_none_or(|open| open == *quote));
+            let Some((at, quote)) = quotes
+                .filter_map(|quote| Some((rest.find(quote)?, quote)))
+                .min()
+            else {
+                break;
+            };
+            if open_string.is_none() && rest[..at].contains('#') {
+                break;
             }
-            is_code.then(|| line.split('#').next().unwrap_or_default().trim_end())
-        })
+            open_string = if open_string.is_some() {
+                None
+            } else {
+                Some(quote)
+            };
+            rest = &rest[at + quote.len()..];
+        }
+        is_code.then(|| line.split('#').next().unwrap_or_default().trim_end())
+    })
 }
 
 /// The top-level statements that start with `import` or `from`, each on one line and without brackets.

@@ -243,7 +243,7 @@ impl<'a> Tree<'a> {
     }
 
     pub fn text(&self, path: &str) -> Option<String> {
-        Some(String::from_utf8_lossy(&self.read(path)?).into_owned())
+        Some(encoding_rs::UTF_8.decode(&self.read(path)?).0.into_owned())
     }
 
     pub fn scan(&self, path: &str) -> Scan {

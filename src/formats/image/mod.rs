@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::base::digest::Hashing;
-use crate::base::fs::read_optional;
+use crate::base::fs::read_optional_bytes;
 use crate::base::span::SourceFile;
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::formats::squashfs::Reader;
@@ -130,7 +130,7 @@ impl Image {
     /// The receipt beside it, which may be for other bytes.
     pub fn receipt(&self) -> Result<Option<Receipt>> {
         let path = Receipt::path_for(&self.path);
-        read_optional(&path)?
+        read_optional_bytes(&path)?
             .map(|json| Receipt::parse(&path, &json))
             .transpose()
     }

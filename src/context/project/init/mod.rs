@@ -63,22 +63,15 @@ struct Import<'a> {
     seen: BTreeSet<(PathBuf, bool)>,
 }
 
-/// Windows writes UTF-16 for `pip freeze > file`.
+/// The text of a file to import. A byte that cannot be decoded matters only outside a comment, where
+/// the line's own error shows it.
 fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read_up_to(path, USER_FILE_BYTES)
         .on("read", path)
         .map_err(Error::into_usage)?;
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(
-            rest.as_chunks().0.iter().copied().map(unit),
-        ))
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(&bytes).into_owned(),
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace('\u{a0}', " "))
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    // Lines that are pasted from a web page have no-break spaces.
+    Ok(text.replace('\u{a0}', " "))
 }
 
 fn section(name: &str, packages: &BTreeMap<String, Table>) -> String {
