@@ -33,8 +33,8 @@ impl Sha256 {
         File::open(path).and_then(Self::of_reader).on("read", path)
     }
 
-    /// A cache key for everything in `parts`.
-    pub fn key(parts: &impl serde::Serialize) -> Self {
+    /// The digest of everything in `parts`.
+    pub fn of_json(parts: &impl serde::Serialize) -> Self {
         Self::of(serde_json::to_vec(parts).expect("key parts are plain data"))
     }
 

@@ -9,6 +9,7 @@ use super::net::{Download, display_url};
 use super::store::NewBlob;
 use crate::base::limits::UNPACKED_BYTES;
 use crate::base::{Error, IoContext, Result, Sha256};
+use crate::context::store::Bucket;
 use crate::model::files::Content;
 use crate::model::report::{Metered, Unit};
 
@@ -79,7 +80,7 @@ impl Context {
             url,
             accept: None,
             limit,
-            folder: &self.store.dir("archives"),
+            folder: &self.store.dir(Bucket::Archives),
         };
         self.net.get(&wanted, open)?.map(|reply| reply.body.inner).ok_or_else(|| {
             Error::outside(format!("there is no file at `{}`", display_url(url)))

@@ -12,6 +12,7 @@ use crate::base::temp::write_json;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::context::project::Environment;
+use crate::context::store::Key;
 use crate::formats::image;
 use crate::make::assemble::{assemble, identity, write};
 use crate::model::files::Entry;
@@ -55,10 +56,10 @@ pub fn build(
     let verdict = enforce(context, manifest, Some(&lock))?;
 
     let place = std::path::absolute(&path).on("find", &path)?;
-    let key = Sha256::key(&("last build", place.as_os_str().as_encoded_bytes()));
+    let key = Key::LastBuild { image: &place };
     let own_program = stamp("/proc/self/exe".as_ref());
     let checked = (&verdict.versions, &verdict.site);
-    let inputs = Sha256::key(&(
+    let inputs = Sha256::of_json(&(
         identity(manifest, &lock)?,
         &manifest.launcher,
         &manifest.probe,
@@ -119,7 +120,7 @@ pub fn build(
         unchanged: false,
     };
 
-    let watched = [BuildRecord::path_for(&place), place]
+    let watched = [BuildRecord::path_for(&place), place.clone()]
         .into_iter()
         .chain(audited.looked_at.into_iter().map(PathBuf::from));
     let stamps = watched.map(|path| (path.clone(), stamp(&path))).collect();

@@ -15,6 +15,7 @@ use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result};
 use crate::context::Context;
 use crate::context::project::Environment;
+use crate::context::store::Bucket;
 use crate::make::packages::pypi::git;
 use crate::make::packages::{Tools, disagreement};
 use crate::model::lock::{BuildRequirement, Source};
@@ -125,7 +126,7 @@ pub fn import(context: &Context, bundle: &Path) -> Result<Fetched> {
         let mut blob = context.store.new_blob()?;
         io::copy(&mut entry, &mut blob).map_err(|cause| match cause.raw_os_error() {
             Some(_) => Err::<(), _>(cause)
-                .on("write in", context.store.dir("archives"))
+                .on("write in", context.store.dir(Bucket::Archives))
                 .unwrap_err(),
             None => damaged(cause),
         })?;

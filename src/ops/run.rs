@@ -12,6 +12,7 @@ use crate::base::temp::write_atomic;
 use crate::base::{Result, fs};
 use crate::context::Context;
 use crate::context::host;
+use crate::context::store::LocalBucket;
 use crate::deliver::mount::{self, Method, Mounted};
 use crate::model::image::ACTIVATE;
 
@@ -63,7 +64,7 @@ pub(super) fn enter(
         && let Some(id) = Some(image.info()?.id)
             .filter(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     {
-        fs::remove_tree(&context.local.dir("caches")?.join(id))?;
+        fs::remove_tree(&context.local.dir(LocalBucket::Caches)?.join(id))?;
     }
     let mounted = mount::for_command(context, image, method)?;
     let mut command = host::activated(&mounted.root.join(ACTIVATE), &mounted.root, line);
@@ -83,7 +84,7 @@ pub fn shell_line(context: &Context, subject: &Subject) -> Result<Vec<OsString>>
     if !Path::new(&shell).ends_with("bash") {
         return Ok(vec![shell]);
     }
-    let file = context.local.dir("shell")?.join("bashrc");
+    let file = context.local.dir(LocalBucket::Shell)?.join("bashrc");
     write_atomic(&file, BASHRC)?;
     let name = format!("ENVBUILD_NAME={}", subject.image.info()?.name);
     Ok(vec![

@@ -11,6 +11,7 @@ use crate::base::time::now;
 use crate::base::{Error, ErrorKind, IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::context::host::machine;
+use crate::context::store::Bucket;
 use crate::deliver::mount::Method;
 use crate::deliver::smoke::scheduler::{self, Place};
 use crate::deliver::smoke::{Emulation, Session, Task, junit};
@@ -79,7 +80,7 @@ fn log_folder(context: &Context, image: &Image, path: &Path) -> PathBuf {
     let all = if may_write && image.published_receipt().is_none() {
         with_suffix(path, ".logs")
     } else {
-        context.store.dir("logs")
+        context.store.dir(Bucket::Logs)
     };
     all.join(format!(
         "{}-{}",

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::LocalBucket;
 use crate::base::fs::{self, with_suffix};
 use crate::base::process::path_variable;
 use crate::base::temp::Scratch;
@@ -38,20 +39,20 @@ impl LocalDir {
     }
 
     /// A folder in it, created if need be.
-    pub fn dir(&self, name: &str) -> Result<PathBuf> {
+    pub fn dir(&self, bucket: LocalBucket) -> Result<PathBuf> {
         fs::create_private_dir(&self.root)?;
-        let dir = self.root.join(name);
+        let dir = self.root.join(bucket.name());
         fs::create_dir_all(&dir)?;
         Ok(dir)
     }
 
     pub fn scratch(&self) -> Result<Scratch> {
-        Scratch::new_in(&self.dir("scratch")?)
+        Scratch::new_in(&self.dir(LocalBucket::Scratch)?)
     }
 
     /// Marks the folder for `key` as in use, until the file is closed.
-    pub fn hold(&self, kind: &str, key: &Sha256) -> Result<std::fs::File> {
-        let path = self.dir(kind)?.join(key.short() + ".users");
+    pub fn hold(&self, bucket: LocalBucket, key: &Sha256) -> Result<std::fs::File> {
+        let path = self.dir(bucket)?.join(key.short() + ".users");
         let file = std::fs::File::options()
             .create(true)
             .append(true)
@@ -68,12 +69,12 @@ impl LocalDir {
     /// `trusted_for`.
     pub fn once(
         &self,
-        kind: &str,
+        bucket: LocalBucket,
         key: &Sha256,
         trusted_for: Duration,
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let folder = self.dir(kind)?.join(key.short());
+        let folder = self.dir(bucket)?.join(key.short());
         let list = with_suffix(&folder, ".names");
         let is_whole = || {
             std::fs::read(&list).is_ok_and(|names| {
@@ -141,7 +142,7 @@ mod tests {
                 fs::write(&folder.join("a/b"), "x")
             };
             local
-                .once("things", &Sha256::of("key"), Duration::ZERO, fill)
+                .once(LocalBucket::Tools, &Sha256::of("key"), Duration::ZERO, fill)
                 .unwrap()
         };
         get();

@@ -4,6 +4,7 @@
 //! missing, so any part of the cache can be deleted at any time.
 
 mod folder;
+mod keys;
 mod local;
 mod pack;
 pub mod usage;
@@ -16,6 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use folder::FolderSink;
+pub use keys::{Bucket, Key, LocalBucket};
 pub use local::LocalDir;
 pub use pack::Pack;
 
@@ -55,18 +57,17 @@ impl Store {
         Self { root }
     }
 
-    /// A folder of the cache that a library or tool manages.
-    pub fn dir(&self, name: &str) -> PathBuf {
-        self.root.join(name)
+    pub fn dir(&self, bucket: Bucket) -> PathBuf {
+        self.root.join(bucket.name())
     }
 
-    fn path(&self, kind: &str, key: &Sha256) -> PathBuf {
-        self.dir(kind).join(key.to_string())
+    fn path(&self, bucket: Bucket, name: &Sha256) -> PathBuf {
+        self.dir(bucket).join(name.to_string())
     }
 
     /// The archive with this digest, after hashing it again.
     pub fn blob(&self, sha256: &Sha256) -> Option<PathBuf> {
-        let path = self.path("archives", sha256);
+        let path = self.path(Bucket::Archives, sha256);
         Sha256::of_file(&path)
             .is_ok_and(|(found, _)| found == *sha256)
             .then_some(path)
@@ -74,17 +75,17 @@ impl Store {
 
     /// Whether there is a file under this digest, whole or not.
     pub fn may_have_blob(&self, sha256: &Sha256) -> bool {
-        self.path("archives", sha256).exists()
+        self.path(Bucket::Archives, sha256).exists()
     }
 
     pub fn new_blob(&self) -> Result<NewBlob> {
         Ok(NewBlob(Hashing::new(AtomicFile::new_in(
-            &self.dir("archives"),
+            &self.dir(Bucket::Archives),
         )?)))
     }
 
     pub fn keep_blob(&self, blob: NewBlob) -> Result<PathBuf> {
-        let path = self.path("archives", &blob.0.digest());
+        let path = self.path(Bucket::Archives, &blob.0.digest());
         blob.0.inner.commit_unsynced(&path)?;
         Ok(path)
     }
@@ -100,17 +101,17 @@ impl Store {
     }
 
     /// An answer that was remembered under `key`.
-    pub fn memo<T: DeserializeOwned>(&self, key: &Sha256) -> Option<T> {
-        let bytes = std::fs::read(self.path("memos", key)).ok()?;
+    pub fn memo<T: DeserializeOwned>(&self, key: &Key) -> Option<T> {
+        let bytes = std::fs::read(self.path(Bucket::Memos, &key.digest())).ok()?;
         let (sum, json) = bytes.split_first_chunk()?;
         (u32::from_le_bytes(*sum) == crc32fast::hash(json))
             .then(|| serde_json::from_slice(json).ok())?
     }
 
     /// Like `memo`, for an answer that goes out of date.
-    pub fn recent_memo<T: DeserializeOwned>(&self, key: &Sha256, lifetime: Duration) -> Option<T> {
+    pub fn recent_memo<T: DeserializeOwned>(&self, key: &Key, lifetime: Duration) -> Option<T> {
         let age = self
-            .path("memos", key)
+            .path(Bucket::Memos, &key.digest())
             .metadata()
             .ok()?
             .modified()
@@ -120,10 +121,10 @@ impl Store {
         (age < lifetime).then(|| self.memo(key))?
     }
 
-    pub fn remember(&self, key: &Sha256, answer: &impl Serialize) -> Result<()> {
-        let path = self.path("memos", key);
+    pub fn remember(&self, key: &Key, answer: &impl Serialize) -> Result<()> {
+        let path = self.path(Bucket::Memos, &key.digest());
         let json = serde_json::to_vec(answer).on("write", &path)?;
-        let mut file = AtomicFile::new_in(&self.dir("memos"))?;
+        let mut file = AtomicFile::new_in(&self.dir(Bucket::Memos))?;
         file.write_all(&[&crc32fast::hash(&json).to_le_bytes()[..], &json].concat())
             .on("write", &path)?;
         file.commit_unsynced(&path)
@@ -131,17 +132,21 @@ impl Store {
 
     /// The digest of a file outside the store, which is not read again until it changes.
     pub fn digest_of(&self, path: &Path) -> Option<Sha256> {
-        let state = crate::base::fs::stamp(path)?;
-        self.memoize(&Sha256::key(&("digest", path.to_str()?, state)), || {
-            Ok(Sha256::of_file(path)?.0)
-        })
+        let stamp = crate::base::fs::stamp(path)?;
+        self.memoize(
+            &Key::FileDigest {
+                path: path.to_str()?,
+                stamp,
+            },
+            || Ok(Sha256::of_file(path)?.0),
+        )
         .ok()
     }
 
     /// The answer under `key`, worked out and remembered if there is none.
     pub fn memoize<T: Serialize + DeserializeOwned>(
         &self,
-        key: &Sha256,
+        key: &Key,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         if let Some(answer) = self.memo(key) {

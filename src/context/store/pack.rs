@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Store;
+use super::{Bucket, Key, Store};
 use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::formats::squashfs::{Extent, Layout, SegmentReader, SegmentWriter};
@@ -41,8 +41,9 @@ fn checksum(file: &File, len: u64) -> io::Result<u32> {
 
 impl Store {
     /// The pack under `key`, if it is there and whole.
-    pub fn pack(&self, key: &Sha256) -> Option<Pack> {
-        let path = self.path("packs", key);
+    pub fn pack(&self, key: &Key) -> Option<Pack> {
+        let key = key.digest();
+        let path = self.path(Bucket::Packs, &key);
         let file = File::open(&path).ok()?;
         let index_end = file.metadata().ok()?.len().checked_sub(12)?;
         let (mut index_len, mut sum) = ([0; 8], [0; 4]);
@@ -55,12 +56,13 @@ impl Store {
         let mut index = vec![0; (index_end - index_start) as usize];
         file.read_exact_at(&mut index, index_start).ok()?;
         let pack: Pack = serde_json::from_slice(&index).ok()?;
-        (pack.key == *key).then_some(Pack { path, ..pack })
+        (pack.key == key).then_some(Pack { path, ..pack })
     }
 
-    pub fn new_pack(&self, key: Sha256, compression: Compression) -> Result<PackWriter> {
-        let path = self.path("packs", &key);
-        let mut file = AtomicFile::new_in(&self.dir("packs"))?;
+    pub fn new_pack(&self, key: &Key, compression: Compression) -> Result<PackWriter> {
+        let key = key.digest();
+        let path = self.path(Bucket::Packs, &key);
+        let mut file = AtomicFile::new_in(&self.dir(Bucket::Packs))?;
         let segment = SegmentWriter::new(file.file().try_clone().on("write", &path)?, compression);
         Ok(PackWriter {
             key,
@@ -200,7 +202,12 @@ mod tests {
     fn a_pack_reads_back_and_any_damage_makes_it_missing() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::new(dir.path().to_owned());
-        let key = Sha256::of("key");
+        let key = Key::Pack {
+            content: Sha256::of("files"),
+            compression: Compression::Zstd,
+            prefix: "/p",
+            python: None,
+        };
         let large: Vec<u8> = (0..300_000u32)
             .map(|n| if n < 140_000 { 0 } else { (n % 251) as u8 })
             .collect();
@@ -209,7 +216,7 @@ mod tests {
             ("small", b"text".to_vec()),
             ("large", large),
         ];
-        let mut writer = store.new_pack(key, Compression::Zstd).unwrap();
+        let mut writer = store.new_pack(&key, Compression::Zstd).unwrap();
         for (name, bytes) in &files {
             writer
                 .file(&ImagePath::new(name).unwrap(), false, &mut bytes.as_slice())

@@ -7,13 +7,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{LocalDir, Store};
+use super::{Bucket, LocalBucket, LocalDir, Store};
 use crate::base::fs::{remove_tree, with_suffix};
 use crate::base::{IoContext, Result};
-
-/// Only these are touched, since the cache's folder may be one that holds other things too.
-const IN_CACHE: [&str; 6] = ["archives", "packs", "memos", "repodata", "uv", "logs"];
-const IN_LOCAL: [&str; 3] = ["images", "tools", "caches"];
 
 #[derive(Serialize)]
 pub struct Usage {
@@ -60,12 +56,10 @@ pub fn usage(store: &Store, local: &LocalDir) -> Result<Vec<Usage>> {
             size,
         }
     };
-    let in_local = IN_LOCAL.iter().map(|name| Ok(of(name, local.dir(name)?)));
-    IN_CACHE
-        .iter()
-        .map(|name| Ok(of(name, store.dir(name))))
-        .chain(in_local)
-        .collect()
+    // Only envbuild's own directories are touched, since the cache's may hold other things too.
+    let in_cache = Bucket::ALL.map(|bucket| Ok(of(bucket.name(), store.dir(bucket))));
+    let in_local = LocalBucket::PRUNABLE.map(|bucket| Ok(of(bucket.name(), local.dir(bucket)?)));
+    in_cache.into_iter().chain(in_local).collect()
 }
 
 /// Removes what has been idle for `idle`, but for unpacked images that are in use. Returns the bytes freed.
@@ -75,6 +69,9 @@ pub fn prune(store: &Store, local: &LocalDir, idle: Duration) -> Result<u64> {
         name, path: folder, ..
     } in usage(store, local)?
     {
+        let is_local = LocalBucket::PRUNABLE
+            .iter()
+            .any(|bucket| bucket.name() == name);
         for path in folder
             .read_dir()
             .into_iter()
@@ -87,7 +84,7 @@ pub fn prune(store: &Store, local: &LocalDir, idle: Duration) -> Result<u64> {
                 .file_name()
                 .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
             let (_, size, unused_for) = measure(&path);
-            if !is_item || (IN_LOCAL.contains(&name) && !path.is_dir()) || unused_for < idle {
+            if !is_item || (is_local && !path.is_dir()) || unused_for < idle {
                 continue;
             }
             let users = File::open(with_suffix(&path, ".users"));

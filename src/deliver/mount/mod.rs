@@ -15,6 +15,7 @@ use crate::base::temp::Scratch;
 use crate::base::{IoContext, Result, Sha256, fs};
 use crate::context::Context;
 use crate::context::host::machine::program;
+use crate::context::store::LocalBucket;
 use crate::formats::image::Image;
 use crate::formats::squashfs::Reader;
 use crate::model::keywords;
@@ -133,7 +134,10 @@ pub fn for_command(context: &Context, image: &Image, method: Method) -> Result<M
     else {
         return shared(context, image, method);
     };
-    let root = context.local.dir("mounts")?.join(image.seal.short());
+    let root = context
+        .local
+        .dir(LocalBucket::Mounts)?
+        .join(image.seal.short());
     fs::create_dir_all(&root)?;
     Ok(logged((
         Method::Kernel,
@@ -152,7 +156,10 @@ pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounte
             Mounted::new(kept.root, Hold::Nothing),
         )));
     }
-    let (path, mounts) = (image.absolute_path()?, context.local.dir("mounts")?);
+    let (path, mounts) = (
+        image.absolute_path()?,
+        context.local.dir(LocalBucket::Mounts)?,
+    );
     let attempt = |method| match method {
         Method::Kernel => {
             let root = mounts.join(image.seal.short());
@@ -162,18 +169,18 @@ pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounte
             // A scheduler ends a step's daemons with it, so two steps must not share one.
             let step = ["SLURM_JOB_ID", "SLURM_STEP_ID", "FLUX_JOB_ID"]
                 .map(|name| std::env::var(name).ok());
-            let root = mounts.join(Sha256::key(&(image.seal, step)).short());
+            let root = mounts.join(Sha256::of_json(&(image.seal, step)).short());
             fuse::Share::join(&path, &root).map(|share| Mounted::new(root, Hold::Fuse(share)))
         }
         _ => {
-            let users = context.local.hold("images", &image.seal)?;
+            let users = context.local.hold(LocalBucket::Images, &image.seal)?;
             rustix::io::fcntl_setfd(&users, rustix::io::FdFlags::empty()).on("lock", &path)?;
             // The copy is filed under the seal's digest, so that must be true.
             let fill = |root: &Path| image.verify().and_then(|_| unpack(context, image, root));
             Ok(Mounted::new(
                 context
                     .local
-                    .once("images", &image.seal, TRUSTED_FOR, fill)?,
+                    .once(LocalBucket::Images, &image.seal, TRUSTED_FOR, fill)?,
                 Hold::Copy(users),
             ))
         }
@@ -192,7 +199,7 @@ pub fn fresh(context: &Context, image: &Image, method: Method) -> Result<Mounted
                 kernel::mount_privately(&path, &root).map(|()| Mounted::new(root, Hold::Namespace))
             }
             Method::Fuse => {
-                let root = context.local.dir("mounts")?.join(&unique);
+                let root = context.local.dir(LocalBucket::Mounts)?.join(&unique);
                 fuse::Share::join(&path, &root).map(|share| Mounted::new(root, Hold::Fuse(share)))
             }
             _ => fs::create_dir_all(&root)

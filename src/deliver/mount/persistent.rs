@@ -8,6 +8,7 @@ use super::{Method, first_that_works, fuse, kernel, unpack};
 use crate::base::temp::write_atomic;
 use crate::base::{Error, IoContext, Result, Sha256, fs};
 use crate::context::Context;
+use crate::context::store::LocalBucket;
 use crate::formats::image::Image;
 use crate::model::image::INFO;
 
@@ -23,7 +24,7 @@ impl PersistentMount {
     fn record(&self, context: &Context) -> Result<PathBuf> {
         Ok(context
             .local
-            .dir("kept")?
+            .dir(LocalBucket::PersistentMounts)?
             .join(Sha256::of(self.root.as_os_str().as_encoded_bytes()).short() + ".json"))
     }
 
@@ -58,7 +59,10 @@ impl PersistentMount {
             }
             _ => drop(fuse::unmount(&self.root, true)),
         }
-        if self.root.starts_with(context.local.dir("kept")?) {
+        if self
+            .root
+            .starts_with(context.local.dir(LocalBucket::PersistentMounts)?)
+        {
             std::fs::remove_dir(&self.root).ok();
         }
         let record = self.record(context)?;
@@ -67,7 +71,7 @@ impl PersistentMount {
 }
 
 pub fn all(context: &Context) -> Result<Vec<PersistentMount>> {
-    let folder = context.local.dir("kept")?;
+    let folder = context.local.dir(LocalBucket::PersistentMounts)?;
     let read =
         |entry: std::fs::DirEntry| serde_json::from_slice(&std::fs::read(entry.path()).ok()?).ok();
     Ok(folder
@@ -85,7 +89,7 @@ pub fn keep(
     method: Method,
     place: Option<&Path>,
 ) -> Result<PersistentMount> {
-    let folder = context.local.dir("kept")?;
+    let folder = context.local.dir(LocalBucket::PersistentMounts)?;
     let _lock = fs::lock(&folder.join("lock"))?;
     let root = place.map_or_else(|| folder.join(image.seal.short()), Path::to_owned);
     let root = root

@@ -9,6 +9,7 @@ use crate::base::text::count;
 use crate::base::wildcard::matches_wildcard;
 use crate::base::{Result, Sha256};
 use crate::context::host::installations::rocm_version;
+use crate::context::store::LocalBucket;
 use crate::model::finding::Allow;
 use crate::model::receipt::{Outcome, Status};
 use crate::model::runtime::{CRAY_MPICH, MpiKind};
@@ -120,7 +121,10 @@ impl Node<'_> {
         }
 
         let temporary = std::env::temp_dir();
-        for folder in [temporary.as_path(), &self.context.local.dir("caches")?] {
+        for folder in [
+            temporary.as_path(),
+            &self.context.local.dir(LocalBucket::Caches)?,
+        ] {
             let room = rustix::fs::statvfs(folder)
                 .map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize));
             if room < ROOM {

@@ -11,14 +11,12 @@ use rayon::prelude::*;
 
 use super::knowledge;
 use crate::base::limits::read_whole;
-use crate::base::{IoContext, Result, Sha256};
+use crate::base::{IoContext, Result};
+use crate::context::store::Key;
 use crate::context::store::{Pack, Store};
 use crate::formats::elf::{ReadSeek, Scan};
 use crate::formats::squashfs::{Extent, Placed, Reader};
 use crate::model::files::{Entry, FileNode, FileTable};
-
-/// Raised whenever the same file would give another scan, so that none is reused.
-const SCANNING: u32 = 2;
 
 /// Where the bytes are.
 trait Storage: Sync {
@@ -196,7 +194,10 @@ impl<'a> Tree<'a> {
         packs: &'a [Pack],
     ) -> Result<Self> {
         let scans_of = |pack: &Pack| {
-            let key = Sha256::key(&("scans", SCANNING, Sha256::of(knowledge::TEXT), pack.key));
+            let key = Key::Scans {
+                pack: pack.key,
+                knowledge: knowledge::TEXT,
+            };
             let scans = store.memoize(&key, || scan_pack(pack))?;
             Ok(scans.into_iter().collect::<BTreeMap<_, _>>())
         };

@@ -128,7 +128,7 @@ impl Assembler<'_> {
                 .filter_map(|source| cache_path(&platform, source))
                 .collect::<Vec<_>>(),
         );
-        let mut sink = Compiling::new(store.new_pack(key, image.compression)?, platform);
+        let mut sink = Compiling::new(store.new_pack(&key, image.compression)?, platform);
         for (path, entry) in pack
             .files
             .iter()

@@ -56,7 +56,7 @@ pub fn smoke_files(manifest: &Manifest) -> Result<Vec<OwnFile>> {
 }
 
 pub fn identity_of(manifest: &Manifest, lock: &Lock, smoke: &[OwnFile]) -> String {
-    Sha256::key(&(manifest.portable(), lock, fingerprint(smoke))).short()
+    Sha256::of_json(&(manifest.portable(), lock, fingerprint(smoke))).short()
 }
 
 /// The `id` of the image that this manifest and lock give.
@@ -113,7 +113,7 @@ impl Assembler<'_> {
         if let Some(pack) = store.pack(&key) {
             return Ok(pack);
         }
-        let mut sink = Compiling::new(store.new_pack(key, manifest.image.compression)?, platform);
+        let mut sink = Compiling::new(store.new_pack(&key, manifest.image.compression)?, platform);
         for file in &files {
             sink.file(
                 &ImagePath::new(&file.path)?,

@@ -26,7 +26,7 @@ impl Assembler<'_> {
     pub fn own_edits(&self, packs: &[Pack], id: &str) -> Result<(Vec<Replacement>, Vec<Finding>)> {
         let (mut edits, findings) = self.fixes(packs)?;
         // Another release of envbuild may have other fixes for the same manifest, and they change the GPU code.
-        let name = Sha256::key(&(id, &edits)).short();
+        let name = Sha256::of_json(&(id, &edits)).short();
         let caches: BTreeMap<String, Vec<WorkingCache>> =
             toml::from_str(include_str!("working_caches.toml"))
                 .expect("the built-in caches are valid");

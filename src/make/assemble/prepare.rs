@@ -9,8 +9,8 @@ use super::Assembler;
 use super::bytecode::Compiling;
 use crate::base::text::count;
 use crate::base::{Error, Result, Sha256};
+use crate::context::store::Key;
 use crate::context::store::{Pack, Store};
-use crate::make::packages::UNPACKING;
 use crate::make::packages::conda::CondaArchive;
 use crate::make::packages::pypi::Wheel;
 use crate::make::packages::relocate::{Installer, Relocation};
@@ -24,25 +24,24 @@ struct Job<'a> {
     archive: Archive,
     /// For a wheel built here: where it is, and the prefix that it has recorded.
     built: Option<(PathBuf, Option<String>)>,
-    key: Sha256,
+    key: Key<'a>,
 }
 
 impl Assembler<'_> {
     /// The key of a pack with this `content`. It covers all else that shapes the pack's bytes.
-    pub fn key(&self, content: impl serde::Serialize) -> Sha256 {
+    pub fn key(&self, content: impl serde::Serialize) -> Key<'_> {
         let image = &self.environment.manifest.image;
         let python = self
             .lock
             .packages
             .iter()
             .find(|package| package.is_conda() && package.name == "python");
-        let recipe = (
-            env!("CARGO_PKG_VERSION"),
-            UNPACKING,
-            image.compression,
-            &image.prefix,
-        );
-        Sha256::key(&(recipe, python.and_then(Package::archive), content))
+        Key::Pack {
+            content: Sha256::of_json(&content),
+            compression: image.compression,
+            prefix: &image.prefix,
+            python: python.and_then(Package::archive),
+        }
     }
 
     /// A pack for each package, in the same order, and what casts doubt on the source builds.
@@ -174,7 +173,7 @@ impl Job<'_> {
         relocation: Relocation,
         compression: Compression,
     ) -> Result<Pack> {
-        let mut sink = Compiling::new(store.new_pack(self.key, compression)?, relocation.platform);
+        let mut sink = Compiling::new(store.new_pack(&self.key, compression)?, relocation.platform);
         let mut installer = Installer::new(relocation, &mut sink);
         if self.package.is_conda() {
             CondaArchive {

@@ -14,6 +14,7 @@ use crate::base::temp::Scratch;
 use crate::base::text::{quoted, some_of};
 use crate::base::{Error, IoContext, Result, Sha256, fs};
 use crate::context::host;
+use crate::context::store::Key;
 use crate::formats::elf;
 use crate::make::packages::disagreement;
 use crate::make::packages::pypi::{SourceProject, Wheel, git, sdist};
@@ -104,23 +105,19 @@ impl Assembler<'_> {
         let store = &self.tools.context.store;
         let subdirectory = self
             .request(package)
-            .and_then(|request| request.subdirectory.as_ref());
+            .and_then(|request| request.subdirectory.as_deref());
         let site = Activation::new(&self.environment.manifest, "", |_| true).script();
         let conda: Vec<_> = self
             .conda_packages()
             .into_iter()
             .map(Package::archive)
             .collect();
-        let key = Sha256::key(&(
-            "wheel",
-            crate::make::packages::UNPACKING,
-            &package.version,
-            &package.source,
-            &package.build_requires,
+        let key = Key::BuiltWheel {
+            package,
             subdirectory,
-            conda,
-            site,
-        ));
+            conda: &conda,
+            activation: &site,
+        };
         let cached = store
             .memo::<Built>(&key)
             .and_then(|built| Some((store.blob(&built.archive.sha256)?, built)));

@@ -9,4 +9,4 @@ mod tools;
 
 pub use fetch::disagreement;
 pub use indexes::named_index;
-pub use tools::{Tools, UNPACKING};
+pub use tools::Tools;

@@ -10,19 +10,18 @@ use std::sync::OnceLock;
 use url::Url;
 
 use crate::base::process::path_variable;
-use crate::base::{Error, IoContext, Result, Sha256};
+use crate::base::{Error, IoContext, Result};
 use crate::context::Context;
 use crate::context::host::machine;
 use crate::context::store::FolderSink;
+use crate::context::store::Key;
+use crate::context::store::LocalBucket;
 use crate::make::packages::conda::CondaArchive;
 use crate::make::packages::pypi::{BuildEnvironment, Uv};
 use crate::make::packages::relocate::{Installer, Relocation};
 use crate::model::lock::{BuildRequirement, Package, conda_closure};
 use crate::model::target::{Arch, Platform};
 use crate::model::{Manifest, lock};
-
-/// Raised whenever the same packages would give other files, so that no older unpacking is reused.
-pub const UNPACKING: u32 = 2;
 
 const UV_PACKAGES: &str = include_str!("uv.toml");
 
@@ -74,8 +73,11 @@ impl<'a> Tools<'a> {
             .filter_map(|package| package.archive())
             .collect();
         self.context.local.once(
-            "tools",
-            &Sha256::key(&(UNPACKING, &archives)),
+            LocalBucket::Tools,
+            &Key::ToolPrefix {
+                archives: &archives,
+            }
+            .digest(),
             std::time::Duration::ZERO,
             |root| {
                 let prefix = root.to_string_lossy();
@@ -156,9 +158,12 @@ impl<'a> Tools<'a> {
         if path_variable(UV_VARIABLE).is_some() {
             return ask();
         }
-        self.context
-            .store
-            .memoize(&Sha256::key(&("default index", UV_PACKAGES)), ask)
+        self.context.store.memoize(
+            &Key::DefaultIndex {
+                uv_pins: UV_PACKAGES,
+            },
+            ask,
+        )
     }
 
     /// A virtual environment of `python` with these wheels.

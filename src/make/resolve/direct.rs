@@ -92,7 +92,7 @@ impl Resolver<'_> {
 
     fn archive(&self, name: &str, path: &Path, archive: &Archive) -> Result<Description> {
         if !archive.is_wheel() {
-            return self.describe(name, &archive.sha256, true, |into| {
+            return self.describe(name, &archive.sha256.to_string(), true, |into| {
                 sdist::unpack(path, &archive.file, into)
             });
         }

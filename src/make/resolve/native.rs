@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use pep440_rs::Version;
 
 use super::Previous;
-use crate::base::{ErrorKind, Result, Sha256, Span};
+use crate::base::{ErrorKind, Result, Span};
 use crate::context::Context;
 use crate::context::host::machine;
+use crate::context::store::Key;
 use crate::make::packages::Tools;
 use crate::make::packages::conda::{self, CondaArchive, SolveRequest, Spec};
 use crate::model::Manifest;
@@ -127,17 +128,27 @@ impl<'a> Native<'a> {
     /// Looks inside the packages that need Python, since repodata does not say what they install.
     fn find_distributions(&mut self) -> Result<()> {
         let store = &self.context.store;
-        let key = |package: &Package| Sha256::key(&("distributions", package.archive()));
+
         let needs_python =
             |package: &Package| package.dependencies.iter().any(|name| name == "python");
         let unread = |package: &&Package| {
-            needs_python(package) && store.memo::<Vec<Metadata>>(&key(package)).is_none()
+            needs_python(package)
+                && store
+                    .memo::<Vec<Metadata>>(&Key::Distributions {
+                        archive: package.archive(),
+                    })
+                    .is_none()
         };
         let unread: Vec<_> = self.packages.iter().filter(unread).collect();
         let paths = Tools::new(self.context, self.manifest, &self.packages)?.fetch(&unread)?;
         for (package, path) in unread.into_iter().zip(&paths) {
             let name = package.archive().map_or("", |archive| &archive.file);
-            store.remember(&key(package), &CondaArchive { path, name }.distributions()?)?;
+            store.remember(
+                &Key::Distributions {
+                    archive: package.archive(),
+                },
+                &CondaArchive { path, name }.distributions()?,
+            )?;
         }
 
         self.distributions.clear();
@@ -147,7 +158,9 @@ impl<'a> Native<'a> {
             .filter(|package| needs_python(package))
         {
             for mut metadata in store
-                .memo::<Vec<Metadata>>(&key(package))
+                .memo::<Vec<Metadata>>(&Key::Distributions {
+                    archive: package.archive(),
+                })
                 .unwrap_or_default()
             {
                 let Ok(version) = metadata.version.parse::<Version>() else {

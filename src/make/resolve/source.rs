@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Resolver;
 use super::files::{Wanted, version_of};
 use super::python::Pins;
-use crate::base::{Error, Result, Sha256};
+use crate::base::{Error, Result};
+use crate::context::store::Key;
 use crate::make::packages::pypi::{Problem, SolveOutcome, SourceProject, sdist};
 use crate::model::lock::{BuildRequirement, Package};
 use crate::model::package::Metadata;
@@ -25,7 +26,7 @@ impl Resolver<'_> {
     pub fn describe(
         &self,
         name: &str,
-        identity: &impl Serialize,
+        identity: &str,
         with_metadata: bool,
         unpack: impl FnOnce(&Path) -> Result<PathBuf>,
     ) -> Result<Description> {
@@ -33,14 +34,13 @@ impl Resolver<'_> {
         let request = self.environment.manifest.pypi.get(name);
         let subdirectory = request.and_then(|request| request.subdirectory.as_deref());
         let given = request.and_then(|request| request.build_requires.as_ref());
-        let key = Sha256::key(&(
-            "source",
-            identity,
+        let key = Key::SourceMetadata {
+            source: identity,
             with_metadata,
             subdirectory,
-            given,
-            self.tools.host,
-        ));
+            build_requires: given.map(Vec::as_slice),
+            host: self.tools.host,
+        };
         context.store.memoize(&key, || {
             context
                 .report
@@ -87,7 +87,7 @@ impl Resolver<'_> {
                 let unpack = |into: &Path| {
                     sdist::unpack(&self.tools.fetch(&[package])?[0], &archive.file, into)
                 };
-                self.describe(&package.name, &archive.sha256, false, unpack)?
+                self.describe(&package.name, &archive.sha256.to_string(), false, unpack)?
                     .build_requires
             }
             (known, _) => known.unwrap_or_default(),

@@ -7,10 +7,12 @@ use rattler_repodata_gateway::fetch::{CacheAction, FetchRepoDataError};
 use rattler_repodata_gateway::{ChannelConfig, Gateway, GatewayError, RepoData, SourceConfig};
 
 use crate::base::error::{disk_full, with_causes};
-use crate::base::{Result, Sha256, temp};
+use crate::base::{Result, temp};
 use crate::context::Context;
 use crate::context::net::TransientKind;
 use crate::context::net::{Retries, Transient, display_url, fetch_failed, not_cached};
+use crate::context::store::Bucket;
+use crate::context::store::Key;
 use crate::model::lock::CHANNEL;
 use crate::model::target::Arch;
 
@@ -29,7 +31,7 @@ pub fn records(
         Arch::Aarch64 => Subdir::LinuxAarch64,
         Arch::Ppc64le => Subdir::LinuxPpc64le,
     };
-    let (channel, folder) = (super::channel(context), context.store.dir("repodata"));
+    let (channel, folder) = (super::channel(context), context.store.dir(Bucket::Repodata));
     let query = |cache_action| {
         context.net.with_client(async |client| {
             let default = SourceConfig {
@@ -52,7 +54,10 @@ pub fn records(
         })
     };
 
-    let stamp = Sha256::key(&("repodata", channel.base_url.as_str(), arch));
+    let stamp = Key::RepodataFetched {
+        channel: channel.base_url.as_str(),
+        arch,
+    };
     let is_recent = !refresh && context.store.recent_memo::<()>(&stamp, LIFETIME).is_some();
     if is_recent || context.net.offline {
         match query(CacheAction::ForceCacheOnly)? {

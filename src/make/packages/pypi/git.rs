@@ -8,6 +8,7 @@ use crate::base::process::check;
 use crate::base::{Error, IoContext, Result, Sha256, fs};
 use crate::context::Context;
 use crate::context::net::not_cached;
+use crate::context::store::Key;
 use crate::model::manifest::pypi::{Reference, is_commit, is_remote};
 
 /// The name to unpack a `snapshot` under.
@@ -93,20 +94,18 @@ pub fn clone(context: &Context, url: &str, reference: &Reference, dir: &Path) ->
     }
 }
 
-fn key(commit: &str) -> Sha256 {
-    Sha256::key(&("git", commit))
-}
-
 /// Takes the archive with this digest as the commit's [`snapshot`].
 pub fn adopt(context: &Context, commit: &str, archive: &Sha256) -> Result<()> {
-    context.store.remember(&key(commit), archive)
+    context
+        .store
+        .remember(&Key::GitSnapshot { commit }, archive)
 }
 
 /// The files of a commit as a tar archive in the store.
 pub fn snapshot(context: &Context, url: &str, commit: &str) -> Result<PathBuf> {
     if let Some(path) = context
         .store
-        .memo(&key(commit))
+        .memo(&Key::GitSnapshot { commit })
         .and_then(|sha256| context.store.blob(&sha256))
     {
         return Ok(path);

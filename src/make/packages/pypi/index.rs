@@ -10,6 +10,7 @@ use super::filename::{self, Fit, WheelName};
 use crate::base::{Error, Result, Sha256};
 use crate::context::Context;
 use crate::context::net::display_url;
+use crate::context::store::Key;
 use crate::model::target::Platform;
 use crate::model::version::{Range, range};
 
@@ -76,7 +77,10 @@ pub fn files(
     package: &str,
     suffices: impl Fn(&[IndexFile]) -> bool,
 ) -> Result<Vec<IndexFile>> {
-    let key = Sha256::key(&("index", index.as_str(), package));
+    let key = Key::IndexPage {
+        index: index.as_str(),
+        package,
+    };
     let lifetime = if context.net.offline {
         Duration::MAX
     } else {

@@ -16,6 +16,7 @@ use crate::base::process::{capture, output_tail};
 use crate::base::{Error, IoContext, Result, fs, temp};
 use crate::context::Context;
 use crate::context::net::not_cached;
+use crate::context::store::Bucket;
 use crate::model::package::Metadata;
 use crate::model::target::{Arch, Platform};
 
@@ -179,7 +180,7 @@ impl Uv {
             )
             .args(problem.wheels_only.then_some("--only-binary=:all:"))
             .args((problem.refresh && !context.net.offline).then_some("--refresh"));
-        let cache = context.store.dir("uv");
+        let cache = context.store.dir(Bucket::Uv);
         let _in_use = temp::mark_in_use(&cache)?;
         let output = capture(&mut command)?;
         if output.status.success() {

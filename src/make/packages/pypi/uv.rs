@@ -8,6 +8,7 @@ use url::Url;
 use crate::base::process::{check, scrub};
 use crate::base::{Error, Result};
 use crate::context::Context;
+use crate::context::store::Bucket;
 use crate::model::config::as_folder;
 
 /// Flags for every call. Each also passes `--no-config` or a configuration of its own.
@@ -46,7 +47,7 @@ impl Uv {
         let mut command = self.isolated(scratch);
         command
             .args(["--system-certs", "--cache-dir"])
-            .arg(context.store.dir("uv"));
+            .arg(context.store.dir(Bucket::Uv));
         command.env("UV_HTTP_TIMEOUT", context.net.timeout.as_secs().to_string());
         command.args(context.net.offline.then_some("--offline"));
         command

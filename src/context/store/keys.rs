@@ -1,0 +1,219 @@
+//! Everything that envbuild keeps between runs: where it goes, under which key, and in which version.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::base::Sha256;
+use crate::base::fs::Stamp;
+use crate::model::Compression;
+use crate::model::lock::{Archive, Package};
+use crate::model::target::{Arch, Platform};
+
+/// Raise this whenever the same package would give other bytes in a pack: after a change to
+/// relocation, to the installers, to byte-compiling or to compression. A test with a known digest
+/// fails until it is raised. Tools and built wheels are installed by the same code, and follow it.
+pub const PACK_VERSION: u32 = 3;
+
+/// Raise this whenever the same file would give the audit another scan.
+const SCAN_VERSION: u32 = 2;
+
+/// Raise this whenever the same page of an index would give another list of files.
+const INDEX_VERSION: u32 = 2;
+
+/// A directory of the cache.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Bucket {
+    /// Downloads and built wheels, each under its own SHA-256.
+    Archives,
+    Packs,
+    /// Small answers, as JSON.
+    Memos,
+    /// rattler's own cache.
+    Repodata,
+    /// uv's own cache.
+    Uv,
+    /// The logs of smoke tests that cannot be kept beside their image.
+    Logs,
+}
+
+impl Bucket {
+    pub const ALL: [Self; 6] = [
+        Self::Archives,
+        Self::Packs,
+        Self::Memos,
+        Self::Repodata,
+        Self::Uv,
+        Self::Logs,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Archives => "archives",
+            Self::Packs => "packs",
+            Self::Memos => "memos",
+            Self::Repodata => "repodata",
+            Self::Uv => "uv",
+            Self::Logs => "logs",
+        }
+    }
+}
+
+/// A directory in the user's local directory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LocalBucket {
+    /// Unpacked images, by their seal.
+    Images,
+    /// Prefixes with conda packages installed, for locking and building.
+    Tools,
+    /// What Numba and others compile, by the image's id. An image's activation names this too.
+    Caches,
+    Scratch,
+    /// Mount points that last as long as a command.
+    Mounts,
+    /// The mounts of `envbuild mount`, and their records.
+    PersistentMounts,
+    /// The start-up file of `envbuild shell`.
+    Shell,
+}
+
+impl LocalBucket {
+    /// What `envbuild cache` shows and prunes. The rest is in use, or cleans up after itself.
+    pub const PRUNABLE: [Self; 3] = [Self::Images, Self::Tools, Self::Caches];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Images => "images",
+            Self::Tools => "tools",
+            Self::Caches => "caches",
+            Self::Scratch => "scratch",
+            Self::Mounts => "mounts",
+            Self::PersistentMounts => "kept",
+            Self::Shell => "shell",
+        }
+    }
+}
+
+/// A thing that is cached, with all the inputs that it depends on.
+pub enum Key<'a> {
+    /// A prepared package, an edited copy of one, or envbuild's own files.
+    Pack {
+        /// A digest of what goes into it.
+        content: Sha256,
+        compression: Compression,
+        prefix: &'a str,
+        /// The Python that compiles its bytecode.
+        python: Option<&'a Archive>,
+    },
+    /// A prefix on the local disk with these conda packages installed.
+    ToolPrefix { archives: &'a [&'a Archive] },
+    /// The wheel that a source package gives.
+    BuiltWheel {
+        package: &'a Package,
+        subdirectory: Option<&'a str>,
+        /// The conda packages that the build sees.
+        conda: &'a [Option<&'a Archive>],
+        /// The activation script, which says what the build sees of the site.
+        activation: &'a str,
+    },
+    /// What the audit has read in a pack's binaries.
+    Scans {
+        pack: Sha256,
+        /// The audit's knowledge, which decides which symbols a scan keeps.
+        knowledge: &'a str,
+    },
+    /// What a source project's build backend says that it needs.
+    SourceMetadata {
+        /// An archive's digest, a tree's hash or a commit.
+        source: &'a str,
+        with_metadata: bool,
+        subdirectory: Option<&'a str>,
+        build_requires: Option<&'a [String]>,
+        host: Platform,
+    },
+    /// The Python distributions in a conda package.
+    Distributions { archive: Option<&'a Archive> },
+    /// A package's files on an index.
+    IndexPage { index: &'a str, package: &'a str },
+    /// The URL of the default index of the uv with these pins.
+    DefaultIndex { uv_pins: &'a str },
+    /// A mark whose age says when a channel's package list was last fetched.
+    RepodataFetched { channel: &'a str, arch: Arch },
+    /// The digest of the archive that holds a commit's files.
+    GitSnapshot { commit: &'a str },
+    /// The digest of a file outside the cache.
+    FileDigest { path: &'a str, stamp: Stamp },
+    /// The last build to this absolute path.
+    LastBuild { image: &'a Path },
+}
+
+impl Key<'_> {
+    /// The name under which the thing is kept.
+    ///
+    /// A key that changes loses what a user has fetched for `--offline`, so a kind gets a version
+    /// only once its old entries would be wrong.
+    pub fn digest(&self) -> Sha256 {
+        match self {
+            Self::Pack {
+                content,
+                compression,
+                prefix,
+                python,
+            } => {
+                let release = env!("CARGO_PKG_VERSION");
+                hash((
+                    "pack",
+                    PACK_VERSION,
+                    release,
+                    content,
+                    compression,
+                    prefix,
+                    python,
+                ))
+            }
+            Self::ToolPrefix { archives } => hash(("tools", PACK_VERSION, archives)),
+            Self::BuiltWheel {
+                package,
+                subdirectory,
+                conda,
+                activation,
+            } => {
+                let source = (
+                    &package.version,
+                    &package.source,
+                    &package.build_requires,
+                    subdirectory,
+                );
+                hash(("wheel", PACK_VERSION, source, conda, activation))
+            }
+            Self::Scans { pack, knowledge } => {
+                hash(("scans", SCAN_VERSION, Sha256::of(knowledge), pack))
+            }
+            Self::SourceMetadata {
+                source,
+                with_metadata,
+                subdirectory,
+                build_requires,
+                host,
+            } => hash((
+                "source",
+                source,
+                with_metadata,
+                subdirectory,
+                build_requires,
+                host,
+            )),
+            Self::Distributions { archive } => hash(("distributions", archive)),
+            Self::IndexPage { index, package } => hash(("index", INDEX_VERSION, index, package)),
+            Self::DefaultIndex { uv_pins } => hash(("default index", uv_pins)),
+            Self::RepodataFetched { channel, arch } => hash(("repodata", channel, arch)),
+            Self::GitSnapshot { commit } => hash(("git", commit)),
+            Self::FileDigest { path, stamp } => hash(("digest", path, stamp)),
+            Self::LastBuild { image } => hash(("last build", image.as_os_str().as_encoded_bytes())),
+        }
+    }
+}
+
+fn hash(parts: impl Serialize) -> Sha256 {
+    Sha256::of_json(&parts)
+}
