@@ -5,6 +5,7 @@ use crate::base::Result;
 use crate::base::text::count;
 use crate::context::Context;
 use crate::make::resolve::Update;
+use crate::model::PackageName;
 use crate::model::report::Reporter;
 use crate::ops::{self, Locked};
 
@@ -48,7 +49,7 @@ impl Flags {
         let update = match &self.update {
             None => Update::Nothing,
             Some(names) if names.is_empty() => Update::All,
-            Some(names) => Update::Only(names.clone()),
+            Some(names) => Update::Only(names.iter().map(PackageName::new).collect()),
         };
         let locked = if self.check {
             ops::check_lock(context, environment)

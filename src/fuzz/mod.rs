@@ -121,7 +121,7 @@ fn index(bytes: &[u8]) {
         crate::model::version::Release::new(3, 11),
     );
     for file in pypi::index::parse(&String::from_utf8_lossy(bytes), &base).unwrap_or_default() {
-        file.version("a");
+        file.version(&crate::model::PackageName::new("a"));
         file.fit(&crate::model::target::Platform {
             arch: Arch::X86_64,
             glibc,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use globset::GlobMatcher;
 use serde::{Deserialize, Serialize};
 
+use super::PackageName;
 use super::keywords;
 use crate::base::Span;
 
@@ -131,7 +132,7 @@ impl Allow {
                 finding
                     .subjects
                     .iter()
-                    .all(|one| globs.iter().any(|glob| glob.is_match(one)))
+                    .all(|one| globs.iter().any(|glob| names(glob, one)))
             })
         })
     }
@@ -148,4 +149,10 @@ impl Allow {
             None => finding,
         }
     }
+}
+
+/// Whether an entry of `subjects` in `[allow]` means this subject. A package may be spelled in any way.
+fn names(glob: &GlobMatcher, subject: &str) -> bool {
+    glob.is_match(subject)
+        || (!subject.contains('/') && PackageName::new(subject).is(glob.glob().glob()))
 }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use pep440_rs::{Version, VersionSpecifiers};
 use serde::Deserialize;
 
+use super::PackageName;
 use super::manifest::pypi::is_same_commit;
 use super::version::{Range, range};
 use super::{Code, Finding, Manifest, Severity};
@@ -24,7 +25,7 @@ pub static FIXES: LazyLock<Vec<Fixes>> = LazyLock::new(|| {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fixes {
-    pub name: String,
+    pub name: PackageName,
     pub version: Version,
     commits: Vec<String>,
     source: String,

@@ -53,7 +53,7 @@ impl Inputs {
             manifest
                 .substitute
                 .iter()
-                .map(|(old, new)| (format!("substitute.{old}"), new.value.clone())),
+                .map(|(old, new)| (format!("substitute.{old}"), new.value.to_string())),
         );
         for (name, request) in &manifest.pypi {
             let line = describe(request, &fingerprint).map_err(|error| error.at(&request.span))?;

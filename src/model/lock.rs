@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Manifest;
+use super::PackageName;
 use super::files::Content;
 use super::inputs::Inputs;
 use super::manifest::pypi::is_commit;
@@ -45,6 +46,7 @@ pub struct SitePackage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Package {
+    /// As its channel spells it. To compare it with a name from elsewhere, use [`Self::normal_name`].
     pub name: String,
     pub version: String,
     #[serde(flatten)]
@@ -54,7 +56,7 @@ pub struct Package {
     pub dependencies: Vec<String>,
     /// The Python distributions in a conda package, with their versions.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub provides: BTreeMap<String, String>,
+    pub provides: BTreeMap<PackageName, String>,
     /// The wheels with which a source is built.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub build_requires: Vec<BuildRequirement>,
@@ -109,7 +111,7 @@ pub struct Archive {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BuildRequirement {
-    pub name: String,
+    pub name: PackageName,
     pub version: String,
     #[serde(flatten)]
     pub archive: Archive,
@@ -133,7 +135,7 @@ impl BuildRequirement {
     /// Build requirements come from the default index.
     pub fn to_package(&self) -> Package {
         Package::new(
-            &self.name,
+            self.name.as_str(),
             &self.version,
             Source::Pypi {
                 index: None,
@@ -153,6 +155,10 @@ impl Package {
             provides: BTreeMap::new(),
             build_requires: Vec::new(),
         }
+    }
+
+    pub fn normal_name(&self) -> PackageName {
+        PackageName::new(&self.name)
     }
 
     pub fn is_conda(&self) -> bool {
@@ -349,9 +355,9 @@ impl Lock {
         })
     }
 
-    pub fn pypi(&self, name: &str) -> Option<&Package> {
+    pub fn pypi(&self, name: &PackageName) -> Option<&Package> {
         self.packages
             .iter()
-            .find(|package| !package.is_conda() && package.name == name)
+            .find(|package| !package.is_conda() && name.is(&package.name))
     }
 }

@@ -10,6 +10,7 @@ pub mod inputs;
 pub mod lock;
 pub mod manifest;
 pub mod package;
+mod package_name;
 pub mod probe;
 #[cfg(test)]
 pub mod properties;
@@ -24,6 +25,7 @@ pub mod version;
 pub use finding::{Code, Finding, Severity};
 pub use lock::Lock;
 pub use manifest::Manifest;
+pub use package_name::PackageName;
 pub use target::Compression;
 
 use crate::base::{Error, Result};

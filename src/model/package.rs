@@ -3,6 +3,7 @@
 use pep508_rs::{Pep508Error, Requirement};
 use serde::{Deserialize, Serialize};
 
+use super::PackageName;
 use super::files::ImagePath;
 
 /// What came to light while a package was unpacked.
@@ -17,7 +18,7 @@ pub struct UnpackNotes {
 /// The part of a Python distribution's metadata that matters to a solver.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Metadata {
-    pub name: String,
+    pub name: PackageName,
     pub version: String,
     pub requires_python: Option<String>,
     pub requires: Vec<String>,
@@ -35,7 +36,7 @@ impl Metadata {
         {
             let value = value.trim().to_owned();
             match key.to_lowercase().as_str() {
-                "name" => metadata.name = normalize(&value),
+                "name" => metadata.name = PackageName::new(value),
                 "version" => metadata.version = value,
                 "requires-python" => metadata.requires_python = Some(value),
                 "requires-dist" => metadata.requires.push(value),
@@ -104,13 +105,4 @@ pub fn is_optional(requirement: &str) -> bool {
     requirement
         .split_once(';')
         .is_some_and(|(_, marker)| marker.contains("extra"))
-}
-
-/// A Python package's name in its normal form: `ROCm_LLVM.Python` is `rocm-llvm-python`.
-pub fn normalize(name: &str) -> String {
-    name.to_lowercase()
-        .split(['-', '_', '.'])
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join("-")
 }

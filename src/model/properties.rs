@@ -5,6 +5,7 @@ use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option};
 
+use super::PackageName;
 use super::inputs::Inputs;
 use super::lock::{Archive, BuildRequirement, CHANNEL, Package, Source};
 use super::manifest::{EnvPart, Fragment};
@@ -158,14 +159,14 @@ fn source() -> impl Strategy<Value = Source> {
 /// A Python, and packages that need it.
 fn packages() -> impl Strategy<Value = Vec<Package>> {
     let wheel = (".*", ".*", archive()).prop_map(|(name, version, archive)| BuildRequirement {
-        name,
+        name: name.into(),
         version,
         archive,
     });
     let details = (
         ".*",
         source(),
-        collection::btree_map(".*", ".*", 0..3),
+        collection::btree_map(".*".prop_map(PackageName::new), ".*", 0..3),
         collection::vec(wheel, 0..3),
     );
     let package = |(name, (version, source, provides, build_requires))| Package {

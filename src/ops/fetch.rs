@@ -68,7 +68,7 @@ pub fn fetch(
         };
         let Some(pypi::DependencySource::Git { url, .. }) = manifest
             .pypi
-            .get(&package.name)
+            .get(&package.normal_name())
             .map(|request| &request.source)
         else {
             return Err(disagreement(&package.name));

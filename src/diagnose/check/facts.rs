@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use super::stack::Part;
 use crate::base::Span;
 use crate::model::Manifest;
+use crate::model::PackageName;
 use crate::model::lock::{Package, conda_release};
 use crate::model::manifest::EnvPart;
 use crate::model::manifest::pypi::DependencySource;
@@ -152,7 +153,7 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
     for package in packages {
         let span = manifest
             .pypi
-            .get(&package.name)
+            .get(&package.normal_name())
             .map(|request| &request.span);
         if package.needs_build() {
             add(format!("built.{}", package.name), None, span);
@@ -165,6 +166,20 @@ pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
         }
     }
     parts
+}
+
+/// The name under which the stack holds what a rule calls `name`, which may have wildcards.
+pub fn part_name(name: &str) -> String {
+    match name
+        .split_once('.')
+        .filter(|(kind, _)| KINDS.contains(kind))
+    {
+        Some((kind @ ("built" | "index"), package)) => {
+            format!("{kind}.{}", PackageName::new(package))
+        }
+        Some(_) => name.to_owned(),
+        None => PackageName::new(name).to_string(),
+    }
 }
 
 /// How messages name a part that is no package.
@@ -187,9 +202,8 @@ pub fn title(name: &str) -> Option<String> {
     )
 }
 
-/// The name as a finding's subject: `gfx942` for `gpu.gfx942`.
-pub fn subject(name: &str) -> &str {
-    name.split_once('.')
-        .filter(|(kind, _)| KINDS.contains(kind))
-        .map_or(name, |(_, rest)| rest)
+/// `gfx942` for `gpu.gfx942`, and `None` for a package.
+pub fn without_kind(name: &str) -> Option<&str> {
+    let (kind, rest) = name.split_once('.')?;
+    KINDS.contains(&kind).then_some(rest)
 }

@@ -163,7 +163,12 @@ fn changes<'r>(stack: &Stack<'r>, name: &str, targets: &[&Releases]) -> Vec<Edit
         );
         let text = match facts::title(name) {
             Some(title) => format!("use {title} {text}"),
-            None => format!("set `{name} = \"{text}\"`"),
+            None => {
+                let name = stack.spelled(name);
+                // TOML would take a bare key with a dot for a table.
+                let quote = if name.contains('.') { "\"" } else { "" };
+                format!("set `{quote}{name}{quote} = \"{text}\"`")
+            }
         };
         Edit { text, stack }
     };

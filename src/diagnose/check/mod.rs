@@ -20,7 +20,7 @@ use crate::model::{Code, Finding, Lock, Manifest, Severity};
 use clash::Clash;
 use rules::{Releases, Rules};
 pub use site::{files_lacking_in, site};
-use stack::{Stack, title};
+use stack::Stack;
 
 /// AMD asks there that a binding's first three numbers match ROCm.
 const BINDINGS_SOURCE: &str =
@@ -51,7 +51,7 @@ pub fn versions(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>
             finding
                 .subjects
                 .iter()
-                .any(|told| told == facts::subject(name))
+                .any(|told| told == stack.subject(name))
         }) {
             unknown.entry(needs).or_default().push(name);
         }
@@ -65,7 +65,7 @@ pub fn versions(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>
         Finding::new(
             Code::NotChecked,
             Severity::Note,
-            names.into_iter().map(facts::subject),
+            names.into_iter().map(|name| stack.subject(name)),
             message,
         )
     }));
@@ -134,7 +134,7 @@ fn describe(stack: &Stack, clash: &Clash) -> Finding {
             built_for,
         } => {
             let rocm = stack.rocm.as_ref().map_or(*built_for, |rocm| rocm.release);
-            let names = join(bindings.iter().map(|name| title(name)), "and");
+            let names = join(bindings.iter().map(|name| stack.title(name)), "and");
             let message = format!(
                 "{names} {} built for ROCm {built_for}, not {rocm}",
                 verb(bindings, "is", "are")
@@ -152,7 +152,7 @@ fn describe(stack: &Stack, clash: &Clash) -> Finding {
             let usual = format!(
                 "{{package}} {} {} {{then}}, not {{found}}",
                 verb(packages, "needs", "need"),
-                title(needs)
+                stack.title(needs)
             );
             let package = match rule.is_about_commits() {
                 true => join(packages.iter().map(|name| stack.show_commit(name)), "and"),
@@ -171,7 +171,7 @@ fn describe(stack: &Stack, clash: &Clash) -> Finding {
                 let what = if is_binding(packages[0]) {
                     "the bindings for ROCm".to_owned()
                 } else {
-                    title(packages[0])
+                    stack.title(packages[0])
                 };
                 message += &format!("; that goes with {what} {others}");
             }
@@ -188,12 +188,63 @@ fn describe(stack: &Stack, clash: &Clash) -> Finding {
             let finding = Finding::new(
                 rule.code,
                 clash.severity(),
-                names.into_iter().map(facts::subject),
+                names.into_iter().map(|name| stack.subject(name)),
                 message,
             );
             Finding {
                 hint: rule.hint.clone(),
                 ..finding.source(&rule.source).at(stack.spans(&involved))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::files::Content;
+    use crate::model::lock::{Archive, CHANNEL, Package, Source};
+    use crate::model::properties::manifest;
+
+    #[test]
+    fn a_rule_meets_a_conda_package_however_either_is_spelled() {
+        let dir = tempfile::tempdir().unwrap();
+        let rules = dir.path().join("rules.toml");
+        let manifest = manifest(&format!(
+            "rules = {rules:?}\nenvironment.python = '3.11'\nconda.sysroot_linux-64 = '2.34'\n\
+             allow.known-issue = {{ subjects = 'Sysroot-Linux-64', reason = 'tested' }}"
+        ))
+        .unwrap();
+        let source = Source::Conda {
+            channel: CHANNEL.into(),
+            subdir: "noarch".into(),
+            archive: Archive::new("a.conda", Content::of(b"")),
+        };
+        let packages = [("python", "3.11.8"), ("sysroot_linux-64", "2.34")]
+            .map(|(name, version)| Package::new(name, version, source.clone()));
+        let lock = Lock::new(&manifest, Default::default(), packages.into());
+
+        for spelling in ["sysroot_linux-64", "Sysroot-Linux.64"] {
+            let rule = format!(
+                "[[rule]]\ncode = 'known-issue'\nsource = 'a wiki'\npackages = 'python'\n\
+                 needs = '{spelling}'\nrows = [{{ then = '-2.28' }}]"
+            );
+            std::fs::write(&rules, rule).unwrap();
+            for lock in [None, Some(&lock)] {
+                let [finding] = &versions(&manifest, lock).unwrap()[..] else {
+                    panic!("one finding for `{spelling}`")
+                };
+                assert_eq!(finding.subjects, ["python", "sysroot_linux-64"]);
+                assert_eq!(
+                    finding.hint.as_deref(),
+                    Some("set `sysroot_linux-64 = \"<2.29\"`")
+                );
+
+                let about_it = Finding {
+                    subjects: finding.subjects[1..].to_vec(),
+                    ..finding.clone()
+                };
+                assert!(manifest.allow.covering(&about_it).is_some());
             }
         }
     }

@@ -12,8 +12,8 @@ use crate::base::fs::read_user_file;
 use crate::base::span::SourceFile;
 use crate::base::wildcard::matches_any_wildcard;
 use crate::base::{Error, Result, Span, serde_as_text};
+use crate::model::PackageName;
 use crate::model::manifest::pypi::{is_same_commit, is_short_commit};
-use crate::model::package::normalize;
 use crate::model::vendor::Vendor;
 use crate::model::version::Range;
 use crate::model::{Code, Manifest, Severity};
@@ -79,7 +79,7 @@ impl Rules {
                 .collect();
             refuse_other_than_commits(&commits).map_err(|cause| bad(&cause, list.span()))?;
             self.histories
-                .entry(normalize(&package))
+                .entry(PackageName::new(package).to_string())
                 .or_default()
                 .extend(commits);
         }
@@ -234,9 +234,7 @@ impl Rule {
             .chain(&mut self.needs)
             .chain(of_rows)
         {
-            if facts::title(name).is_none() {
-                *name = normalize(name);
-            }
+            *name = facts::part_name(name);
         }
         self
     }

@@ -70,8 +70,8 @@ fn files(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>> {
             let message = (rule.message.as_deref().unwrap_or_default())
                 .replace("{package}", &stack.show(name))
                 .replace("{found}", &quoted(&lacking, "and"));
-            let finding =
-                Finding::new(rule.code, row.severity(), [name], message).source(&rule.source);
+            let finding = Finding::new(rule.code, row.severity(), [stack.subject(name)], message)
+                .source(&rule.source);
             findings.push(Finding {
                 hint: rule.hint.clone(),
                 ..finding.at(manifest.span(&["rocm", "prefix"]))

@@ -9,6 +9,7 @@ use super::rules::Rule;
 use crate::base::Span;
 use crate::base::wildcard::matches_any_wildcard;
 use crate::model::Manifest;
+use crate::model::PackageName;
 use crate::model::lock::{self, Lock};
 use crate::model::manifest::pypi::{DependencySource, Reference, is_short_commit};
 use crate::model::package::requirement;
@@ -40,10 +41,12 @@ pub struct Rocm {
 
 #[derive(Clone)]
 pub struct Stack<'r> {
-    /// Python itself, packages by name, and [`facts`].
+    /// Python itself, packages by their normal names, and [`facts`].
     pub parts: BTreeMap<String, Part>,
     pub rocm: Option<Rocm>,
     pub rules: &'r [Rule],
+    /// The names of the conda packages as they must be typed, by their normal names.
+    spellings: BTreeMap<String, String>,
 }
 
 impl Part {
@@ -99,10 +102,19 @@ impl<'r> Stack<'r> {
             |lock| Self::locked(manifest, lock),
         );
         parts.extend(facts::of(manifest, packages));
+        let in_lock = packages
+            .iter()
+            .filter(|package| package.is_conda())
+            .map(|package| &package.name);
+        let spellings = in_lock
+            .chain(manifest.conda.keys())
+            .map(|name| (PackageName::new(name).to_string(), name.clone()))
+            .collect();
         let mut stack = Self {
             parts,
             rocm: None,
             rules,
+            spellings,
         };
         stack.set_rocm(rocm(manifest, packages));
         stack
@@ -120,6 +132,24 @@ impl<'r> Stack<'r> {
             self.parts.insert(facts::ROCM.to_owned(), part);
         }
         self.rocm = rocm;
+    }
+
+    /// A part's name as a manifest must have it.
+    pub fn spelled<'a>(&'a self, name: &'a str) -> &'a str {
+        self.spellings.get(name).map_or(name, String::as_str)
+    }
+
+    /// A part's name as a finding's subject: `gfx942` for `gpu.gfx942`.
+    pub fn subject<'a>(&'a self, name: &'a str) -> &'a str {
+        facts::without_kind(name).unwrap_or(self.spelled(name))
+    }
+
+    /// How messages name a part.
+    pub fn title(&self, name: &str) -> String {
+        if name == PYTHON {
+            return "Python".to_owned();
+        }
+        facts::title(name).unwrap_or_else(|| format!("`{}`", self.spelled(name)))
     }
 
     /// The names of the parts that fit one of the patterns.
@@ -159,13 +189,15 @@ impl<'r> Stack<'r> {
                     .filter_map(|line| requirement(line).ok());
                 for needed in needs
                     .filter(|needed| needed.marker.is_true())
-                    .map(|needed| needed.name.to_string())
+                    .map(|needed| PackageName::new(&needed.name))
                 {
                     let served_as = manifest
                         .substitute
                         .get(&needed)
                         .map_or(needed, |new| new.value.clone());
-                    parts.entry(served_as).or_insert_with(Part::open);
+                    parts
+                        .entry(served_as.to_string())
+                        .or_insert_with(Part::open);
                 }
             }
             let mut part = Part::requested(&request.version, &request.span);
@@ -177,7 +209,7 @@ impl<'r> Stack<'r> {
                 part.commit = is_short_commit(rev).then(|| rev.clone());
                 part.span = manifest.span(&["pypi", name, "rev"]).cloned();
             }
-            parts.insert(name.clone(), part);
+            parts.insert(name.to_string(), part);
         }
         for (name, spec) in &manifest.conda {
             // The simple forms of a conda version mean what they do for Python; the others wait for the lock.
@@ -190,8 +222,9 @@ impl<'r> Stack<'r> {
             let version = prefixed
                 .parse()
                 .unwrap_or_else(|_| VersionSpecifiers::empty());
-            if !parts.get(name).is_some_and(|part: &Part| part.pinned) {
-                parts.insert(name.clone(), Part::requested(&version, &spec.span));
+            let name = PackageName::new(name).to_string();
+            if !parts.get(&name).is_some_and(|part: &Part| part.pinned) {
+                parts.insert(name, Part::requested(&version, &spec.span));
             }
         }
         parts.insert(
@@ -210,21 +243,24 @@ impl<'r> Stack<'r> {
             .iter()
             .partition(|package| package.is_conda() && package.provides.is_empty());
         for package in native.into_iter().chain(python) {
-            for (name, shown) in [(&package.name, &package.version)]
+            for (name, shown) in [(&package.normal_name(), &package.version)]
                 .into_iter()
                 .chain(&package.provides)
             {
                 let Ok(version) = shown.parse::<Version>() else {
                     continue;
                 };
-                let mut part = requested.get(name).cloned().unwrap_or_else(Part::open);
+                let mut part = requested
+                    .get(name.as_str())
+                    .cloned()
+                    .unwrap_or_else(Part::open);
                 part.commit = package.commit().map(str::to_owned);
                 part.pinned |= !matches!(
                     package.source,
                     lock::Source::Conda { .. } | lock::Source::Pypi { .. }
                 );
                 parts.insert(
-                    name.clone(),
+                    name.to_string(),
                     Part {
                         range: Range::singleton(version.only_release()),
                         shown: shown.clone(),
@@ -268,9 +304,11 @@ impl<'r> Stack<'r> {
             &self.rocm,
         ) {
             ("", Some(rocm)) if is_binding(name) => {
-                format!("{} for ROCm {}", title(name), rocm.release)
+                format!("{} for ROCm {}", self.title(name), rocm.release)
             }
-            (shown, _) => format!("{} {shown}", title(name)).trim_end().to_owned(),
+            (shown, _) => format!("{} {shown}", self.title(name))
+                .trim_end()
+                .to_owned(),
         }
     }
 
@@ -278,7 +316,7 @@ impl<'r> Stack<'r> {
     pub fn show_commit(&self, name: &str) -> String {
         format!(
             "{} at {:.8}",
-            title(name),
+            self.title(name),
             self.parts[name].commit.as_deref().unwrap_or_default()
         )
     }
@@ -292,14 +330,6 @@ impl<'r> Stack<'r> {
                 part.span.as_ref()
             }
         })
-    }
-}
-
-pub fn title(name: &str) -> String {
-    if name == PYTHON {
-        "Python".to_owned()
-    } else {
-        facts::title(name).unwrap_or_else(|| format!("`{name}`"))
     }
 }
 

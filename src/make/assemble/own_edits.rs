@@ -9,6 +9,7 @@ use crate::base::limits::read_whole;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::store::Pack;
 use crate::model::Finding;
+use crate::model::PackageName;
 use crate::model::files::ImagePath;
 use crate::model::fixes::FIXES;
 use crate::model::manifest::Replacement;
@@ -48,14 +49,15 @@ impl Assembler<'_> {
 
     fn fixes(&self, packs: &[Pack]) -> Result<(Vec<Replacement>, Vec<Finding>)> {
         let manifest = &self.environment.manifest;
-        let version_of = |name: &str| {
+        let version_of = |name: &PackageName| {
             self.lock
                 .pypi(name)?
                 .version
                 .parse::<pep440_rs::Version>()
                 .ok()
         };
-        let bindings = version_of(LLVM_BINDINGS).map_or(Range::full(), Range::singleton);
+        let bindings =
+            version_of(&PackageName::new(LLVM_BINDINGS)).map_or(Range::full(), Range::singleton);
         let (mut edits, mut findings) = (Vec::new(), Vec::new());
         for fixes in FIXES
             .iter()

@@ -97,7 +97,7 @@ impl Assembler<'_> {
     }
 
     fn request(&self, package: &Package) -> Option<&pypi::Dependency> {
-        self.environment.manifest.pypi.get(&package.name)
+        self.environment.manifest.pypi.get(&package.normal_name())
     }
 
     /// The wheel of a source package, from the store if it has been built with the same inputs.
@@ -177,7 +177,7 @@ impl Assembler<'_> {
             && package
                 .build_requires
                 .iter()
-                .any(|wheel| wheel.name == "setuptools-scm")
+                .any(|wheel| wheel.name.is("setuptools-scm"))
         {
             git::commit_all(&source)?;
         }
@@ -289,7 +289,7 @@ impl Assembler<'_> {
             let locked = package
                 .build_requires
                 .iter()
-                .find(|wheel| wheel.name == needed.name.as_ref());
+                .find(|wheel| wheel.name.is(needed.name.as_ref()));
             match (
                 locked.and_then(|wheel| wheel.version.parse().ok()),
                 &needed.version_or_url,
@@ -325,7 +325,7 @@ impl Assembler<'_> {
                 ..Error::refused(message).hint(hint)
             })
         };
-        if built.name != package.name
+        if !built.name.is(&package.name)
             || built.version.parse::<Version>().ok() != package.version.parse().ok()
         {
             return refuse(

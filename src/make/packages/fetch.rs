@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::context::net::{display_url, in_parallel};
 use crate::make::packages::conda;
 use crate::make::packages::pypi::index;
+use crate::model::PackageName;
 use crate::model::lock::{Archive, Package, Source};
 use crate::model::manifest::pypi;
 
@@ -23,7 +24,7 @@ enum Origin {
 }
 
 struct Wanted<'a> {
-    name: &'a str,
+    name: PackageName,
     archive: &'a Archive,
     origin: Origin,
 }
@@ -82,7 +83,7 @@ impl Tools<'_> {
         let requested = self
             .manifest
             .pypi
-            .get(&package.name)
+            .get(&package.normal_name())
             .map(|request| &request.source);
         let (origin, archive) = match (&package.source, requested) {
             (
@@ -106,7 +107,7 @@ impl Tools<'_> {
             _ => return Err(disagreement(&package.name)),
         };
         Ok(Wanted {
-            name: &package.name,
+            name: package.normal_name(),
             archive,
             origin,
         })

@@ -10,11 +10,12 @@ use super::python::{Pins, mentions};
 use crate::base::text::{join, quoted};
 use crate::base::{Error, Result};
 use crate::make::packages::pypi::{Problem, SolveOutcome};
+use crate::model::PackageName;
 use crate::model::version::{LLVM_BINDINGS, PLACEHOLDERS, ROCM_BINDINGS, Range, Release, range};
 use crate::model::{Code, Finding, Severity};
 
 impl Resolver<'_> {
-    fn requested_range(&self, name: &str) -> Range {
+    fn requested_range(&self, name: &PackageName) -> Range {
         self.environment
             .manifest
             .pypi
@@ -24,9 +25,9 @@ impl Resolver<'_> {
 
     /// The bindings that follow `rocm`. One that is pinned to another series has got past the checks only through
     /// `[allow]`, and takes along the packages that are released with it.
-    fn followers(&self, rocm: Release) -> impl Iterator<Item = &'static str> {
+    fn followers(&self, rocm: Release) -> impl Iterator<Item = PackageName> {
         let strays = move |name: &str| {
-            self.requested_range(name)
+            self.requested_range(&PackageName::new(name))
                 .is_disjoint(&rocm.series().range())
         };
         let goes_with = |one: &str, other: &str| (one == LLVM_BINDINGS) == (other == LLVM_BINDINGS);
@@ -35,17 +36,21 @@ impl Resolver<'_> {
                 .iter()
                 .any(|other| goes_with(name, other) && strays(other))
         };
-        ROCM_BINDINGS.into_iter().filter(follows)
+        ROCM_BINDINGS
+            .into_iter()
+            .filter(follows)
+            .map(PackageName::new)
     }
 
     pub fn hold_bindings(&self, rocm: Option<Release>, problem: &mut Problem) {
-        let is_from_index = |name: &&str| !problem.stubs.iter().any(|stub| stub.name == *name);
+        let is_from_index =
+            |name: &PackageName| !problem.stubs.iter().any(|stub| stub.name == *name);
         let held: Vec<_> = rocm
             .into_iter()
             .flat_map(|rocm| self.followers(rocm))
             .collect();
         if let Some(rocm) = rocm {
-            let holds = held.iter().copied().filter(is_from_index);
+            let holds = held.iter().cloned().filter(is_from_index);
             problem
                 .constraints
                 .extend(holds.map(|name| format!("{name}{}", rocm.series().specifier())));
@@ -53,9 +58,14 @@ impl Resolver<'_> {
         // A placeholder requires nothing, so the solver would fall back on it in any clash.
         let (names, placeholder) = PLACEHOLDERS;
         let only_it = Range::singleton(placeholder.parse::<Version>().expect("it is a version"));
-        let is_open =
-            |name: &&str| !held.contains(name) && !self.requested_range(name).subset_of(&only_it);
-        let open = names.into_iter().filter(is_from_index).filter(is_open);
+        let is_open = |name: &PackageName| {
+            !held.contains(name) && !self.requested_range(name).subset_of(&only_it)
+        };
+        let open = names
+            .into_iter()
+            .map(PackageName::new)
+            .filter(is_from_index)
+            .filter(is_open);
         problem
             .constraints
             .extend(open.map(|name| format!("{name}!={placeholder}")));
@@ -83,8 +93,9 @@ impl Resolver<'_> {
             .collect();
         for name in self
             .followers(rocm)
-            .filter(|name| !self.environment.manifest.substitute.contains_key(*name))
+            .filter(|name| !self.environment.manifest.substitute.contains_key(name))
         {
+            let name = &name;
             let Some(taken) = problem.preferences.get_mut(name) else {
                 continue;
             };
@@ -165,7 +176,7 @@ impl Resolver<'_> {
         )
     }
 
-    fn lacking(&self, name: &str, rocm: Release) -> Option<Finding> {
+    fn lacking(&self, name: &PackageName, rocm: Release) -> Option<Finding> {
         let manifest = &self.environment.manifest;
         let served_as = manifest.substitute.get(name).map_or(name, |new| &new.value);
         let files = self.listing(served_as).ok()?;

@@ -10,6 +10,7 @@ use super::source::Description;
 use crate::base::{Error, IoContext, Result};
 use crate::make::packages::pypi::filename::WheelName;
 use crate::make::packages::pypi::{Wheel, git, index, sdist};
+use crate::model::PackageName;
 use crate::model::lock::{Archive, Package, Source};
 use crate::model::manifest::pypi::{self, Declared, Dependency, Reference, is_commit};
 use crate::model::package::{Metadata, is_optional, requirement};
@@ -26,7 +27,7 @@ pub struct Direct {
 
 impl Resolver<'_> {
     /// `None` for a package from an index.
-    pub fn direct(&self, name: &str, request: &Dependency) -> Result<Option<Direct>> {
+    pub fn direct(&self, name: &PackageName, request: &Dependency) -> Result<Option<Direct>> {
         let context = self.tools.context;
         let kept = self.previous.unchanged(name);
         let url = request.source.remote_address().map(str::to_owned);
@@ -82,7 +83,7 @@ impl Resolver<'_> {
             }
         };
         let metadata = self.checked(name, description.metadata.unwrap_or_default())?;
-        let package = Package::new(name, &metadata.version, source);
+        let package = Package::new(name.as_str(), &metadata.version, source);
         Ok(Some(Direct {
             package,
             metadata,
@@ -90,7 +91,7 @@ impl Resolver<'_> {
         }))
     }
 
-    fn archive(&self, name: &str, path: &Path, archive: &Archive) -> Result<Description> {
+    fn archive(&self, name: &PackageName, path: &Path, archive: &Archive) -> Result<Description> {
         if !archive.is_wheel() {
             return self.describe(name, &archive.sha256.to_string(), true, |into| {
                 sdist::unpack(path, &archive.file, into)
@@ -114,7 +115,7 @@ impl Resolver<'_> {
         })
     }
 
-    fn tree(&self, name: &str, path: &Path) -> Result<(Source, Description)> {
+    fn tree(&self, name: &PackageName, path: &Path) -> Result<(Source, Description)> {
         let tree = self.environment.tree(path)?;
         let nar_hash = tree.nar_hash()?;
         let description = self.describe(name, &nar_hash, true, |into| {
@@ -130,7 +131,7 @@ impl Resolver<'_> {
 
     fn repository(
         &self,
-        name: &str,
+        name: &PackageName,
         url: &str,
         reference: &Reference,
     ) -> Result<(String, Description)> {
@@ -149,8 +150,8 @@ impl Resolver<'_> {
     }
 
     /// The metadata as uv may see it: of the right package, and with no requirement that names an address.
-    fn checked(&self, name: &str, mut metadata: Metadata) -> Result<Metadata> {
-        if metadata.name != name {
+    fn checked(&self, name: &PackageName, mut metadata: Metadata) -> Result<Metadata> {
+        if metadata.name != *name {
             return Err(Error::refused(format!(
                 "the source holds the package `{}`",
                 metadata.name
@@ -170,7 +171,7 @@ impl Resolver<'_> {
             let requirement = requirement(line)
                 .map_err(|_| faulty(format!("the invalid requirement `{line}`")))?;
             if let Some(VersionOrUrl::Url(_)) = requirement.version_or_url {
-                let needed = requirement.name.to_string();
+                let needed = PackageName::new(&requirement.name);
                 if self.environment.manifest.pypi.contains_key(&needed) {
                     *line = Requirement::<pep508_rs::VerbatimUrl> {
                         version_or_url: None,
@@ -189,7 +190,7 @@ impl Resolver<'_> {
     }
 }
 
-fn as_declared(name: &str, request: &Dependency, declared: &Declared) -> Description {
+fn as_declared(name: &PackageName, request: &Dependency, declared: &Declared) -> Description {
     Description {
         metadata: Some(Metadata {
             name: name.to_owned(),

@@ -9,12 +9,13 @@ use crate::context::Context;
 use crate::context::net::{display_url, in_parallel};
 use crate::make::packages::pypi::Pin;
 use crate::make::packages::pypi::index::{self, IndexFile};
+use crate::model::PackageName;
 use crate::model::files::Content;
 use crate::model::lock::Archive;
 use crate::model::target::Platform;
 
 pub struct Wanted<'a> {
-    pub name: &'a str,
+    pub name: &'a PackageName,
     pub version: &'a str,
     pub index: Option<&'a str>,
     /// Take the sdist even if there is a wheel.
@@ -24,7 +25,7 @@ pub struct Wanted<'a> {
 }
 
 /// The version of a package that should have come from an index.
-pub fn version_of<'a>(name: &str, pin: &'a Pin) -> Result<&'a str> {
+pub fn version_of<'a>(name: &PackageName, pin: &'a Pin) -> Result<&'a str> {
     pin.version.as_deref().ok_or_else(|| {
         Error::refused(format!(
             "`{name}` is required by its address, which cannot be locked"

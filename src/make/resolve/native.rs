@@ -12,6 +12,7 @@ use crate::context::store::Key;
 use crate::make::packages::Tools;
 use crate::make::packages::conda::{self, CondaArchive, SolveRequest, Spec};
 use crate::model::Manifest;
+use crate::model::PackageName;
 use crate::model::lock::{Package, conda_release};
 use crate::model::package::{Metadata, is_optional};
 use crate::model::runtime::Provider;
@@ -24,7 +25,7 @@ pub struct Native<'a> {
     request: SolveRequest<'a>,
     pub packages: Vec<Package>,
     /// By the distribution's name.
-    pub distributions: BTreeMap<String, Distribution>,
+    pub distributions: BTreeMap<PackageName, Distribution>,
 }
 
 pub struct Distribution {
@@ -216,7 +217,7 @@ impl<'a> Native<'a> {
 
     /// Solves again so that these distributions get these versions or, failing that, versions of the same series.
     /// Returns whether anything changed.
-    pub fn steer(&mut self, wanted: &[(&str, Version)]) -> Result<bool> {
+    pub fn steer(&mut self, wanted: &[(&PackageName, Version)]) -> Result<bool> {
         let span = &self.manifest.python.span;
         let python =
             conda_release(&self.packages, "python").map(|release| format!("python =={release}"));

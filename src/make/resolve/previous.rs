@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use crate::base::spelling::nearest;
 use crate::base::{Error, Result};
 use crate::model::Lock;
+use crate::model::PackageName;
 use crate::model::inputs::Inputs;
 use crate::model::lock::{BuildRequirement, Package};
-use crate::model::package::normalize;
 
 /// Which packages may move to newer versions.
 pub enum Update {
     Nothing,
     All,
-    Only(Vec<String>),
+    Only(Vec<PackageName>),
 }
 
 pub struct Previous<'a> {
     lock: Option<&'a Lock>,
-    released: Vec<String>,
+    released: Vec<PackageName>,
     inputs: &'a Inputs,
     /// Package lists must be fetched anew.
     pub refresh: bool,
@@ -27,7 +27,7 @@ pub struct Previous<'a> {
 impl<'a> Previous<'a> {
     pub fn new(lock: Option<&'a Lock>, update: &Update, inputs: &'a Inputs) -> Result<Self> {
         let released = match update {
-            Update::Only(names) => names.iter().map(|name| normalize(name)).collect(),
+            Update::Only(names) => names.clone(),
             _ => Vec::new(),
         };
         if let Some(lock) = lock {
@@ -35,18 +35,18 @@ impl<'a> Previous<'a> {
                 .packages
                 .iter()
                 .flat_map(|package| &package.build_requires)
-                .map(|wheel| &wheel.name);
+                .map(|wheel| wheel.name.as_str());
             let known: Vec<_> = lock
                 .packages
                 .iter()
-                .map(|package| &package.name)
+                .map(|package| package.name.as_str())
                 .chain(tools)
                 .collect();
             if let Some(unknown) = released
                 .iter()
-                .find(|name| !known.iter().any(|known| normalize(known) == **name))
+                .find(|name| !known.iter().any(|known| name.is(known)))
             {
-                let hint = match nearest(unknown, known.iter().map(|name| name.as_str())) {
+                let hint = match nearest(unknown, known.iter().copied()) {
                     Some(near) => format!("did you mean `{near}`?"),
                     None => {
                         "name packages of the lock after `--update`, and the environment before it"
@@ -68,8 +68,8 @@ impl<'a> Previous<'a> {
         })
     }
 
-    fn holds(&self, name: &str) -> bool {
-        !self.released.contains(&normalize(name))
+    fn holds(&self, name: &PackageName) -> bool {
+        !self.released.contains(name)
     }
 
     /// The packages that should stay as they are.
@@ -77,13 +77,13 @@ impl<'a> Previous<'a> {
         self.lock
             .into_iter()
             .flat_map(|lock| &lock.packages)
-            .filter(|package| self.holds(&package.name))
+            .filter(|package| self.holds(&package.normal_name()))
     }
 
-    pub fn pypi_versions(&self) -> BTreeMap<String, String> {
+    pub fn pypi_versions(&self) -> BTreeMap<PackageName, String> {
         let packages = self.kept().filter(|package| !package.is_conda());
         packages
-            .map(|package| (package.name.clone(), package.version.clone()))
+            .map(|package| (package.normal_name(), package.version.clone()))
             .collect()
     }
 
@@ -101,13 +101,13 @@ impl<'a> Previous<'a> {
     }
 
     /// A Python package whose entry in the manifest, if it has one, is as it was.
-    pub fn unchanged(&self, name: &str) -> Option<&'a Package> {
+    pub fn unchanged(&self, name: &PackageName) -> Option<&'a Package> {
         self.lock?
             .pypi(name)
             .filter(|_| self.holds(name) && self.same(&[&format!("pypi.{name}")]))
     }
 
-    pub fn build_requires(&self, name: &str) -> Vec<&'a BuildRequirement> {
+    pub fn build_requires(&self, name: &PackageName) -> Vec<&'a BuildRequirement> {
         let package = self
             .lock
             .and_then(|lock| lock.pypi(name))

@@ -11,6 +11,7 @@ use crate::base::text::join;
 use crate::base::{Error, Result};
 use crate::make::packages::pypi::index::{self, IndexFile};
 use crate::make::packages::pypi::{Pin, Problem, SolveOutcome};
+use crate::model::PackageName;
 use crate::model::lock::{Package, Source};
 use crate::model::manifest::pypi;
 use crate::model::package::Metadata;
@@ -18,13 +19,13 @@ use crate::model::package::Metadata;
 /// How often conda is solved again towards what uv wants.
 const STEERING_ROUNDS: usize = 4;
 
-pub type Pins = BTreeMap<String, Pin>;
+pub type Pins = BTreeMap<PackageName, Pin>;
 
 /// Whether uv's explanation names this package.
-pub fn mentions(explanation: &str, name: &str) -> bool {
+pub fn mentions(explanation: &str, name: &PackageName) -> bool {
     explanation
         .split(|c: char| !c.is_alphanumeric() && c != '-')
-        .any(|word| word == name)
+        .any(|word| word == name.as_str())
 }
 
 impl Resolver<'_> {
@@ -74,18 +75,18 @@ impl Resolver<'_> {
     }
 
     /// The files of a package on the index that serves it.
-    pub fn listing(&self, name: &str) -> Result<Vec<IndexFile>> {
+    pub fn listing(&self, name: &PackageName) -> Result<Vec<IndexFile>> {
         let address = self.tools.index(self.index_of(name))?;
         index::files(self.tools.context, &address, name, |_| {
             !self.previous.refresh
         })
     }
 
-    fn index_of(&self, name: &str) -> Option<&str> {
+    fn index_of(&self, name: &PackageName) -> Option<&str> {
         self.environment.manifest.pypi.get(name)?.index()
     }
 
-    fn problem(&self, native: &Native, direct: &BTreeMap<String, Direct>) -> Result<Problem> {
+    fn problem(&self, native: &Native, direct: &BTreeMap<PackageName, Direct>) -> Result<Problem> {
         let manifest = &self.environment.manifest;
         let requirements = manifest
             .pypi
@@ -143,8 +144,13 @@ impl Resolver<'_> {
 
     /// A made-up release of `old` for each release of `new`, which needs just that one. So a bound on the old name
     /// binds the new.
-    fn aliases(&self, old: &str, new: &str, stubs: &[Metadata]) -> Result<Vec<Metadata>> {
-        let versions: BTreeSet<Version> = match stubs.iter().find(|stub| stub.name == new) {
+    fn aliases(
+        &self,
+        old: &PackageName,
+        new: &PackageName,
+        stubs: &[Metadata],
+    ) -> Result<Vec<Metadata>> {
+        let versions: BTreeSet<Version> = match stubs.iter().find(|stub| stub.name == *new) {
             Some(stub) => stub.version.parse().into_iter().collect(),
             None => self
                 .listing(new)?
@@ -193,7 +199,7 @@ impl Resolver<'_> {
                     .version
                     .as_ref()
                     .filter(|version| **version != stub.version)?;
-                Some((stub.name.as_str(), version.parse().ok()?))
+                Some((&stub.name, version.parse().ok()?))
             })
             .collect();
         Ok(!wanted.is_empty() && native.steer(&wanted)?)
@@ -252,11 +258,11 @@ impl Resolver<'_> {
     fn packages(
         &self,
         native: &Native,
-        mut direct: BTreeMap<String, Direct>,
+        mut direct: BTreeMap<PackageName, Direct>,
         pins: &Pins,
     ) -> Result<Vec<Package>> {
         let manifest = &self.environment.manifest;
-        let is_ours = |name: &String| {
+        let is_ours = |name: &PackageName| {
             !native.distributions.contains_key(name) && !manifest.substitute.contains_key(name)
         };
         direct.retain(|name, _| is_ours(name));
@@ -295,22 +301,24 @@ impl Resolver<'_> {
                 index: wanted.index.map(str::to_owned),
                 archive,
             };
-            found.push((Package::new(wanted.name, wanted.version, source), None));
+            found.push((
+                Package::new(wanted.name.as_str(), wanted.version, source),
+                None,
+            ));
         }
 
-        let name_in_lock = |name: &String| {
+        let name_in_lock = |name: &PackageName| {
             let name = manifest.substitute.get(name).map_or(name, |new| &new.value);
             native
                 .distributions
                 .get(name)
-                .map_or(name, |found| &found.package)
-                .clone()
+                .map_or(name.to_string(), |found| found.package.clone())
         };
         let mut packages = Vec::new();
         for (mut package, build_requires) in found {
             let needs = pins
                 .iter()
-                .filter(|(_, pin)| pin.needed_by.contains(&package.name));
+                .filter(|(_, pin)| pin.needed_by.contains(&package.normal_name()));
             let needs: BTreeSet<_> = needs.map(|(name, _)| name_in_lock(name)).collect();
             package.dependencies = needs
                 .into_iter()

@@ -11,6 +11,7 @@ use super::python::Pins;
 use crate::base::{Error, Result};
 use crate::context::store::Key;
 use crate::make::packages::pypi::{Problem, SolveOutcome, SourceProject, sdist};
+use crate::model::PackageName;
 use crate::model::lock::{BuildRequirement, Package};
 use crate::model::package::Metadata;
 use crate::model::target::Platform;
@@ -25,7 +26,7 @@ impl Resolver<'_> {
     /// Asks the project's backend, once for each `identity`. `unpack` puts the source in a folder and returns its root.
     pub fn describe(
         &self,
-        name: &str,
+        name: &PackageName,
         identity: &str,
         with_metadata: bool,
         unpack: impl FnOnce(&Path) -> Result<PathBuf>,
@@ -87,8 +88,13 @@ impl Resolver<'_> {
                 let unpack = |into: &Path| {
                     sdist::unpack(&self.tools.fetch(&[package])?[0], &archive.file, into)
                 };
-                self.describe(&package.name, &archive.sha256.to_string(), false, unpack)?
-                    .build_requires
+                self.describe(
+                    &package.normal_name(),
+                    &archive.sha256.to_string(),
+                    false,
+                    unpack,
+                )?
+                .build_requires
             }
             (known, _) => known.unwrap_or_default(),
         };
@@ -97,7 +103,7 @@ impl Resolver<'_> {
             .iter()
             .filter_map(|(name, pin)| Some((name.clone(), pin.version.clone()?)));
         self.build_wheels(
-            &package.name,
+            &package.normal_name(),
             &requirements,
             self.target,
             at_run_time.collect(),
@@ -106,10 +112,10 @@ impl Resolver<'_> {
 
     fn build_wheels(
         &self,
-        name: &str,
+        name: &PackageName,
         requirements: &[String],
         platform: Platform,
-        preferences: BTreeMap<String, String>,
+        preferences: BTreeMap<PackageName, String>,
     ) -> Result<Vec<BuildRequirement>> {
         if requirements.is_empty() {
             return Ok(Vec::new());

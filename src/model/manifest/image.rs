@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use crate::base::spelling::suggest;
 use crate::base::{Error, Result};
+use crate::model::PackageName;
 use crate::model::files::ImagePath;
 use crate::model::fixes::FIXES;
-use crate::model::package::normalize;
 use crate::model::runtime::{Mpi, Provider, Runtime, RuntimeKind, Runtimes, Supply};
 use crate::model::target::{Compression, KernelCompressor, Target, site_packages};
 use crate::model::tree::{Located, Node, Table};
@@ -34,7 +34,7 @@ pub struct ImageOptions {
     pub exclude: Vec<Located<GlobMatcher>>,
     pub replace: Vec<Located<Replacement>>,
     /// The packages that get envbuild's own edits.
-    pub fixes: BTreeSet<String>,
+    pub fixes: BTreeSet<PackageName>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -192,8 +192,8 @@ pub fn options(root: &Table, target: &Target, places: &Places) -> Result<ImageOp
     })
 }
 
-fn fixed_package(node: &Node) -> Result<String> {
-    let name = normalize(node.text()?);
+fn fixed_package(node: &Node) -> Result<PackageName> {
+    let name = PackageName::new(node.text()?);
     let known: Vec<_> = FIXES.iter().map(|fixes| fixes.name.as_str()).collect();
     if !known.contains(&name.as_str()) {
         return Err(node

@@ -8,7 +8,7 @@ use crate::base::limits::MANIFEST_ENTRIES;
 use crate::base::secrets::holds_credentials;
 use crate::base::span::SourceFile;
 use crate::base::{Error, Result};
-use crate::model::package::normalize;
+use crate::model::PackageName;
 use crate::model::tree::{Field, Located, Node, Value};
 
 /// A manifest or a part of one, before its keys are checked.
@@ -40,7 +40,9 @@ impl Fragment {
             }
             for section in sections {
                 match (section.key.as_str(), &mut section.node.value) {
-                    ("pypi" | "substitute", Value::Table(packages)) => rename(packages, normalize)?,
+                    ("pypi" | "substitute", Value::Table(packages)) => {
+                        rename(packages, |name| PackageName::new(name).to_string())?
+                    }
                     ("conda", Value::Table(packages)) => rename(packages, str::to_lowercase)?,
                     _ => {}
                 }

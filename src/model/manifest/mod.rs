@@ -18,6 +18,7 @@ pub use merge::Fragment;
 pub use name::Name;
 pub use testing::{Launcher, LauncherKind, Smoke, SmokeTest};
 
+use super::PackageName;
 use super::finding::{Allow, Allowance};
 use super::probe::Probe;
 use super::runtime::{Mpi, Runtime, Runtimes};
@@ -63,8 +64,8 @@ pub struct Manifest {
     pub mpi: Option<Located<Mpi>>,
     /// Each package's version and, after a space, its build, as conda writes them.
     pub conda: BTreeMap<String, Located<String>>,
-    pub pypi: BTreeMap<String, pypi::Dependency>,
-    pub substitute: BTreeMap<String, Located<String>>,
+    pub pypi: BTreeMap<PackageName, pypi::Dependency>,
+    pub substitute: BTreeMap<PackageName, Located<PackageName>>,
     pub indexes: BTreeMap<String, Url>,
     pub image: ImageOptions,
     pub env: BTreeMap<String, Vec<EnvPart>>,

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pep440_rs::{Operator, Version, VersionSpecifier, VersionSpecifiers};
-use pep508_rs::{ExtraName, PackageName, Requirement, VersionOrUrl};
+use pep508_rs::{ExtraName, Requirement, VersionOrUrl};
 use url::Url;
 
 use crate::base::text::quoted;
 use crate::base::{Error, Result, Sha256, Span};
+use crate::model::PackageName;
 use crate::model::config::address;
-use crate::model::package::{normalize, requirement};
+use crate::model::package::requirement;
 use crate::model::tree::{Field, Located, Node, Table, Value};
 use crate::model::version::is_binding;
 
@@ -128,7 +129,7 @@ pub fn is_same_commit(one: &str, other: &str) -> bool {
         .all(|(one, other)| one.eq_ignore_ascii_case(&other))
 }
 
-pub(super) fn requests(root: &Table) -> Result<BTreeMap<String, Dependency>> {
+pub(super) fn requests(root: &Table) -> Result<BTreeMap<PackageName, Dependency>> {
     let mut requests = BTreeMap::new();
     for field in root.entries("pypi")? {
         let name = package_name(&field.key, &field.key_span)?;
@@ -137,20 +138,20 @@ pub(super) fn requests(root: &Table) -> Result<BTreeMap<String, Dependency>> {
     Ok(requests)
 }
 
-pub(super) fn substitutes(root: &Table) -> Result<BTreeMap<String, Located<String>>> {
+pub(super) fn substitutes(root: &Table) -> Result<BTreeMap<PackageName, Located<PackageName>>> {
     // A name that stands for itself undoes what an extended file says.
     let is_real = |field: &&Field| {
         field
             .node
             .text()
             .ok()
-            .is_none_or(|new| normalize(new) != field.key)
+            .is_none_or(|new| !PackageName::new(new).is(&field.key))
     };
     let fields: Vec<_> = root.entries("substitute")?.iter().filter(is_real).collect();
     let mut substitutes = BTreeMap::new();
     for field in &fields {
         let new = package_name(field.node.text()?, &field.node.span)?;
-        if fields.iter().any(|other| other.key == new) {
+        if fields.iter().any(|other| new.is(&other.key)) {
             return Err(field
                 .node
                 .error(format!("`{new}` is itself substituted"))
@@ -164,11 +165,11 @@ pub(super) fn substitutes(root: &Table) -> Result<BTreeMap<String, Located<Strin
     Ok(substitutes)
 }
 
-fn package_name(text: &str, span: &Span) -> Result<String> {
-    PackageName::new(text.to_owned())
+fn package_name(text: &str, span: &Span) -> Result<PackageName> {
+    pep508_rs::PackageName::new(text.to_owned())
         .ok()
         .filter(|_| !text.is_empty())
-        .map(|name| name.to_string())
+        .map(PackageName::new)
         .ok_or_else(|| {
             Error::usage(format!("`{text}` is not the name of a Python package"))
                 .at(span)
@@ -207,7 +208,7 @@ fn request(name: &str, node: &Node) -> Result<Dependency> {
     }
     request.source = source(&table, &request.version)?;
     request.extras = table.list("extras", |extra| match ExtraName::new(extra.string()?) {
-        Ok(name) => Ok(normalize(name.as_ref())),
+        Ok(name) => Ok(name.to_string()),
         Err(_) => Err(extra
             .error("this is not the name of an extra")
             .hint("list each extra by itself")),

@@ -10,8 +10,8 @@ use serde::Serialize;
 use crate::base::spelling::nearest;
 use crate::base::{Error, Result};
 use crate::model::Lock;
+use crate::model::PackageName;
 use crate::model::lock::Package;
-use crate::model::package::normalize;
 
 #[derive(Serialize)]
 pub struct Change {
@@ -64,8 +64,7 @@ pub struct Reason {
 /// The shortest chain from each entry of the manifest that leads to the package.
 pub fn why(lock: &Lock, wanted: &str) -> Result<Vec<Reason>> {
     let is = |package: &Package, name: &str| {
-        normalize(&package.name) == normalize(name)
-            || package.provides.contains_key(&normalize(name))
+        package.normal_name().is(name) || package.provides.contains_key(&PackageName::new(name))
     };
     if !lock.packages.iter().any(|package| is(package, wanted)) {
         let near = nearest(

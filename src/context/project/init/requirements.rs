@@ -10,7 +10,8 @@ use crate::base::fs::expand_home;
 use crate::base::secrets::holds_credentials;
 use crate::base::span::SourceFile;
 use crate::base::{Error, Result, Span};
-use crate::model::package::{normalize, requirement};
+use crate::model::PackageName;
+use crate::model::package::requirement;
 
 /// The part before a comment, which starts at a `#` that begins the line or follows a space.
 fn without_comment(line: &str) -> &str {
@@ -170,7 +171,7 @@ impl Import<'_> {
         let name = egg.or_else(stated).or_else(guessed).unwrap_or_default();
         let local = || Table::from_iter([("path".into(), self.path_from_manifest(&path).into())]);
         let entry = if is_address { source(line)? } else { local() };
-        self.pypi.insert(normalize(&name), entry);
+        self.pypi.insert(PackageName::new(name).to_string(), entry);
         Ok(())
     }
 

@@ -12,7 +12,8 @@ use crate::base::process::check;
 use crate::base::temp::Scratch;
 use crate::base::{Error, IoContext, Result, fs};
 use crate::context::Context;
-use crate::model::package::{Metadata, normalize};
+use crate::model::PackageName;
+use crate::model::package::Metadata;
 
 /// What a project with no `[build-system]` is built with.
 const LEGACY_REQUIRES: &str = "setuptools>=40.8.0";
@@ -106,7 +107,7 @@ impl SourceProject {
                     })
             });
         Some(Metadata {
-            name: normalize(&project.name),
+            name: PackageName::new(&project.name),
             version: project.version.clone()?,
             requires_python: project.requires_python.clone(),
             requires: project

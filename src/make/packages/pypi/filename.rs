@@ -2,7 +2,7 @@
 
 use pep440_rs::Version;
 
-use crate::model::package::normalize;
+use crate::model::PackageName;
 use crate::model::target::Platform;
 use crate::model::version::Release;
 
@@ -101,7 +101,7 @@ fn system_fit(tag: &str, platform: &Platform) -> Option<u64> {
 }
 
 /// The version of the package `name` that a wheel or an sdist holds.
-pub fn version(name: &str, file: &str) -> Option<Version> {
+pub fn version(name: &PackageName, file: &str) -> Option<Version> {
     if let Some(wheel) = WheelName::parse(file) {
         return wheel.version.replace('_', "-").parse().ok();
     }
@@ -110,7 +110,7 @@ pub fn version(name: &str, file: &str) -> Option<Version> {
         .find_map(|ending| file.strip_suffix(ending))?;
     let (at, _) = stem
         .match_indices('-')
-        .find(|(at, _)| normalize(&stem[..*at]) == name)?;
+        .find(|(at, _)| name.is(&stem[..*at]))?;
     stem[at + 1..].parse().ok()
 }
 
@@ -158,9 +158,12 @@ mod tests {
     #[test]
     fn an_sdist_s_name_may_hold_dashes() {
         assert_eq!(
-            version("hip-python", "HIP-Python-6.2.0.tar.gz"),
+            version(&PackageName::new("hip-python"), "HIP-Python-6.2.0.tar.gz"),
             "6.2.0".parse().ok()
         );
-        assert_eq!(version("hip", "hip-python-6.2.0.tar.gz"), None);
+        assert_eq!(
+            version(&PackageName::new("hip"), "hip-python-6.2.0.tar.gz"),
+            None
+        );
     }
 }

@@ -11,6 +11,7 @@ use crate::base::{Error, Result, Sha256};
 use crate::context::Context;
 use crate::context::net::display_url;
 use crate::context::store::Key;
+use crate::model::PackageName;
 use crate::model::target::Platform;
 use crate::model::version::{Range, range};
 
@@ -29,7 +30,7 @@ pub struct IndexFile {
 }
 
 impl IndexFile {
-    pub fn version(&self, package: &str) -> Option<Version> {
+    pub fn version(&self, package: &PackageName) -> Option<Version> {
         filename::version(package, &self.name)
     }
 
@@ -74,7 +75,7 @@ impl IndexFile {
 pub fn files(
     context: &Context,
     index: &Url,
-    package: &str,
+    package: &PackageName,
     suffices: impl Fn(&[IndexFile]) -> bool,
 ) -> Result<Vec<IndexFile>> {
     let key = Key::IndexPage {

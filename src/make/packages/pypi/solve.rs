@@ -17,6 +17,7 @@ use crate::base::{Error, IoContext, Result, fs, temp};
 use crate::context::Context;
 use crate::context::net::not_cached;
 use crate::context::store::Bucket;
+use crate::model::PackageName;
 use crate::model::package::Metadata;
 use crate::model::target::{Arch, Platform};
 
@@ -33,14 +34,14 @@ pub struct Problem {
     pub requirements: Vec<String>,
     pub constraints: Vec<String>,
     /// Versions that stay if they can.
-    pub preferences: BTreeMap<String, String>,
+    pub preferences: BTreeMap<PackageName, String>,
     /// The index that alone serves a package.
-    pub indexes: BTreeMap<String, Url>,
+    pub indexes: BTreeMap<PackageName, Url>,
     /// Packages that exist in this one version.
     pub stubs: Vec<Metadata>,
     /// Made-up releases that hide any real package of their name.
     pub aliases: Vec<Metadata>,
-    pub sdist_only: Vec<String>,
+    pub sdist_only: Vec<PackageName>,
     pub wheels_only: bool,
     pub refresh: bool,
 }
@@ -50,11 +51,11 @@ pub struct Problem {
 pub struct Pin {
     /// `None` for a stub.
     pub version: Option<String>,
-    pub needed_by: Vec<String>,
+    pub needed_by: Vec<PackageName>,
 }
 
 pub enum SolveOutcome {
-    Solved(BTreeMap<String, Pin>),
+    Solved(BTreeMap<PackageName, Pin>),
     /// With uv's account of which requirements clash.
     Unsatisfiable(String),
 }
@@ -88,7 +89,7 @@ impl Problem {
         }
         let mut pages = BTreeMap::<_, String>::new();
         for alias in &self.aliases {
-            let folder = dir.join("aliases").join(&alias.name);
+            let folder = dir.join("aliases").join(alias.name.as_str());
             let link = format!(
                 "<a href=\"{}\"></a>\n",
                 file_url(&write_stub(&folder, alias)?)
@@ -211,7 +212,7 @@ impl Uv {
 }
 
 /// Reads `name==version  # via a, b` or `name @ file:///stub  # via a`.
-fn pin(line: &str) -> Option<(String, Pin)> {
+fn pin(line: &str) -> Option<(PackageName, Pin)> {
     let (requirement, via) = line.split_once("# via ").unwrap_or((line, ""));
     let (name, version) = match requirement.split_once(" @ ") {
         Some((name, _)) => (name, None),
@@ -225,10 +226,10 @@ fn pin(line: &str) -> Option<(String, Pin)> {
         .map(str::trim)
         .filter(|name| !name.is_empty() && !name.contains(' '));
     Some((
-        name.to_owned(),
+        PackageName::new(name),
         Pin {
             version,
-            needed_by: needed_by.map(str::to_owned).collect(),
+            needed_by: needed_by.map(PackageName::new).collect(),
         },
     ))
 }
