@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::context::host::machine;
 use crate::context::store::Bucket;
 use crate::deliver::mount::Method;
-use crate::deliver::smoke::scheduler::{self, Place};
+use crate::deliver::smoke::scheduler::{self, Position};
 use crate::deliver::smoke::{Emulation, Session, Task, junit};
 use crate::formats::image::{Image, Measurement};
 use crate::model::image::BuildRecord;
@@ -53,12 +53,14 @@ fn launcher(context: &Context, stated: Launcher, options: &Options) -> Result<La
         kind: options.kind.unwrap_or(usual),
         ..options.launcher.clone().or(stated)
     };
-    let (kind, program) = (launcher.kind, scheduler::program(launcher.kind));
-    if scheduler::place(kind) == Place::Task {
+    let Some(scheduler) = scheduler::of(launcher.kind) else {
+        return Ok(launcher);
+    };
+    let program = scheduler.program();
+    if scheduler.position() == Position::Task {
         tracing::debug!("this is a task of a job already, so the tests run here");
         launcher.kind = LauncherKind::Local;
-    } else if kind != LauncherKind::Local && !options.dry_run && machine::program(program).is_none()
-    {
+    } else if !options.dry_run && machine::program(program).is_none() {
         if options.kind.is_some() {
             return Err(
                 Error::usage(format!("there is no `{program}` on this machine"))
@@ -111,19 +113,19 @@ pub fn smoke(context: &Context, subject: &Subject, options: &Options) -> Result<
             environment.manifest.launcher.clone()
         });
     let launcher = launcher(context, stated, options)?;
-    let nodes = options
-        .launcher
-        .nodes
-        .or(scheduler::allocated_nodes(launcher.kind))
-        .or(launcher.nodes);
+    let nodes = scheduler::of(launcher.kind).and_then(|scheduler| {
+        options
+            .launcher
+            .nodes
+            .or(scheduler.allocated_nodes())
+            .or(launcher.nodes)
+    });
     let task = Task {
         folder: log_folder(context, image, &path),
         image: path,
         sha256,
         tests: Vec::new(),
-        nodes: nodes
-            .filter(|_| launcher.kind != LauncherKind::Local)
-            .unwrap_or(1),
+        nodes: nodes.unwrap_or(1),
         is_rank: false,
         no_device: options.no_device,
         emulation,

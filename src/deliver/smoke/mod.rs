@@ -20,11 +20,11 @@ pub use node::Task;
 
 use crate::base::Result;
 use crate::context::Context;
-use crate::deliver::smoke::scheduler::Job;
 use crate::model::image::ImageInfo;
-use crate::model::manifest::{Launcher, LauncherKind};
+use crate::model::manifest::Launcher;
 use crate::model::receipt::{Outcome, Status, TestResult};
 use plan::{INTEGRITY, Test};
+use scheduler::{Job, Scheduler};
 
 /// One smoke test of one image.
 pub struct Session<'a> {
@@ -37,7 +37,7 @@ pub struct Session<'a> {
 impl Session<'_> {
     /// One job runs a process on each node. Each test with several ranks is a job of its own, since an MPI can start
     /// only once in a job. The tests that are `done` are left out.
-    fn jobs(&self, done: &[TestResult]) -> Vec<(Task, Job<'_>)> {
+    fn jobs(&self, scheduler: &'static dyn Scheduler, done: &[TestResult]) -> Vec<(Task, Job<'_>)> {
         let Self {
             info,
             launcher,
@@ -61,6 +61,7 @@ impl Session<'_> {
                 ..task.clone()
             },
             Job {
+                scheduler,
                 launcher,
                 nodes: task.nodes,
                 tasks: task.nodes,
@@ -78,6 +79,7 @@ impl Session<'_> {
                 info.mpi.as_ref().map(|mpi| mpi.name),
             );
             let job = Job {
+                scheduler,
                 launcher,
                 nodes,
                 tasks: test.ranks,
@@ -99,11 +101,8 @@ impl Session<'_> {
 
     /// What would be submitted.
     pub fn commands(&self) -> Result<Vec<Vec<OsString>>> {
-        let jobs = if self.launcher.kind == LauncherKind::Local {
-            Vec::new()
-        } else {
-            self.jobs(&[])
-        };
+        let jobs = scheduler::of(self.launcher.kind)
+            .map_or_else(Vec::new, |scheduler| self.jobs(scheduler, &[]));
         jobs.iter()
             .map(|(task, job)| Ok(job.command(&jobs::line(task)?)))
             .collect()
@@ -140,9 +139,9 @@ impl Session<'_> {
         results: &mut Vec<TestResult>,
     ) -> Result<()> {
         let tests = plan::plan(self.info, self.task.nodes);
-        let is_local = self.launcher.kind == LauncherKind::Local;
+        let scheduler = scheduler::of(self.launcher.kind);
         let tell = |results: &mut Vec<_>, result| {
-            context.report.test(&result, !is_local);
+            context.report.test(&result, scheduler.is_some());
             results.push(result);
             Ok(())
         };
@@ -162,7 +161,7 @@ impl Session<'_> {
                 tell(results, unrun(test, Status::NotRun, node::AFTER_INTEGRITY))
             });
         }
-        if is_local {
+        let Some(scheduler) = scheduler else {
             let task = Task {
                 tests: tests.iter().map(|test| test.name.clone()).collect(),
                 ..self.task.clone()
@@ -170,7 +169,7 @@ impl Session<'_> {
             return node::run(context, &task, "local", true, &mut |result| {
                 tell(results, result)
             });
-        }
+        };
         for result in self.rehearse(context, &tests)? {
             tell(results, result)?;
         }
@@ -183,7 +182,7 @@ impl Session<'_> {
                 .warn("a rehearsal failed on this machine, so no job is submitted");
             return Ok(());
         }
-        for (task, job) in self.jobs(results) {
+        for (task, job) in self.jobs(scheduler, results) {
             let is_damaged = results
                 .iter()
                 .any(|told| told.name == INTEGRITY && told.outcome.status == Status::Failed);

@@ -10,12 +10,15 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::Job;
+use super::interface::{Job, Scheduler};
 use crate::base::process::{cannot_start, describe, interrupted};
 use crate::base::text::{quoted, tail};
 use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::model::manifest::LauncherKind;
 use crate::model::report::Reporter;
+
+/// The exit code, as in a shell, of a program that is there and cannot be started.
+const CANNOT_EXECUTE: i32 = 126;
 
 const POLL: Duration = Duration::from_millis(200);
 /// How long the scheduler gets to confirm that a job is cancelled.
@@ -23,6 +26,7 @@ const CANCELLING: Duration = Duration::from_secs(40);
 
 pub struct Submission<'a> {
     kind: LauncherKind,
+    scheduler: &'static dyn Scheduler,
     child: Child,
     log: (PathBuf, File),
     printed: Vec<u8>,
@@ -32,6 +36,7 @@ pub struct Submission<'a> {
 /// How the scheduler's command ended.
 pub struct Ending {
     kind: LauncherKind,
+    scheduler: &'static dyn Scheduler,
     status: ExitStatus,
     printed: String,
     log: PathBuf,
@@ -62,6 +67,7 @@ impl<'a> Submission<'a> {
             .map_err(|cause| cannot_start(&command, &cause))?;
         Ok(Self {
             kind: job.launcher.kind,
+            scheduler: job.scheduler,
             child,
             log: (log.to_owned(), File::open(log).on("read", log)?),
             printed: Vec::new(),
@@ -79,14 +85,20 @@ impl<'a> Submission<'a> {
         let status = self
             .child
             .try_wait()
-            .on("wait for", super::program(self.kind))?;
+            .on("wait for", self.scheduler.program())?;
         let known = self.printed.len();
         self.log
             .1
             .read_to_end(&mut self.printed)
             .on("read", &self.log.0)?;
         for line in String::from_utf8_lossy(&self.printed[known..]).lines() {
-            match line.contains("queued and waiting") || line.contains("waiting for resources") {
+            match self
+                .scheduler
+                .phrases()
+                .queued
+                .iter()
+                .any(|phrase| line.contains(phrase))
+            {
                 true => self.report.status("Queued", line),
                 false => tracing::debug!("{}", line),
             }
@@ -94,6 +106,7 @@ impl<'a> Submission<'a> {
         let printed = || String::from_utf8_lossy(&self.printed).into_owned();
         Ok(status.map(|status| Ending {
             kind: self.kind,
+            scheduler: self.scheduler,
             status,
             printed: printed(),
             log: self.log.0.clone(),
@@ -128,20 +141,13 @@ impl Ending {
         } else {
             format!(" on {}", quoted(stuck, "and"))
         };
-        let (class, what, hint) = if has_started
-            && says(&["due to time limit", "type=timeout", "allocation expired"])
-        {
+        let (class, what, hint) = if has_started && says(self.scheduler.phrases().time_limit) {
             (
                 ErrorKind::Incomplete,
                 format!("the job reached its time limit{on}"),
                 "raise `time` in `[launcher]`, or pass `--time`",
             )
-        } else if says(&[
-            "cancelled",
-            "has been revoked",
-            "type=cancel",
-            "force terminated",
-        ]) {
+        } else if says(self.scheduler.phrases().cancelled) {
             (
                 ErrorKind::Incomplete,
                 format!("the job was cancelled{on}"),
@@ -153,7 +159,11 @@ impl Ending {
                 format!("the job ended early{on}"),
                 "check that node, and run `envbuild smoke` again",
             )
-        } else if says(&["execve", "smoke-node", "task.json", "no such file"]) {
+        } else if says(&["execve", "no such file"])
+            || self.status.code() == Some(ErrorKind::Outside as i32)
+            || self.status.code() == Some(CANNOT_EXECUTE)
+        {
+            // Either the node could not start envbuild, or envbuild could not read its task there.
             let hint = "keep envbuild and the image on a file system that the compute nodes share";
             (
                 ErrorKind::Outside,
@@ -168,8 +178,8 @@ impl Ending {
             )
         };
         let said = Some(tail(&self.printed, 8)).filter(|said| !said.is_empty());
-        let said =
-            said.unwrap_or_else(|| format!("`{}` {}", super::program(kind), describe(self.status)));
+        let said = said
+            .unwrap_or_else(|| format!("`{}` {}", self.scheduler.program(), describe(self.status)));
         Error::new(
             class,
             format!("{what}:\n{said}\nlog: {}", self.log.display()),

@@ -1,0 +1,68 @@
+//! Flux, through `flux run`.
+
+use super::interface::{JOB_NAME, Job, Phrases, Position, Scheduler, is_set};
+use super::time_limit::seconds;
+
+pub struct Flux;
+
+impl Scheduler for Flux {
+    fn program(&self) -> &'static str {
+        "flux"
+    }
+
+    fn position(&self) -> Position {
+        // A task has `FLUX_URI` too, so it is asked about first.
+        if is_set("FLUX_JOB_ID") {
+            Position::Task
+        } else if is_set("FLUX_URI") {
+            Position::Allocation
+        } else {
+            Position::Outside
+        }
+    }
+
+    fn arguments(&self, job: &Job) -> Vec<String> {
+        let mut words = vec![
+            "run".to_owned(),
+            format!("--nodes={}", job.nodes),
+            format!("--ntasks={}", job.tasks),
+        ];
+        if job.gpus > 0 {
+            words.push(format!("--gpus-per-task={}", job.gpus));
+        }
+        if self.position() == Position::Outside {
+            if let Some(queue) = &job.launcher.queue {
+                words.push(format!("--queue={queue}"));
+            }
+            if let Some(account) = &job.launcher.account {
+                words.push(format!("--setattr=bank={account}"));
+            }
+            if let Some(time) = &job.launcher.time {
+                let with_unit = seconds(time).map(|seconds| format!("{seconds}s"));
+                words.push(format!(
+                    "--time-limit={}",
+                    with_unit.as_ref().unwrap_or(time)
+                ));
+            }
+        }
+        words.push(format!("--job-name={JOB_NAME}"));
+
+        // One node's end must not end the others' tests, but a failed rank must end the ranks that
+        // wait for it.
+        let ending = if job.mpi.is_some() {
+            "exit-on-error"
+        } else {
+            "exit-timeout=none"
+        };
+        words.push(format!("--setopt={ending}"));
+        words
+    }
+
+    fn phrases(&self) -> Phrases {
+        Phrases {
+            queued: &["waiting for resources"],
+            time_limit: &["type=timeout", "allocation expired"],
+            cancelled: &["type=cancel", "cancelled"],
+        }
+    }
+}

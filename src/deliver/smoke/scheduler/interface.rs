@@ -1,0 +1,79 @@
+//! What envbuild needs of a scheduler, and the job that it asks one for.
+
+use std::ffi::OsString;
+
+use crate::model::manifest::Launcher;
+use crate::model::runtime::MpiKind;
+
+pub const JOB_NAME: &str = "envbuild-smoke";
+
+pub trait Scheduler: Sync {
+    /// The program that submits a job and waits for its end.
+    fn program(&self) -> &'static str;
+
+    /// Where this process is, as the scheduler's variables tell.
+    fn position(&self) -> Position;
+
+    /// How many nodes the allocation around this process has, if the scheduler says so.
+    fn allocated_nodes(&self) -> Option<u32> {
+        None
+    }
+
+    /// The program's arguments that ask for the job.
+    fn arguments(&self, job: &Job) -> Vec<String>;
+
+    fn phrases(&self) -> Phrases;
+}
+
+/// Where a process is in relation to the scheduler.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Position {
+    Outside,
+    /// In an allocation, where a job starts at once.
+    Allocation,
+    /// In a task of a job, from where another job would go to the queue.
+    Task,
+}
+
+/// What the scheduler's program prints, in lower case. Its exit status does not tell these apart.
+pub struct Phrases {
+    pub queued: &'static [&'static str],
+    pub time_limit: &'static [&'static str],
+    pub cancelled: &'static [&'static str],
+}
+
+pub struct Job<'a> {
+    pub scheduler: &'static dyn Scheduler,
+    pub launcher: &'a Launcher,
+    pub nodes: u32,
+    pub tasks: u32,
+    /// For each task.
+    pub gpus: u32,
+    /// The MPI whose ranks the tasks are.
+    pub mpi: Option<MpiKind>,
+    /// That MPI passes data between the GPUs of its ranks.
+    pub is_gpu_aware: bool,
+}
+
+impl Job<'_> {
+    /// The command that has each task run `line`. No shell reads its words, so a value cannot be
+    /// taken for anything else.
+    pub fn command(&self, line: &[OsString]) -> Vec<OsString> {
+        let mut words = vec![OsString::from(self.scheduler.program())];
+        words.extend(
+            self.scheduler
+                .arguments(self)
+                .into_iter()
+                .map(OsString::from),
+        );
+        // Later options win, so the manifest's can undo any of ours.
+        words.extend(self.launcher.args.iter().map(OsString::from));
+        words.extend_from_slice(line);
+        words
+    }
+}
+
+/// Whether a variable has a value. Job scripts often clear one by making it empty.
+pub fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+}

@@ -1,0 +1,83 @@
+//! Slurm, through `srun`.
+
+use super::interface::{JOB_NAME, Job, Phrases, Position, Scheduler, is_set};
+use super::time_limit::seconds;
+use crate::model::runtime::MpiKind;
+
+pub struct Slurm;
+
+impl Scheduler for Slurm {
+    fn program(&self) -> &'static str {
+        "srun"
+    }
+
+    /// A step can start another in its allocation, so a task is no case of its own.
+    fn position(&self) -> Position {
+        if is_set("SLURM_JOB_ID") {
+            Position::Allocation
+        } else {
+            Position::Outside
+        }
+    }
+
+    fn allocated_nodes(&self) -> Option<u32> {
+        std::env::var("SLURM_JOB_NUM_NODES").ok()?.parse().ok()
+    }
+
+    fn arguments(&self, job: &Job) -> Vec<String> {
+        let mut words = vec![
+            format!("--nodes={}", job.nodes),
+            format!("--ntasks={}", job.tasks),
+        ];
+        if job.gpus > 0 {
+            words.push(gpu_request(job));
+        }
+        if self.position() == Position::Outside {
+            if let Some(queue) = &job.launcher.queue {
+                words.push(format!("--partition={queue}"));
+            }
+            if let Some(account) = &job.launcher.account {
+                words.push(format!("--account={account}"));
+            }
+            if let Some(time) = &job.launcher.time {
+                let minutes = seconds(time).map(|seconds| seconds.div_ceil(60).to_string());
+                words.push(format!("--time={}", minutes.as_ref().unwrap_or(time)));
+            }
+        } else {
+            // This process may itself be a step that holds the allocation's cores, and the
+            // allocation may have fewer cores than the job has ranks.
+            words.extend(["--overlap", "--overcommit"].map(String::from));
+        }
+        words.push(format!("--job-name={JOB_NAME}"));
+
+        // One node's end must not end the others' tests, but a failed rank must end the ranks that
+        // wait for it.
+        let ending: &[&str] = match job.mpi {
+            None => &["--kill-on-bad-exit=0", "--wait=0"],
+            Some(MpiKind::Mpich) => &["--kill-on-bad-exit=1", "--mpi=pmi2"],
+            Some(MpiKind::OpenMpi) => &["--kill-on-bad-exit=1", "--mpi=pmix"],
+            Some(MpiKind::CrayMpich) => &["--kill-on-bad-exit=1"],
+        };
+        words.extend(ending.iter().copied().map(String::from));
+        words
+    }
+
+    fn phrases(&self) -> Phrases {
+        Phrases {
+            queued: &["queued and waiting"],
+            time_limit: &["due to time limit"],
+            cancelled: &["cancelled", "has been revoked", "force terminated"],
+        }
+    }
+}
+
+/// Slurm puts each task's own GPUs in a cgroup, which blocks MPI's transfers between them. So the
+/// ranks of a GPU-aware MPI ask for their node's GPUs together.
+fn gpu_request(job: &Job) -> String {
+    let tasks_per_node = job.tasks.div_ceil(job.nodes);
+    if tasks_per_node > 1 && !job.is_gpu_aware {
+        return format!("--gpus-per-task={}", job.gpus);
+    }
+    let per_node = (job.gpus * tasks_per_node).min(job.launcher.gpus.unwrap_or(u32::MAX));
+    format!("--gpus-per-node={per_node}")
+}
