@@ -11,7 +11,8 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::support::binaries::Binary;
-use crate::support::{Project, REPOSITORY, Ran};
+use crate::support::packages::wheel;
+use crate::support::{BASE, Project, REPOSITORY, Ran, run, sha256};
 
 #[derive(Deserialize)]
 #[serde(untagged)]
@@ -157,10 +158,7 @@ fn a_probe_lets_another_machine_find_the_second_rocm() {
     let gtl = project.path("opt/mpich/8.1.32/gtl/lib/libmpi_gtl_hsa.so");
     let recorded = &probed["probe"]["library"][gtl.to_str().unwrap()];
     assert_eq!(recorded["needs"][0], "libamdhip64.so.6");
-    assert_eq!(
-        recorded["sha256"],
-        crate::support::sha256(std::fs::read(gtl).unwrap())
-    );
+    assert_eq!(recorded["sha256"], sha256(std::fs::read(gtl).unwrap()));
 
     // With the site gone, as on a laptop.
     std::fs::remove_dir_all(project.path("opt")).unwrap();
@@ -202,7 +200,7 @@ fn another_tool_s_squashfs_is_read_and_a_bad_block_is_named() {
     let of_folder = codes(&audit(&project, &scenario, "env", "--json"));
     project.write("site.toml", "target.compressors = ['gzip', 'xz', 'lz4']");
     for compressor in ["zstd", "xz", "lz4", "gzip"] {
-        crate::support::run(project.program("mksquashfs").args([
+        run(project.program("mksquashfs").args([
             "env",
             "env.sqfs",
             "-noappend",
@@ -230,20 +228,17 @@ fn another_tool_s_squashfs_is_read_and_a_bad_block_is_named() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn a_build_stops_at_what_a_declared_import_must_meet() {
-    let project = Project::new();
+    let project = Project::local();
     Binary {
-        needs: vec!["libabsent.so.1".into(), "libc.so.6@GLIBC_2.34".into()],
+        needs: vec!["libabsent.so.1".into(), "libc.so.6@GLIBC_2.99".into()],
         ..Binary::default()
     }
     .build(&project, "core.cpython-311-x86_64-linux-gnu.so");
     let bytes = std::fs::read(project.path("core.cpython-311-x86_64-linux-gnu.so")).unwrap();
-    let wheel = crate::support::packages::wheel("app", "1")
-        .file("app/core.cpython-311-x86_64-linux-gnu.so", bytes);
+    let wheel = wheel("app", "1").file("app/core.cpython-311-x86_64-linux-gnu.so", bytes);
     let manifest = format!(
-        "{}[pypi]\napp.path = '{}'\n",
-        crate::support::PYTHON,
+        "{BASE}[pypi]\napp.path = '{}'\n",
         wheel.save(&project, "dist")
     );
     project
@@ -272,8 +267,10 @@ fn a_build_stops_at_what_a_declared_import_must_meet() {
         .says("(allowed: never loaded)");
     project
         .run("audit images/env.sqfs --import app.core")
-        .exits(0)
-        .says("(allowed: never loaded)");
+        .exits(1)
+        .says("error[symbol-version-missing]")
+        .says("(allowed: never loaded)")
+        .never_says("error[library-missing]");
 }
 
 #[test]
@@ -310,11 +307,9 @@ fn bad_input_to_the_audit_gets_a_next_step() {
 fn explain_quotes_the_log_and_exits_0_either_way() {
     let project = Project::new();
     let log = Path::new(REPOSITORY).join("tests/logs/linker-input.log");
-    let ran = crate::support::run(
-        project
-            .command("explain - --json")
-            .stdin(std::fs::File::open(log).unwrap()),
-    )
+    let ran = run(project
+        .command("explain - --json")
+        .stdin(std::fs::File::open(log).unwrap()))
     .exits(0);
     let finding = &ran.json()["findings"][0];
     assert_eq!(

@@ -2,9 +2,10 @@
 
 use tar::EntryType::{Char, Fifo, Link, Regular, Symlink};
 
+use crate::support::conda::conda_package;
 use crate::support::mirror::Mirrored;
 use crate::support::packages::{Tar, wheel};
-use crate::support::{CONFIG, PYTHON, Project, run, sha256};
+use crate::support::{BASE, CONFIG, PYTHON, Project, run, sha256};
 
 /// Makes a folder with one file, and returns its path.
 fn outside(project: &Project) -> String {
@@ -54,23 +55,28 @@ fn escapes(root: &str, outside: &str) -> [(&'static str, Tar); 5] {
 }
 
 #[test]
-#[ignore = "needs conda-forge, bzip2 and unsquashfs"]
+#[ignore = "needs bzip2 and unsquashfs"]
 fn a_package_writes_nothing_outside_and_brings_no_setuid_bit_or_device() {
-    let mirrored = Mirrored::new(None);
-    let project = &mirrored.project;
-    let (outside, manifest) = (outside(project), project.read("env.toml"));
+    let project = &Project::local();
+    let outside = outside(project);
+    let upload = |name: &str, members: &Tar| {
+        conda_package(name, "1")
+            .pack_members(project, members)
+            .upload(project);
+    };
     let up = |more: String| {
         project
-            .write("env.toml", manifest.clone() + &more)
+            .write("env.toml", format!("{BASE}[pypi]\n{more}"))
             .run("up")
     };
     let special = Tar::default()
         .member(Regular, "opt/setuid", 0o6777, "x")
-        .member(Char, "opt/device", 0o666, "");
-    mirrored.add_conda("special", &special.member(Fifo, "opt/pipe", 0o666, ""));
-    escapes("opt", &outside)
-        .iter()
-        .for_each(|(name, tar)| mirrored.add_conda(name, tar));
+        .member(Char, "opt/device", 0o666, "")
+        .member(Fifo, "opt/pipe", 0o666, "");
+    upload("special", &special);
+    for (name, tar) in escapes("opt", &outside) {
+        upload(name, &tar);
+    }
 
     up("[conda]\nspecial = '*'".into()).exits(0);
     let listed = project
@@ -122,7 +128,7 @@ fn a_package_writes_nothing_outside_and_brings_no_setuid_bit_or_device() {
 
 #[test]
 fn no_name_in_a_bundle_becomes_a_path() {
-    let project = Project::with_own_cache();
+    let project = Project::new();
     for (name, tar) in escapes("archives", &outside(&project)) {
         project.write("bundle", zstd::encode_all(&*tar.0, 1).unwrap());
         let refusal = if name == "huge" {
@@ -138,7 +144,7 @@ fn no_name_in_a_bundle_becomes_a_path() {
 #[test]
 #[ignore = "needs mksquashfs and root"]
 fn unpacking_an_image_writes_nothing_outside_and_makes_no_setuid_file_or_device() {
-    let project = Project::with_own_cache();
+    let project = Project::new();
     let outside = outside(&project);
     let make = format!(
         "mkdir -p tree/AAAA; cd tree; touch setuid; chmod 6777 setuid; mknod device c 1 3; ln -s {outside} BBBB
@@ -175,18 +181,19 @@ fn unpacking_an_image_writes_nothing_outside_and_makes_no_setuid_file_or_device(
 const CODE: &str = "$(touch ran) `touch ran` '; touch ran; ' \"; touch ran; \" [exec touch ran] ]] ]==] \\\n!x é\\";
 
 #[test]
-#[ignore = "needs conda-forge, zsh, Lmod and Tcl"]
+#[ignore = "needs zsh, Lmod and Tcl"]
 fn values_stay_text_in_activation_modulefiles_and_scheduler_commands() {
-    let Mirrored { project, .. } = &Mirrored::new(None);
+    let project = Project::local();
     let [code, prefix] =
         [CODE.to_owned(), format!("/{}", CODE.replace('\n', ""))].map(toml::Value::from);
     let more = format!(
         "[env]\nODD = {code}\n[cuda]\nversion = '12.4'\nprefix = {prefix}\nmodules = [{code}]\n\
          [launcher]\nqueue = {code}\naccount = {code}\ntime = {code}\nargs = [{code}]\n"
     );
-    project
-        .write("env.toml", project.read("env.toml") + &more)
-        .edit("env.toml", "[target]", "[target]\ngpus = 'H100'");
+    project.write(
+        "env.toml",
+        format!("{BASE}version = '1'\n[target]\ngpus = 'H100'\n{more}"),
+    );
     project.run("up --no-device").exits(0);
     let root = project
         .run("mount env --mount extract")
@@ -250,9 +257,9 @@ fn values_stay_text_in_activation_modulefiles_and_scheduler_commands() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
+#[ignore = "needs conda-forge and PyPI"]
 fn credentials_reach_no_lock_image_receipt_or_log() {
-    let Mirrored { project, server } = &Mirrored::new(Some("me:s3cret"));
+    let Mirrored { project, server } = &Mirrored::new(Some("me:s3cret")).with_real_uv();
     let more = format!(
         "[index.ours]\nurl = 'http://me:s3cret@{}/simple'\n[[smoke.test]]\nname = 'env'\nrun = ['sh', '-c', 'env; false']",
         server.address

@@ -55,7 +55,7 @@ fn passes_with_the_declared_version(project: &Project, line: &str) {
 #[test]
 #[ignore = "needs conda-forge, PyPI, root, a C compiler, Lmod and Debian's MPICH"]
 fn the_shipped_mpi_section_loads_libfabric_and_the_declared_version() {
-    let project = Project::new();
+    let project = Project::online();
     let site =
         std::fs::read_to_string(format!("{REPOSITORY}/environments/sites/tuolumne.toml")).unwrap();
     let mpi = &site.parse::<toml::Table>().unwrap()["mpi"];
@@ -79,6 +79,7 @@ fn the_shipped_mpi_section_loads_libfabric_and_the_declared_version() {
         "probed.toml",
         format!("extends = 'site.toml'\nlauncher.kind = 'local'\n{PYTHON}{rest}"),
     );
+    project.pin("probed", "usual");
     passes_with_the_declared_version(&project, "up probed");
     assert!(
         project

@@ -3,9 +3,8 @@
 use serde_json::Value;
 
 use crate::support::binaries::Binary;
-use crate::support::{PYTHON, Project, REPOSITORY, Ran, run};
-
-const ZSTD: &str = "[target]\ncompressors = 'zstd'\n";
+use crate::support::packages::wheel;
+use crate::support::{BASE, Project, REPOSITORY, Ran, run};
 
 /// Debian's HIP 5.2, unpacked into `debian/` so that this machine does not get a ROCm.
 fn debian_hip(project: &Project, packages: &str) {
@@ -27,8 +26,10 @@ fn test_named(ran: &Ran, name: &str) -> Value {
 #[test]
 #[ignore = "needs conda-forge, Debian 12's packages and a C++ compiler"]
 fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
-    let project = Project::new();
-    let target = format!("{PYTHON}{ZSTD}gpus = ['gfx942', 'gfx90a']\n[rocm]\nversion = '6.3.3'\n");
+    let project = Project::online();
+    project.pin("real", "usual").pin("site", "usual");
+    let target =
+        format!("{BASE}[target]\ngpus = ['gfx942', 'gfx90a']\n[rocm]\nversion = '6.3.3'\n");
     project.write("real.toml", format!("{target}from = 'conda'\n"));
     let ran = project.run("up real --json").exits(3);
     assert!(
@@ -202,9 +203,9 @@ fn on_an_emulator(project: &Project) {
 }
 
 #[test]
-#[ignore = "needs conda-forge, root, mksquashfs, Debian 12's packages and its LLVM 15"]
+#[ignore = "needs root, mksquashfs, Debian 12's packages and its LLVM 15"]
 fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
-    let project = Project::new();
+    let project = Project::local();
     let runtime = "libamdhip64-dev libamdhip64-5 libamd-comgr2 libhsa-runtime64-1 libhsakmt1";
     debian_hip(
         &project,
@@ -221,7 +222,7 @@ fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
     );
     project.write(
         "env.toml",
-        format!("{PYTHON}{ZSTD}gpus = 'gfx90a'\n{rocm}{env}"),
+        format!("{BASE}[target]\ngpus = 'gfx90a'\n{rocm}{env}"),
     );
     let linked = test_named(&project.run("up --no-device --json"), "link:gfx90a");
     assert_eq!(linked["status"], "passed", "{linked}");
@@ -273,16 +274,15 @@ fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn a_site_that_has_changed_since_the_build_fails_integrity() {
-    let project = Project::new().small();
+    let project = Project::local();
     Binary::default().build(&project, "rocm/lib/libamdhip64.so.6");
     Binary {
         needs: vec!["libamdhip64.so.6".into()],
         ..Binary::default()
     }
     .build(&project, "libuser.so");
-    let wheel = crate::support::packages::wheel("app", "1").file(
+    let wheel = wheel("app", "1").file(
         "app/libuser.so",
         std::fs::read(project.path("libuser.so")).unwrap(),
     );
@@ -293,7 +293,7 @@ fn a_site_that_has_changed_since_the_build_fails_integrity() {
     project.write(
         "env.toml",
         format!(
-            "{PYTHON}{rocm}[pypi]\napp.path = '{}'",
+            "{BASE}{rocm}[pypi]\napp.path = '{}'",
             wheel.save(&project, "dist")
         ),
     );
@@ -320,7 +320,7 @@ fn a_site_that_has_changed_since_the_build_fails_integrity() {
 #[test]
 #[ignore = "needs conda-forge"]
 fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
-    let project = Project::new();
+    let project = Project::online();
     ["host/libsqlite3.so.0", "host/libother.so"]
         .iter()
         .for_each(|path| Binary::default().build(&project, path));
@@ -339,7 +339,7 @@ fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
         test("tools", "import os; os.system(\"ls\")".to_owned()),
         test("crash", "import os; print(\"<GTL library is not linked>\"); os.abort()".to_owned()),
     ];
-    project.write("env.toml", format!("{PYTHON}{}", tests.concat()));
+    project.write("env.toml", format!("{BASE}{}", tests.concat()));
     let ran = project
         .run("up --json --junit report.xml")
         .exits(1)
@@ -378,11 +378,11 @@ fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
 }
 
 #[test]
-#[ignore = "needs conda-forge, and Debian's MPICH"]
+#[ignore = "needs Debian's MPICH"]
 fn ranks_meet_in_the_site_s_mpi_and_a_foreign_launcher_is_caught() {
-    let project = Project::new();
+    let project = Project::local();
     project
-        .write("site.toml", format!("{PYTHON}[mpi]\nname = 'mpich'\n"))
+        .write("site.toml", format!("{BASE}[mpi]\nname = 'mpich'\n"))
         .run("up site")
         .exits(0)
         .says("passed mpi:host");

@@ -12,9 +12,9 @@ const LOCK: &str = "lockfiles/env.lock";
 const IMAGE: &str = "images/env.sqfs";
 
 #[test]
-#[ignore = "needs conda-forge and root"]
+#[ignore = "needs conda-forge, PyPI and root"]
 fn a_full_disk_is_named_and_costs_nothing() {
-    let mirrored = Mirrored::new(None);
+    let mirrored = Mirrored::new(None).with_real_uv();
     let project = &mirrored.project;
     let folders = [
         "state/cache",
@@ -134,7 +134,6 @@ fn a_result_that_cannot_be_written_is_a_failure() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn builds_that_share_an_empty_cache_give_the_bytes_of_one_alone() {
     let Mirrored { project, .. } = &Mirrored::new(None);
     project.write("other.toml", "extends = 'env.toml'\npypi.app = '2'");
@@ -226,9 +225,9 @@ impl Trial<'_> {
 const FAULTS: [Fault; 4] = [Fault::Cut, Fault::Stall, Fault::Throttle(0), Fault::Corrupt];
 
 #[test]
-#[ignore = "needs conda-forge"]
+#[ignore = "needs conda-forge and PyPI"]
 fn a_faulty_mirror_is_overcome_or_named() {
-    let mirrored = Mirrored::new(Some("me:s3cret"));
+    let mirrored = Mirrored::new(Some("me:s3cret")).with_real_uv();
     let Mirrored { project, server } = &mirrored;
     project.run("up").exits(0);
     project
@@ -279,7 +278,7 @@ fn a_faulty_mirror_is_overcome_or_named() {
 }
 
 #[test]
-#[ignore = "needs conda-forge and docker-registry"]
+#[ignore = "needs docker-registry"]
 fn a_faulty_registry_is_overcome_or_named() {
     let mirrored = Mirrored::new(None);
     let project = &mirrored.project;

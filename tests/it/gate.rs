@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::{PYTHON, Project, envbuild, run};
+use crate::support::{BASE, Project, envbuild, run};
 
 const RECEIPT: &str = "images/env.sqfs.smoke.json";
 
@@ -14,12 +14,9 @@ fn test(name: &str, script: &str, more: &str) -> String {
 }
 
 fn built(more: &str) -> Project {
-    built_in(Project::new().small(), more)
-}
-
-fn built_in(project: Project, more: &str) -> Project {
+    let project = Project::local();
     project
-        .write("env.toml", format!("{PYTHON}{more}"))
+        .write("env.toml", format!("{BASE}{more}"))
         .write("data/input.txt", "given");
     project.run("lock").exits(0);
     project.run("build").exits(0);
@@ -27,7 +24,6 @@ fn built_in(project: Project, more: &str) -> Project {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn only_tested_bytes_are_published_and_a_version_never_changes() {
     let project = built("");
     project
@@ -70,7 +66,7 @@ fn only_tested_bytes_are_published_and_a_version_never_changes() {
     assert_eq!(project.python("out/env/0", "print(6 * 7)"), "42");
 
     project
-        .write("env.toml", format!("{PYTHON}[env]\nCHANGED = '1'\n"))
+        .write("env.toml", format!("{BASE}[env]\nCHANGED = '1'\n"))
         .run("smoke")
         .exits(0)
         .says("is older than its manifest");
@@ -89,21 +85,18 @@ fn only_tested_bytes_are_published_and_a_version_never_changes() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn a_gpu_image_needs_a_device_test_or_a_waiver_that_its_users_see() {
-    let project = built_in(
-        Project::new(),
-        &format!(
-            "[target]\ncompressors = 'zstd'\ngpus = ['sm_90', 'sm_80']\n{}",
-            test("kernel", "false", "gpu = true")
-        ),
-    );
+    // No driver in use supports these two, so the machine that runs the test has neither.
+    let project = built(&format!(
+        "[target]\ngpus = ['sm_37', 'sm_35']\n{}",
+        test("kernel", "false", "gpu = true")
+    ));
     let expected = [
         "integrity passed",
         "interpreter passed",
         "kernel not-run",
-        "device:sm_90 not-run",
-        "device:sm_80 not-run",
+        "device:sm_37 not-run",
+        "device:sm_35 not-run",
     ];
     assert_eq!(project.run("smoke --json").exits(3).tests(), expected);
     assert_eq!(
@@ -113,7 +106,7 @@ fn a_gpu_image_needs_a_device_test_or_a_waiver_that_its_users_see() {
     project
         .run("publish --to out")
         .exits(1)
-        .says("`device:sm_90`")
+        .says("`device:sm_37`")
         .says("--without-device");
     project
         .run("publish --to out --without-device ' '")
@@ -132,7 +125,7 @@ fn a_gpu_image_needs_a_device_test_or_a_waiver_that_its_users_see() {
         .write(RECEIPT, receipt.to_string())
         .run("publish --to out")
         .exits(1)
-        .says("`device:sm_80` did not run");
+        .says("`device:sm_35` did not run");
     project
         .write(RECEIPT, "{")
         .run("publish --to out --without-device x")
@@ -155,7 +148,7 @@ fn a_gpu_image_needs_a_device_test_or_a_waiver_that_its_users_see() {
 }
 
 #[test]
-#[ignore = "needs conda-forge and root"]
+#[ignore = "needs root"]
 fn tests_run_isolated_and_each_way_of_failing_is_told() {
     let isolated = r#"[ "$(ls -A)" = input.txt ] && [ -z "$SECRET" ] && ! touch "$ENVBUILD_PREFIX/x" && touch input.txt "$HOME/x""#;
     let tests = [
@@ -194,7 +187,6 @@ fn tests_run_isolated_and_each_way_of_failing_is_told() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn a_flipped_bit_fails_the_image() {
     let project = built("");
     project.run("smoke").exits(0);
@@ -218,15 +210,14 @@ fn a_flipped_bit_fails_the_image() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn an_interrupted_smoke_test_ends_its_child_and_writes_no_receipt() {
-    let project = Project::new().small();
+    let project = Project::local();
     let started = project.path("started");
     let script = format!(
         "echo $$ > {0}.new; mv {0}.new {0}; exec sleep 600",
         started.display()
     );
-    project.write("env.toml", format!("{PYTHON}{}", test("long", &script, "")));
+    project.write("env.toml", format!("{BASE}{}", test("long", &script, "")));
     let mut up = project.command("up -q").spawn().unwrap();
     while !started.exists() {
         assert!(up.try_wait().unwrap().is_none());

@@ -1,8 +1,10 @@
 //! What an image promises: the same bytes, any mount point, isolation, and bytecode.
 
+use crate::support::conda::{PLACEHOLDER, conda_package};
 use crate::support::disk::Mount;
 use crate::support::packages::{Wheel, wheel};
-use crate::support::{PYTHON, Project, envbuild, run};
+use crate::support::python::MACHINE_PYTHON;
+use crate::support::{BASE, Project, envbuild, run};
 
 /// A manifest with these wheels from paths, and `more` after them.
 fn manifest(project: &Project, wheels: Vec<(&str, Wheel)>, more: &str) {
@@ -11,7 +13,7 @@ fn manifest(project: &Project, wheels: Vec<(&str, Wheel)>, more: &str) {
     project.write(
         "env.toml",
         format!(
-            "{PYTHON}[pypi]\n{}{more}",
+            "{BASE}[pypi]\n{}{more}",
             wheels.into_iter().map(entry).collect::<String>()
         ),
     );
@@ -33,14 +35,16 @@ fn tool() -> Wheel {
 fn the_same_lock_gives_the_same_bytes() {
     // Before 3.11, marshal's output depends on the address of None.
     for (python, compression) in [("3.11.8", "gzip"), ("3.10.8", "zstd")] {
-        let [first, second] = [Project::new(), Project::with_own_cache()];
+        let first = Project::online();
+        let second = Project::online().with_own_cache();
         for project in [&first, &second] {
             manifest(
                 project,
                 vec![("tool", tool())],
                 &format!("pygments = '*'\n[image]\ncompression = '{compression}'\n"),
             );
-            project.edit("env.toml", "3.11.8", python);
+            project.edit("site/base.toml", "3.11.8", python);
+            project.edit("site/base.toml", "zstd", compression);
         }
         first.run("lock").exits(0);
         second.write("lockfiles/env.lock", first.read("lockfiles/env.lock"));
@@ -111,7 +115,8 @@ for name in ("NUMBA_CACHE_DIR", "MPLCONFIGDIR", "MIOPEN_USER_DB_PATH"):
 #[test]
 #[ignore = "needs conda-forge, root, zsh and pkg-config"]
 fn an_image_works_at_any_mount_point_with_and_without_activation() {
-    let project = Project::new();
+    let project = Project::online();
+    project.pin("env", "alternatives");
     let env = "[env]\nDATA = '{prefix}/share/tool/data.txt'\nODD = \"it's $HOME `id` \\\"{x}\\\" \\\\ é\\n\"\n";
     manifest(
         &project,
@@ -195,18 +200,17 @@ print("without bytecode:", missing, source.suffix)
 #[ignore = "needs conda-forge"]
 fn every_module_has_valid_bytecode() {
     for python in ["3.11.8", "3.10.8"] {
-        let project = Project::new();
+        let project = Project::online();
         manifest(&project, vec![("tool", tool())], "");
-        project.edit("env.toml", "3.11.8", python);
+        project.edit("site/base.toml", "3.11.8", python);
         project.run("up").exits(0);
         assert_eq!(project.python("env", BYTECODE), "without bytecode: [] .py");
     }
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn exclude_and_replace_edit_the_image() {
-    let project = Project::new();
+    let project = Project::local();
     let with = |image: &str| {
         let wheel = wheel("app", "1")
             .file("app/conf.py", "HOME = '/opt/rocm/'\n")
@@ -227,8 +231,8 @@ fn exclude_and_replace_edit_the_image() {
         .exits(0)
         .says("warning[exclude-unused]: `lib/*.nothing`");
     let code = "import app.conf, pathlib; print(app.conf.HOME, *sorted(p.name for p in pathlib.Path(app.__path__[0]).rglob('*')))";
-    let listed =
-        "/site/ __init__.cpython-311.pyc __init__.py __pycache__ conf.cpython-311.pyc conf.py";
+    let pyc = format!("cpython-{}.pyc", MACHINE_PYTHON.series().replace('.', ""));
+    let listed = format!("/site/ __init__.{pyc} __init__.py __pycache__ conf.{pyc} conf.py");
     assert_eq!(project.python("env", code), listed);
 
     with(&replace("{site-packages}/app/conf.py", "/opt/cuda/"))
@@ -237,10 +241,16 @@ fn exclude_and_replace_edit_the_image() {
         .says("env.toml:");
     with(&replace("{site-packages}/ap/conf.py", "x"))
         .exits(1)
-        .says("did you mean `lib/python3.11/site-packages/app/conf.py`?");
-    with(&replace("bin/python3.11", "Python "))
-        .exits(1)
-        .says("is binary");
+        .says(&format!(
+            "did you mean `{}/site-packages/app/conf.py`?",
+            MACHINE_PYTHON.library()
+        ));
+    with(&replace(
+        &format!("bin/python{}", MACHINE_PYTHON.series()),
+        "ELF",
+    ))
+    .exits(1)
+    .says("is binary");
     assert_eq!(
         project.python("env", code),
         listed,
@@ -249,9 +259,12 @@ fn exclude_and_replace_edit_the_image() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn a_package_may_install_inside_another_but_not_over_it() {
-    let project = Project::new().small();
+    let project = Project::local();
+    conda_package("linked", "1")
+        .file("opt/real/file", "")
+        .link("opt/link", "real")
+        .upload(&project);
     let with = |addon: Wheel, more: &str| {
         let host = wheel("host", "1")
             .file("host/core.py", "WHOSE = 'host'")
@@ -298,14 +311,14 @@ fn a_package_may_install_inside_another_but_not_over_it() {
         .exits(0)
         .says("allowed: on purpose");
 
-    // conda's Python has `lib/python3.1` as a link.
+    // A file below another package's link lands where the link leads.
     with(
-        addon().file("{stem}.data/data/lib/python3.1/through.txt", "x"),
-        "",
+        addon().file("{stem}.data/data/opt/link/through.txt", "x"),
+        "[conda]\nlinked = '1'\n",
     )
     .exits(0);
     project
-        .run("run env -- sh -c 'ls $ENVBUILD_PREFIX/lib/python3.11/through.txt'")
+        .run("run env -- sh -c 'ls $ENVBUILD_PREFIX/opt/real/through.txt'")
         .exits(0);
     with(addon().file("{stem}.data/data/activate", ""), "")
         .exits(1)
@@ -316,13 +329,12 @@ fn a_package_may_install_inside_another_but_not_over_it() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn activation_loads_the_site_s_modules_and_puts_its_rocm_first() {
-    let project = Project::new().small();
+    let project = Project::local();
     let site = "[rocm]\nversion = '6.2'\nmodules = 'rocm/6.2'\n\
                 [mpi]\nname = 'cray-mpich'\nversion = '8.1.31'\nmodules = ['cray-mpich-abi', 'absent']\ngpu-aware = true\n";
     project
-        .write("env.toml", format!("{PYTHON}{site}"))
+        .write("env.toml", format!("{BASE}{site}"))
         .run("up -q")
         .exits(3)
         .says("`mpi:host` could not run here");
@@ -335,13 +347,12 @@ fn activation_loads_the_site_s_modules_and_puts_its_rocm_first() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn run_passes_on_codes_and_signals_and_unpacks_once() {
-    let project = Project::new().small();
+    let project = Project::local();
     project
         .write(
             "env.toml",
-            format!("{PYTHON}[env]\nUNIQUE = {:?}\n", project.path("")),
+            format!("{BASE}[env]\nUNIQUE = {:?}\n", project.path("")),
         )
         .run("up")
         .exits(0);
@@ -374,32 +385,39 @@ fn run_passes_on_codes_and_signals_and_unpacks_once() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn a_rebuild_gives_the_bytes_of_a_clean_build_after_each_kind_of_change() {
-    let (cached, clean) = (
-        Project::with_own_cache().small(),
-        Project::with_own_cache().small(),
-    );
-    let mut settings =
-        "target.compressors = ['gzip', 'zstd']\nenvironment.python = '3.11.8'\n".to_owned();
-    ["1", "2"].iter().for_each(|version| {
-        drop(
+    let cached = Project::local();
+    let clean = Project::local();
+    let first_python = format!("environment.python = '{}'", MACHINE_PYTHON.version);
+    let next_patch = format!("{}.99", MACHINE_PYTHON.series());
+    let next_python = format!("environment.python = '{next_patch}'");
+    let next_package = MACHINE_PYTHON.package(&next_patch);
+    for project in [&cached, &clean] {
+        next_package.upload(project);
+        // This earns the image a note, which a build that changes nothing has to repeat.
+        conda_package("fixed", "1")
+            .file("etc/fixed.conf", PLACEHOLDER)
+            .upload(project);
+        for version in ["1", "2"] {
             wheel("small", version)
                 .file("small/data.txt", "old")
-                .save(&cached, "dist"),
-        )
-    });
-    clean.copy_in(&cached.path("dist"), "dist");
-    settings += "pypi.small.path = 'dist/small-1-py3-none-any.whl'\n# more";
+                .save(project, "dist");
+        }
+    }
+    let mut settings = format!(
+        "extends = 'site/base.toml'\n{first_python}\ntarget.compressors = ['gzip', 'zstd']\n\
+         conda.fixed = '1'\npypi.small.path = 'dist/small-1-py3-none-any.whl'\n# more"
+    );
     let changes = [
         ("", ""),
         ("small-1", "small-2"),
-        ("# more", "image.exclude = 'lib/python3.11/json'\n# more"),
+        ("# more", "image.exclude = 'lib/python3.*/json'\n# more"),
         (
             "# more",
-            "image.replace = { file = '{site-packages}/small/__init__.py', old = 'VERSION', new = 'RELEASE' }\n# more",
+            "image.replace = { file = '{site-packages}/small/__init__.py', \
+             old = 'VERSION', new = 'RELEASE' }\n# more",
         ),
-        ("3.11.8", "3.11.9"),
+        (&first_python, &next_python),
         ("# more", "image.compression = 'gzip'"),
     ];
     let mut digests = std::collections::BTreeSet::new();

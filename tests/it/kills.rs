@@ -1,4 +1,4 @@
-//! `lock`, `build`, `publish` and `pull`, killed at 200 seeded points in all.
+//! `lock`, `build`, `publish` and `pull`, killed at seeded points: 40 in all, or 200 in the slow test.
 
 use std::collections::BTreeSet;
 
@@ -73,9 +73,33 @@ fn rewinder<'a>(project: &'a Project, folders: &'a [&str]) -> impl Fn() {
 }
 
 #[test]
-#[ignore = "needs conda-forge and ptrace"]
+#[ignore = "needs conda-forge, PyPI and ptrace"]
 fn a_killed_lock_leaves_the_old_lock_or_the_new() {
-    let mirrored = Mirrored::new(None);
+    kill_lock(1);
+}
+
+#[test]
+#[ignore = "needs ptrace"]
+fn a_killed_build_leaves_the_old_image_or_the_new() {
+    kill_build(1);
+}
+
+#[test]
+#[ignore = "needs docker-registry and ptrace"]
+fn a_killed_publish_or_pull_leaves_each_version_whole_or_absent() {
+    kill_publish_and_pull(1);
+}
+
+#[test]
+#[ignore = "needs conda-forge, PyPI, docker-registry and ptrace"]
+fn slow_each_command_survives_five_times_as_many_kills() {
+    kill_lock(5);
+    kill_build(5);
+    kill_publish_and_pull(5);
+}
+
+fn kill_lock(scale: usize) {
+    let mirrored = Mirrored::new(None).with_real_uv();
     let project = &mirrored.project;
     project.run("lock").exits(0);
     let (old, rewind) = (
@@ -95,12 +119,10 @@ fn a_killed_lock_leaves_the_old_lock_or_the_new() {
         reset: &reset,
         result: &|_| project.digest("lockfiles/env.lock"),
     }
-    .run(40);
+    .run(8 * scale);
 }
 
-#[test]
-#[ignore = "needs conda-forge and ptrace"]
-fn a_killed_build_leaves_the_old_image_or_the_new() {
+fn kill_build(scale: usize) {
     let mirrored = Mirrored::new(None);
     let project = &mirrored.project;
     project.run("up").exits(0);
@@ -126,7 +148,7 @@ fn a_killed_build_leaves_the_old_image_or_the_new() {
         reset: &warm,
         result: &result,
     };
-    campaign.run(55);
+    campaign.run(11 * scale);
     let cold = || {
         drop(
             project
@@ -139,12 +161,10 @@ fn a_killed_build_leaves_the_old_image_or_the_new() {
         reset: &cold,
         ..campaign
     }
-    .run(5);
+    .run(scale);
 }
 
-#[test]
-#[ignore = "needs conda-forge, docker-registry and ptrace"]
-fn a_killed_publish_or_pull_leaves_each_version_whole_or_absent() {
+fn kill_publish_and_pull(scale: usize) {
     let mirrored = Mirrored::new(None);
     let project = &mirrored.project;
     let registry = Registry::start(project, "");
@@ -194,7 +214,7 @@ fn a_killed_publish_or_pull_leaves_each_version_whole_or_absent() {
         reset: &reset,
         result: &result,
     }
-    .run(35);
+    .run(7 * scale);
     project
         .run("run out/env/2 -- python -c 'import app'")
         .exits(0);
@@ -211,10 +231,10 @@ fn a_killed_publish_or_pull_leaves_each_version_whole_or_absent() {
         reset: &|| (),
         result: &result,
     }
-    .run(20);
+    .run(4 * scale);
 
     project.run(&format!("publish --to {}", places[1])).exits(0);
-    for (place, kills) in places.iter().zip([15, 30]) {
+    for (place, kills) in places.iter().zip([3 * scale, 6 * scale]) {
         let reset = || drop(project.run("pull out/env:1 -o mine.sqfs").exits(0));
         let line = |_| format!("pull {place}/env:2 -o mine.sqfs");
         Campaign {

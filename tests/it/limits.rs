@@ -3,9 +3,8 @@
 use std::io::Write;
 
 use crate::support::disk::Mount;
-use crate::support::mirror::Mirrored;
 use crate::support::packages::wheel;
-use crate::support::{PYTHON, Project, REPOSITORY};
+use crate::support::{BASE, PYTHON, Project, REPOSITORY};
 
 #[test]
 fn a_manifest_is_limited_in_size_and_entries() {
@@ -79,10 +78,10 @@ fn an_image_with_too_many_entries_is_refused_by_its_superblock() {
 }
 
 #[test]
-#[ignore = "needs conda-forge and root"]
-fn a_wheel_with_a_file_over_4_gib_and_many_small_ones_gets_into_an_image() {
+#[ignore = "needs root"]
+fn slow_a_wheel_with_a_file_over_4_gib_and_many_small_ones_gets_into_an_image() {
     const LARGE: u64 = (4 << 30) + (1 << 20);
-    let Mirrored { project, .. } = &Mirrored::new(None);
+    let project = &Project::local();
     let path = project.path(&wheel("large", "1").save(project, "dist"));
     let mut zip = zip::ZipWriter::new_append(
         std::fs::File::options()
@@ -110,15 +109,13 @@ fn a_wheel_with_a_file_over_4_gib_and_many_small_ones_gets_into_an_image() {
     }
     zip.finish().unwrap();
     project
-        .write(
-            "env.toml",
-            project.read("env.toml") + &format!("large.path = {path:?}"),
-        )
+        .write("env.toml", format!("{BASE}[pypi]\nlarge.path = {path:?}"))
         .run("lock")
         .exits(0);
     project.run("build").exits(0);
     let _mount = Mount::image(&project.path("images/env.sqfs"), &project.path("root"));
-    let look = "cd root/lib/python3.11/site-packages/large; stat -c %s data; tail -c 7 data; ls many | wc -l; cat many/69999";
+    let look = "cd root/lib/python3.*/site-packages/large
+        stat -c %s data; tail -c 7 data; ls many | wc -l; cat many/69999";
     assert_eq!(
         project.shell(look).exits(0).stdout,
         format!("{}\nthe end70000\n69999", LARGE + 7)

@@ -1,34 +1,31 @@
-//! `lock` against conda-forge, PyPI, and indexes on loopback.
+//! `lock` with the real uv, on channels and indexes that the tests make, and for a shipped stack.
 
+use crate::support::conda::conda_package;
+use crate::support::mirror::INDEX;
 use crate::support::packages::wheel;
+use crate::support::python::MACHINE_PYTHON;
 use crate::support::server::serve;
-use crate::support::{CONFIG, PYTHON, Project, run};
+use crate::support::{BASE, CONFIG, Project, run};
 
-/// A project whose default index is its own folder `index`.
 fn with_mirror() -> Project {
-    let project = Project::new();
-    project.write(
-        CONFIG,
-        format!(
-            "[mirrors]\npypi = 'http://{}/'\n",
-            serve(project.path("index"), None)
-        ),
-    );
-    project
+    Project::local().with_real_uv()
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
+#[ignore = "needs conda-forge and PyPI"]
 fn pins_stay_until_they_are_updated() {
     let project = with_mirror();
-    wheel("app", "1").requires("base").upload(&project, "index");
+    for version in ["1.2.13", "1.3.1"] {
+        conda_package("zlib", version).upload(&project);
+    }
+    wheel("app", "1").requires("base").upload(&project, INDEX);
     for name in ["base", "extra"] {
-        wheel(name, "1").upload(&project, "index");
+        wheel(name, "1").upload(&project, INDEX);
     }
     project
         .write(
             "env.toml",
-            format!("{PYTHON}[conda]\nzlib = '1.2.13'\n[pypi]\napp = '*'\n"),
+            format!("{BASE}[conda]\nzlib = '1.2.13'\n[pypi]\napp = '*'\n"),
         )
         .run("lock")
         .exits(0);
@@ -37,11 +34,11 @@ fn pins_stay_until_they_are_updated() {
         toml::Value::from(vec!["base"])
     );
 
-    wheel("app", "2").requires("base").upload(&project, "index");
-    wheel("base", "2").upload(&project, "index");
+    wheel("app", "2").requires("base").upload(&project, INDEX);
+    wheel("base", "2").upload(&project, INDEX);
     project.write(
         "env.toml",
-        format!("{PYTHON}[conda]\nzlib = '*'\n[pypi]\napp = '*'\nextra = '*'\n"),
+        format!("{BASE}[conda]\nzlib = '*'\n[pypi]\napp = '*'\nextra = '*'\n"),
     );
     let versions = || ["app", "base", "zlib"].map(|name| project.version("env", name));
     project.run("lock").exits(0).says("Added extra 1");
@@ -56,24 +53,23 @@ fn pins_stay_until_they_are_updated() {
         .says("base 1 -> 2");
     assert_eq!(versions(), ["1", "2", "1.2.13"]);
     project.run("lock --update").exits(0);
-    assert!(versions()[..2] == ["2", "2"] && versions()[2] != "1.2.13");
+    assert_eq!(versions(), ["2", "2", "1.3.1"]);
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
+#[ignore = "needs conda-forge and PyPI"]
 fn a_named_index_serves_only_its_packages_and_its_password_stays_secret() {
     let project = with_mirror();
-    wheel("base", "1").upload(&project, "index");
-    wheel("mine", "99").upload(&project, "index");
+    wheel("base", "1").upload(&project, INDEX);
+    wheel("mine", "99").upload(&project, INDEX);
     wheel("base", "99").upload(&project, "private");
     let file = wheel("mine", "1")
         .requires("base")
-        .file("mine/own.txt", project.path("").to_str().unwrap())
         .upload(&project, "private");
     let private = serve(project.path("private"), Some("me:s3cret"));
     project.write(
         "env.toml",
-        format!("{PYTHON}[pypi]\nmine = {{ index = 'ours' }}\n"),
+        format!("{BASE}[pypi]\nmine = {{ index = 'ours' }}\n"),
     );
     project.write(
         CONFIG,
@@ -120,19 +116,19 @@ fn a_named_index_serves_only_its_packages_and_its_password_stays_secret() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
+#[ignore = "needs conda-forge and PyPI"]
 fn a_bound_on_a_substituted_name_binds_the_substitute() {
     let project = with_mirror();
     wheel("app", "1")
         .requires("old-name<2")
-        .upload(&project, "index");
+        .upload(&project, INDEX);
     for (name, version) in [("new-name", "1"), ("new-name", "2"), ("old-name", "1.5")] {
-        wheel(name, version).upload(&project, "index");
+        wheel(name, version).upload(&project, INDEX);
     }
     project
         .write(
             "env.toml",
-            format!("{PYTHON}[pypi]\napp = '*'\n[substitute]\nOld_Name = 'new-name'\n"),
+            format!("{BASE}[pypi]\napp = '*'\n[substitute]\nOld_Name = 'new-name'\n"),
         )
         .run("lock")
         .exits(0);
@@ -144,50 +140,63 @@ fn a_bound_on_a_substituted_name_binds_the_substitute() {
     );
 }
 
+/// NumPy in three releases and SciPy on the channel, and on the index packages that bound NumPy.
+fn with_numpy() -> Project {
+    let project = with_mirror();
+    for version in ["1.26.4", "2.0.2", "2.3.0"] {
+        conda_package("numpy", version)
+            .with_module()
+            .upload(&project);
+        wheel("numpy", version).upload(&project, INDEX);
+    }
+    conda_package("scipy", "1.14.0")
+        .with_module()
+        .depends("numpy >=1.23")
+        .upload(&project);
+    wheel("capped", "1")
+        .requires("numpy<2.1")
+        .upload(&project, INDEX);
+    wheel("jax", "0.7.2")
+        .requires("numpy>=2")
+        .upload(&project, INDEX);
+    project
+}
+
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn conda_and_pypi_are_solved_as_one() {
-    let project = Project::new();
-    project.write(
-        "env.toml",
-        format!("{PYTHON}[conda]\nscipy = '*'\npackaging = '*'\n[pypi]\nnumba = '0.60.0'\npytest = '*'\n"),
-    );
-    project.run("lock").exits(0);
-    assert!(project.version("env", "numpy").starts_with("2.0."));
-    for name in ["numpy", "packaging"] {
-        assert_eq!(
-            project
-                .read("lockfiles/env.lock")
-                .matches(&format!("name = \"{name}\""))
-                .count(),
-            1
-        );
-        assert_eq!(
-            project.locked("env", name).unwrap()["source"].as_str(),
-            Some("conda")
-        );
-    }
+    let project = with_numpy();
+    let manifest = format!("{BASE}[conda]\nscipy = '*'\n[pypi]\ncapped = '*'\n");
+    project.write("env.toml", manifest).run("lock").exits(0);
+
+    // Left to itself, conda would take 2.3.0.
+    let numpy = project.locked("env", "numpy").unwrap();
+    assert_eq!(numpy["version"].as_str(), Some("2.0.2"));
+    assert_eq!(numpy["source"].as_str(), Some("conda"));
+    let lock = project.read("lockfiles/env.lock");
+    assert_eq!(lock.matches("name = \"numpy\"").count(), 1);
 }
 
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn an_unsatisfiable_request_names_both_sides() {
-    let project = Project::new();
+    let project = with_numpy();
+    conda_package("numpy", "1.22.0").upload(&project);
     let lock = |body: &str| {
         project
-            .write("env.toml", format!("{PYTHON}{body}"))
+            .write("env.toml", format!("{BASE}{body}"))
             .run("lock")
             .exits(1)
     };
     lock("[conda]\nnumpy = '1.26'\n[pypi]\njax = '0.7.2'\n")
         .says("jax==0.7.2 depends on numpy>=2")
         .says("conda provides `numpy` 1.26");
-    lock("[pypi]\nnumba = '0.60.0'\njax = '0.7.2'\nnumpy = '<2'\n")
+    lock("[pypi]\njax = '0.7.2'\nnumpy = '<2'\n")
         .says("jax==0.7.2")
         .says("numpy<2");
-    lock("[conda]\nlibzlib = '1.2.11'\n")
-        .says("python")
-        .says("libzlib");
+    lock("[conda]\nscipy = '*'\nnumpy = '<1.23'\n")
+        .says("scipy")
+        .says("numpy >=1.23");
     lock("[conda]\nno-such-package-here = '*'\n")
         .says("env.toml:4:")
         .says("no package `no-such-package-here`");
@@ -197,13 +206,24 @@ fn an_unsatisfiable_request_names_both_sides() {
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn open_bindings_follow_rocm() {
-    let project = Project::new();
+    let project = with_mirror();
+    // As on PyPI, some patch releases of ROCm have no bindings of their own.
+    for rocm in [
+        "6.2.0", "6.3.0", "6.3.3", "6.4.0", "6.4.1", "6.4.2", "7.0.1",
+    ] {
+        let version = format!("{rocm}.500.1");
+        wheel("hip-python", &version).upload(&project, INDEX);
+        wheel("rocm-llvm-python", &version).upload(&project, INDEX);
+        wheel("hip-python-interop", &version)
+            .requires(&format!("hip-python=={version}"))
+            .upload(&project, INDEX);
+    }
     let lock = |rocm: &str| {
         let pypi = "[pypi]\nhip-python-interop = '*'\nrocm-llvm-python = '*'\n";
         project
             .write(
                 "env.toml",
-                format!("{PYTHON}[target]\nglibc = '2.34'\n[rocm]\nversion = '{rocm}'\n{pypi}"),
+                format!("{BASE}[rocm]\nversion = '{rocm}'\n{pypi}"),
             )
             .run("lock")
     };
@@ -234,21 +254,21 @@ fn open_bindings_follow_rocm() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
+#[ignore = "needs conda-forge and PyPI"]
 fn a_clash_with_the_hold_on_the_bindings_names_rocm_and_takes_no_placeholder() {
     let project = with_mirror();
-    wheel("numba-hip", "0.0.2").upload(&project, "index");
+    wheel("numba-hip", "0.0.2").upload(&project, INDEX);
     wheel("numba-hip", "0.2.1")
         .requires("rocm-bindings-hip>=10")
-        .upload(&project, "index");
+        .upload(&project, INDEX);
     for version in ["7.2.4.0.1", "10.0.0.0.1"] {
-        wheel("rocm-bindings-hip", version).upload(&project, "index");
+        wheel("rocm-bindings-hip", version).upload(&project, INDEX);
     }
     let lock = |rocm: &str| {
         project
             .write(
                 "env.toml",
-                format!("{PYTHON}[rocm]\nversion = '{rocm}'\n[pypi]\nnumba-hip = '*'"),
+                format!("{BASE}[rocm]\nversion = '{rocm}'\n[pypi]\nnumba-hip = '*'"),
             )
             .run("lock")
     };
@@ -263,39 +283,43 @@ fn a_clash_with_the_hold_on_the_bindings_names_rocm_and_takes_no_placeholder() {
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn the_solve_is_for_the_target_and_not_for_this_machine() {
-    let project = Project::new();
-    let file = |name| {
-        project.locked("env", name).unwrap()["file"]
-            .as_str()
-            .unwrap()
-            .to_owned()
-    };
-    let pillow = "[environment]\npython = '3.10.8'\n[pypi]\npillow = '11.0.0'\n";
-    project.write("env.toml", pillow).run("lock").exits(0);
-    assert!(
-        file("python").ends_with("_cpython.conda")
-            && file("pillow").ends_with("cp310-manylinux_2_28_x86_64.whl")
-    );
-    project
-        .write("env.toml", format!("{pillow}[target]\nglibc = '2.17'\n"))
-        .run("lock")
-        .exits(0);
-    assert!(file("pillow").contains("manylinux_2_17_x86_64"));
-    project
-        .write(
-            "env.toml",
-            format!(
-                "{}[target]\narch = 'aarch64'\n",
-                pillow.replace("3.10.8", "3.11")
-            ),
-        )
-        .run("lock")
-        .exits(0);
-    assert!(file("pillow").ends_with("aarch64.whl"));
-    assert_eq!(
-        project.locked("env", "python").unwrap()["subdir"].as_str(),
-        Some("linux-aarch64")
-    );
+    let project = with_mirror();
+    let version = &MACHINE_PYTHON.version;
+    conda_package("python", version)
+        .build("0_cpython")
+        .subdir("linux-aarch64")
+        .upload(&project);
+    // Other interpreters go by the name `python` too, and this one has the highest version.
+    let later = format!("{}.99", MACHINE_PYTHON.series());
+    conda_package("python", &later)
+        .build("0_graalpy")
+        .subdir("linux-64")
+        .upload(&project);
+    let ours = format!("cp{}", MACHINE_PYTHON.series().replace('.', ""));
+    for python in ["cp37", &ours, "cp399"] {
+        for platform in ["2_17_x86_64", "2_28_x86_64", "2_34_x86_64", "2_28_aarch64"] {
+            wheel("pillow", "11")
+                .tag(&format!("{python}-{python}-manylinux_{platform}"))
+                .upload(&project, INDEX);
+        }
+    }
+
+    for (target, subdir, platform) in [
+        ("", "linux-64", "2_28_x86_64"),
+        ("glibc = '2.17'", "linux-64", "2_17_x86_64"),
+        ("arch = 'aarch64'", "linux-aarch64", "2_28_aarch64"),
+    ] {
+        let series = MACHINE_PYTHON.series();
+        let manifest =
+            format!("environment.python = '{series}'\npypi.pillow = '11'\n[target]\n{target}");
+        project.write("env.toml", manifest).run("lock").exits(0);
+        let field = |name, key| project.locked("env", name).unwrap()[key].clone();
+        let python = format!("python-{version}-0_cpython.conda");
+        let pillow = format!("pillow-11-{ours}-{ours}-manylinux_{platform}.whl");
+        assert_eq!(field("python", "file"), python.into());
+        assert_eq!(field("python", "subdir"), subdir.into());
+        assert_eq!(field("pillow", "file"), pillow.into());
+    }
     project
         .run("build")
         .exits(2)
@@ -304,20 +328,19 @@ fn the_solve_is_for_the_target_and_not_for_this_machine() {
 
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
-fn tuolumne_locks_from_nothing_without_a_clone_and_again_offline() {
-    let project = Project::shipped();
-    std::fs::remove_dir_all(project.path("lockfiles")).unwrap();
-    project
-        .run("lock tuolumne.toml")
-        .exits(0)
-        .never_says("Cloning");
-    assert!(
+fn tuolumne_locks_to_the_shipped_lock_without_a_clone_and_again_offline() {
+    let project = Project::shipped().with_network();
+    let shipped = project.read("lockfiles/tuolumne.lock");
+    // A lock that records no inputs is stale in every way, but still holds the versions in place.
+    let mut stale = project.lock("tuolumne");
+    stale["inputs"] = toml::Table::new().into();
+    for line in ["lock tuolumne.toml", "lock tuolumne.toml --offline"] {
         project
-            .version("tuolumne", "hip-python-interop")
-            .starts_with("6.4.1.")
-    );
-    let first = project.read("lockfiles/tuolumne.lock");
-    std::fs::remove_dir_all(project.path("lockfiles")).unwrap();
-    project.run("lock tuolumne.toml --offline").exits(0);
-    assert_eq!(project.read("lockfiles/tuolumne.lock"), first);
+            .write("lockfiles/tuolumne.lock", stale.to_string())
+            .run(line)
+            .exits(0)
+            .says("Solving")
+            .never_says("Cloning");
+        assert_eq!(project.read("lockfiles/tuolumne.lock"), shipped);
+    }
 }

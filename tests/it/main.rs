@@ -1,6 +1,7 @@
 //! Runs the `envbuild` program as a user would.
 //!
-//! Tests that need the package registries, root or other programs are ignored by default, and say which they need.
+//! Tests that need the package registries, root or other programs are ignored by default, and say
+//! which they need. `.ci/run` runs them, but leaves those named `slow_…` to `.ci/slow`.
 
 mod audits;
 mod containment;
@@ -26,3 +27,4 @@ mod stacks;
 mod support;
 mod typing;
 mod using;
+mod workflow;

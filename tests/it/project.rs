@@ -287,7 +287,7 @@ fn a_damaged_or_newer_lock_gets_a_next_step() {
 
 #[test]
 fn failures_of_every_kind_give_one_json_document() {
-    let project = Project::with_own_cache();
+    let project = Project::new();
     project
         .write("bad.toml", "[environment]\npyhton = '3.11'\n")
         .write("good.toml", PYTHON);

@@ -4,16 +4,14 @@ use std::process::Stdio;
 use std::sync::atomic::Ordering;
 
 use crate::support::proxy::cutting;
+use crate::support::python::MACHINE_PYTHON;
 use crate::support::registry::Registry;
-use crate::support::{PYTHON, Project, Ran};
+use crate::support::{BASE, Project, Ran, run};
 
 fn tested() -> Project {
-    let project = Project::new().small();
+    let project = Project::local();
     project
-        .write(
-            "env.toml",
-            format!("{PYTHON}version = '1'\n[target]\ncompressors = 'zstd'\n"),
-        )
+        .write("env.toml", format!("{BASE}version = '1'\n"))
         .run("up")
         .exits(0);
     project
@@ -31,7 +29,7 @@ fn tamper(project: &Project, digest: &str) {
 }
 
 #[test]
-#[ignore = "needs conda-forge, docker-registry, oras and minisign"]
+#[ignore = "needs docker-registry, oras and minisign"]
 fn an_image_goes_through_a_registry_whole_and_signed() {
     let project = tested();
     let registry = Registry::start(&project, "");
@@ -146,7 +144,7 @@ fn an_image_goes_through_a_registry_whole_and_signed() {
 }
 
 #[test]
-#[ignore = "needs conda-forge, docker-registry, htpasswd and oras"]
+#[ignore = "needs docker-registry, htpasswd and oras"]
 fn a_password_comes_from_docker_s_file_and_two_publishers_do_not_mix() {
     let project = tested();
     project
@@ -208,7 +206,7 @@ fn a_password_comes_from_docker_s_file_and_two_publishers_do_not_mix() {
 }
 
 #[test]
-#[ignore = "needs conda-forge, minisign and the CycloneDX validator"]
+#[ignore = "needs minisign and the CycloneDX validator"]
 fn a_folder_holds_a_signed_version_that_answers_questions() {
     let project = tested();
     project
@@ -218,11 +216,9 @@ fn a_folder_holds_a_signed_version_that_answers_questions() {
         .run("publish --to out --sign key")
         .exits(2)
         .says("ENVBUILD_KEY_PASSWORD");
-    crate::support::run(
-        project
-            .command("publish --to out --sign key")
-            .env("ENVBUILD_KEY_PASSWORD", "open sesame"),
-    )
+    run(project
+        .command("publish --to out --sign key")
+        .env("ENVBUILD_KEY_PASSWORD", "open sesame"))
     .exits(0);
     project
         .run("list out")
@@ -234,7 +230,7 @@ fn a_folder_holds_a_signed_version_that_answers_questions() {
         .run("inspect out/env/1")
         .exits(0)
         .says("passed interpreter on")
-        .says("conda python 3.11.8")
+        .says(&format!("conda python {}", MACHINE_PYTHON.version))
         .says("published");
     project
         .run("diff out/env/1 lockfiles/env.lock")

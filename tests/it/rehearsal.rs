@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::support::binaries::Binary;
-use crate::support::{PYTHON, Project, REPOSITORY, run};
+use crate::support::{BASE, Project, REPOSITORY, run};
 
 /// As the real one, it takes gfx906 unless it is told of a GPU.
 const HIPCC: &str = r#"#!/bin/sh
@@ -23,12 +23,22 @@ harmonize.RuntimeSpec.load_specs()
 print('launching')
 ";
 
+/// The entry in `[pypi]` for a stand-in, which is built with the tools that the real one is locked with.
+fn stand_in(name: &str) -> String {
+    let real = Project::shipped().locked("tuolumne", name).unwrap();
+    let mut pins = Vec::new();
+    for tool in real["build-requires"].as_array().unwrap() {
+        let parts = ["name", "version"].map(|key| tool[key].as_str().unwrap());
+        pins.push(parts.join("=="));
+    }
+    format!("{name} = {{ path = '{name}', build-requires = {pins:?} }}\n")
+}
+
 /// The manifest `env`, for a site that has conda's ROCm 6.3.3.
 fn project() -> Project {
-    let project = Project::new();
-    let start = format!(
-        "{PYTHON}[target]\ncompressors = 'zstd'\ngpus = ['gfx942', 'gfx90a']\n[rocm]\nversion = '6.3.3'\n"
-    );
+    let project = Project::online();
+    project.pin("rocm", "usual");
+    let start = format!("{BASE}[target]\ngpus = ['gfx942', 'gfx90a']\n[rocm]\nversion = '6.3.3'\n");
     project
         .write("rocm.toml", format!("{start}from = 'conda'\n"))
         .run("lock rocm")
@@ -48,9 +58,14 @@ fn project() -> Project {
         .build(&project, &format!("rocm/made/{gpu}.so"));
     }
     project.copy_in(&Path::new(REPOSITORY).join("tests/standins"), "");
-    let rest = "[pypi]\nnumba-hip.path = 'numba-hip'\nharmonize.path = 'harmonize'\nnumba = '0.60.0'\n\
-                [substitute]\nhip-python-as-cuda = 'hip-python-interop'\n[image]\nfixes = 'numba-hip'\n\
-                [[smoke.test]]\nname = 'own'\nfiles = 'own.py'\nrun = 'python own.py'\ngpu = true\nrehearse = true\n";
+    let rest = format!(
+        "[pypi]\nnumba = '0.60.0'\n{}{}\
+         [substitute]\nhip-python-as-cuda = 'hip-python-interop'\n[image]\nfixes = 'numba-hip'\n\
+         [[smoke.test]]\nname = 'own'\nfiles = 'own.py'\nrun = 'python own.py'\n\
+         gpu = true\nrehearse = true\n",
+        stand_in("numba-hip"),
+        stand_in("harmonize"),
+    );
     project.write("own.py", PROGRAM).write(
         "env.toml",
         format!("{start}prefix = {:?}\n{rest}", project.path("rocm")),
@@ -103,7 +118,7 @@ fn programs_are_compiled_linked_and_loaded_with_no_gpu_and_never_from_another_im
             .contains("compiling")
     };
     assert_eq!([compiles("env"), compiles("env")], [true, false]);
-    project.edit("env.toml", "python = ", "version = 2\npython = ");
+    project.edit("env.toml", "[environment]", "[environment]\nversion = 2");
     project.run("build env -o new.sqfs").exits(0);
     assert_eq!(
         [

@@ -3,7 +3,7 @@
 use std::process::{Child, Stdio};
 
 use crate::support::slurm::Slurm;
-use crate::support::{PYTHON, Project, Ran, envbuild, run, wait_until};
+use crate::support::{BASE, Project, Ran, envbuild, run, wait_until};
 
 const RECEIPT: &str = "images/env.sqfs.smoke.json";
 
@@ -29,9 +29,7 @@ fn built(project: Project, more: &str) -> Project {
     let state = format!("[[smoke.test]]\nname = 'state'\nrun = ['sh', '-ec', '{script}']\n");
     project.write(
         "env.toml",
-        format!(
-            "{PYTHON}[target]\ncompressors = 'zstd'\n[launcher]\nkind = 'slurm'\n{state}{more}"
-        ),
+        format!("{BASE}[launcher]\nkind = 'slurm'\n{state}{more}"),
     );
     project.run("lock").exits(0);
     project.run("build").exits(0);
@@ -44,7 +42,7 @@ fn slurm_runs_the_tests_on_each_node_and_two_ranks_across_them() {
     let pair = "[[smoke.test]]\nname = 'pair'\nranks = 2\ntimeout = 20\n\
                 run = ['python', '-c', 'from mpi4py import MPI; assert MPI.COMM_WORLD.allreduce(1) == 2']\n";
     let project = built(
-        Project::new(),
+        Project::online(),
         &format!("{pair}[mpi]\nfrom = 'conda'\n[pypi]\nmpi4py = '*'\n"),
     );
     let slurm = Slurm::start(&project);
@@ -92,9 +90,9 @@ fn slurm_runs_the_tests_on_each_node_and_two_ranks_across_them() {
 }
 
 #[test]
-#[ignore = "needs conda-forge, root and Slurm"]
+#[ignore = "needs root and Slurm"]
 fn a_rank_that_cannot_run_ends_the_others() {
-    let project = Project::new();
+    let project = Project::local();
     let waits = "[[smoke.test]]\nname = 'waits'\nranks = 2\nrun = 'sleep 600'\ntimeout = 100\n";
     let mpi = format!("[mpi]\nprefix = {:?}\n", project.path("node1/mpi"));
     let project = built(project, &format!("{waits}{mpi}"));
@@ -111,10 +109,10 @@ fn a_rank_that_cannot_run_ends_the_others() {
 }
 
 #[test]
-#[ignore = "needs conda-forge, root and Slurm"]
+#[ignore = "needs root and Slurm"]
 fn a_job_that_is_refused_cancelled_or_out_of_time_leaves_no_receipt() {
     let project = built(
-        Project::new().small(),
+        Project::local(),
         "[[smoke.test]]\nname = 'quick'\nrun = 'true'\ntimeout = 5\n",
     );
     let slurm = Slurm::start(&project);
@@ -175,14 +173,13 @@ fn a_job_that_is_refused_cancelled_or_out_of_time_leaves_no_receipt() {
 }
 
 #[test]
-#[ignore = "needs conda-forge"]
 fn a_dry_run_prints_each_scheduler_s_command() {
-    let project = Project::new().small();
+    let project = Project::local();
     let launcher = "[launcher]\nkind = 'flux'\nqueue = 'pdebug'\naccount = 'a b; c'\ntime = '0:30:00'\nargs = '--exclusive'\n";
     let mpi = "[mpi]\nname = 'cray-mpich'\nversion = '8.1.31'\n";
     project.write(
         "env.toml",
-        format!("{PYTHON}[target]\ngpus = 'sm_90'\n{mpi}{launcher}"),
+        format!("{BASE}[target]\ngpus = 'sm_90'\n{mpi}{launcher}"),
     );
     project
         .run("up --no-device")

@@ -1,8 +1,9 @@
 //! Packages from paths, URLs, git and sdists.
 
+use crate::support::mirror::INDEX;
 use crate::support::packages::{source_tree, wheel};
 use crate::support::server::serve;
-use crate::support::{PYTHON, Project, run};
+use crate::support::{BASE, Project, run};
 
 const C_EXTENSION: &str = r#"
 #include <Python.h>
@@ -13,10 +14,17 @@ static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "native", NULL, -1, m
 PyMODINIT_FUNC PyInit_native(void) { return PyModule_Create(&module); }
 "#;
 
+/// A project with conda-forge's Python, and an index that holds the real build backends.
+fn project() -> Project {
+    Project::online().with_backends()
+}
+
 #[test]
 #[ignore = "needs conda-forge, PyPI and git"]
 fn every_kind_of_source_gets_into_the_image() {
-    let project = Project::new();
+    let project = project();
+    // The index has the sdist of this release too, which `build = 'source'` has to prefer.
+    wheel("idna", "3.10").upload(&project, INDEX);
     let local = wheel("local", "1")
         .requires("served")
         .save(&project, "dist");
@@ -51,7 +59,7 @@ fn every_kind_of_source_gets_into_the_image() {
         project.path("cloned").display(),
     );
     project
-        .write("env.toml", format!("{PYTHON}[pypi]\n{entries}"))
+        .write("env.toml", format!("{BASE}[pypi]\n{entries}"))
         .run("up")
         .exits(0)
         .never_says("not-reproducible");
@@ -93,7 +101,7 @@ fn every_kind_of_source_gets_into_the_image() {
 #[test]
 #[ignore = "needs conda-forge, PyPI and nix-hash"]
 fn a_tree_s_hash_is_nix_s() {
-    let project = Project::new();
+    let project = project();
     source_tree(&project, "tree", "1", "");
     project
         .write("tree/.gitignore", "/build\n")
@@ -115,7 +123,7 @@ fn a_tree_s_hash_is_nix_s() {
         .write("tree/__pycache__/tree.pyc", "x")
         .commit("tree");
     project
-        .write("env.toml", format!("{PYTHON}[pypi]\ntree.path = 'tree'\n"))
+        .write("env.toml", format!("{BASE}[pypi]\ntree.path = 'tree'\n"))
         .run("lock")
         .exits(0);
     let digest = base64::Engine::encode(
@@ -133,9 +141,12 @@ fn a_tree_s_hash_is_nix_s() {
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn a_project_can_package_itself() {
-    let project = Project::new();
+    let project = project();
     source_tree(&project, "own", "1", "");
-    project.write("own/env.toml", format!("{PYTHON}[pypi]\nown.path = '.'\n"));
+    let manifest = "extends = '../site/base.toml'\npypi.own.path = '.'\n";
+    project.write("own/env.toml", manifest);
+    // The lock that the test starts from belongs beside the manifest.
+    project.shell("mv lockfiles own").exits(0);
     for line in ["up", "lock --check"] {
         run(project.command(line).current_dir(project.path("own")))
             .exits(0)
@@ -147,14 +158,14 @@ fn a_project_can_package_itself() {
 #[test]
 #[ignore = "needs conda-forge, PyPI and git"]
 fn a_branch_stays_at_its_commit_until_it_is_updated() {
-    let project = Project::new();
+    let project = project();
     source_tree(&project, "moving", "1", "");
     let first = project.commit("moving");
     project.git("moving", "tag -a -m one v1");
     let lock = |reference: &str, more: &str, flags: &str| {
         project.write(
             "env.toml",
-            format!("{PYTHON}[pypi]\nmoving = {{ git = 'moving', {reference} }}\n{more}"),
+            format!("{BASE}[pypi]\nmoving = {{ git = 'moving', {reference} }}\n{more}"),
         );
         project.run(&format!("lock {flags}"))
     };
@@ -181,7 +192,7 @@ fn a_branch_stays_at_its_commit_until_it_is_updated() {
 #[test]
 #[ignore = "needs conda-forge, PyPI and git"]
 fn the_build_verifies_what_the_manifest_declares_of_a_commit() {
-    let project = Project::new();
+    let project = project();
     source_tree(
         &project,
         "said",
@@ -191,7 +202,7 @@ fn the_build_verifies_what_the_manifest_declares_of_a_commit() {
     let commit = project.commit("said");
     let build = |python: &str, declared: &str| {
         let manifest = format!(
-            "environment.python = '{python}'\n[pypi.said]\ngit = 'said'\nrev = '{commit}'\n{declared}"
+            "{BASE}python = '{python}'\n[pypi.said]\ngit = 'said'\nrev = '{commit}'\n{declared}"
         );
         project
             .write("env.toml", manifest)
@@ -227,7 +238,8 @@ fn the_build_verifies_what_the_manifest_declares_of_a_commit() {
 #[test]
 #[ignore = "needs conda-forge, PyPI and a C compiler"]
 fn an_extension_builds_the_same_bytes_from_other_folders_and_finds_the_image_s_library() {
-    let [first, second] = [Project::new(), Project::with_own_cache()];
+    let first = project();
+    let second = project().with_own_cache();
     let setup = "import os\nfrom setuptools import Extension, setup\n\
                  setup(name='native', version='1', ext_modules=[Extension('native', ['native.c'], libraries=['z'], extra_compile_args=['-g'])])\n";
     for project in [&first, &second] {
@@ -236,7 +248,7 @@ fn an_extension_builds_the_same_bytes_from_other_folders_and_finds_the_image_s_l
             .write("native/native.c", C_EXTENSION);
         project.write(
             "env.toml",
-            format!("{PYTHON}[conda]\nzlib = '*'\n[pypi]\nnative.path = 'native'\n"),
+            format!("{BASE}[conda]\nzlib = '*'\n[pypi]\nnative.path = 'native'\n"),
         );
     }
     first.run("lock").exits(0);
@@ -258,13 +270,12 @@ fn an_extension_builds_the_same_bytes_from_other_folders_and_finds_the_image_s_l
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn a_build_that_varies_is_named_and_one_that_fails_shows_why() {
-    let project = Project::new();
+    let project = project();
     let setup = "import time\nfrom setuptools import setup\nopen('stamp.py', 'w').write(f'T = {time.time()}')\n\
                  setup(name='stamp', version='1', py_modules=['stamp'])\n";
-    project.write("stamp/setup.py", setup).write(
-        "env.toml",
-        format!("{PYTHON}[pypi]\nstamp.path = 'stamp'\n"),
-    );
+    project
+        .write("stamp/setup.py", setup)
+        .write("env.toml", format!("{BASE}[pypi]\nstamp.path = 'stamp'\n"));
     project
         .run("up")
         .exits(0)
@@ -284,7 +295,7 @@ fn a_build_that_varies_is_named_and_one_that_fails_shows_why() {
     project.write(
         "env.toml",
         format!(
-            "{PYTHON}[pypi]\nother.path = '{}'\n",
+            "{BASE}[pypi]\nother.path = '{}'\n",
             wheel("real", "1").save(&project, "dist")
         ),
     );
@@ -298,7 +309,7 @@ fn a_build_that_varies_is_named_and_one_that_fails_shows_why() {
 #[ignore = "needs conda-forge, PyPI, and Debian's MPICH compilers in /usr/bin"]
 fn a_build_sees_only_the_declared_runtimes_compilers() {
     assert!(std::path::Path::new("/usr/bin/mpicc").exists());
-    let project = Project::new();
+    let project = project();
     let setup = "import os, shutil\nfrom setuptools import setup\n\
                  seen = [shutil.which(name) is not None for name in ('sed', 'mpicc', 'hipcc')], os.path.isdir(os.getenv('ROCM_PATH', ''))\n\
                  open('seen.py', 'w').write(f'print({seen})')\nsetup(name='seen', version='1', py_modules=['seen'])\n";
@@ -317,7 +328,7 @@ fn a_build_sees_only_the_declared_runtimes_compilers() {
         project
             .write(
                 "env.toml",
-                format!("{PYTHON}[pypi]\nseen.path = 'seen'\n{more}"),
+                format!("{BASE}[pypi]\nseen.path = 'seen'\n{more}"),
             )
             .run("up")
             .exits(0);
@@ -328,7 +339,7 @@ fn a_build_sees_only_the_declared_runtimes_compilers() {
 #[test]
 #[ignore = "needs conda-forge, PyPI and git"]
 fn conda_s_compiler_builds_reproducibly_and_setuptools_scm_finds_the_data_files() {
-    let project = Project::new();
+    let project = project();
     let pyproject = "[build-system]\nrequires = ['setuptools', 'setuptools-scm']\n[project]\nname = 'native'\ndynamic = ['version']\n[tool.setuptools_scm]\n";
     let setup = "from setuptools import Extension, setup\nsetup(packages=['data'], ext_modules=[Extension('native', ['native.c'], libraries=['z'])])\n";
     project
@@ -345,10 +356,7 @@ fn conda_s_compiler_builds_reproducibly_and_setuptools_scm_finds_the_data_files(
         project.path("native").display()
     );
     project
-        .write(
-            "env.toml",
-            format!("{PYTHON}[target]\ncompressors = 'zstd'\n{packages}"),
-        )
+        .write("env.toml", format!("{BASE}{packages}"))
         .run("lock")
         .exits(0);
     project

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::{PYTHON, Project, REPOSITORY, Ran, envbuild, run};
+use crate::support::{BASE, Project, REPOSITORY, Ran, envbuild, run};
 
 /// The user and group `nobody`.
 const NOBODY: u32 = 65534;
@@ -11,7 +11,7 @@ const NOBODY: u32 = 65534;
 #[ignore = "needs conda-forge, PyPI and root"]
 fn mcdc_rocm_comes_up_for_an_ordinary_user_with_an_empty_cache_and_the_same_bytes() {
     use std::os::unix::process::CommandExt;
-    let user = Project::shipped();
+    let user = Project::shipped().with_network();
     std::fs::copy(envbuild(), user.path("envbuild")).unwrap();
     run(user.program("chown").args(["-R", &NOBODY.to_string(), "."])).exits(0);
     // Through a shell, so that no thread of this process still holds the copy open for writing when it starts.
@@ -46,6 +46,7 @@ fn mcdc_rocm_comes_up_for_an_ordinary_user_with_an_empty_cache_and_the_same_byte
 
     assert_eq!(
         Project::shipped()
+            .with_network()
             .run("build mcdc-rocm --json")
             .exits(0)
             .json()["image"],
@@ -56,7 +57,7 @@ fn mcdc_rocm_comes_up_for_an_ordinary_user_with_an_empty_cache_and_the_same_byte
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn mcdc_cpu_goes_from_lock_to_a_published_image_and_its_test_can_fail() {
-    let project = Project::shipped();
+    let project = Project::shipped().with_network();
     let more = "[[smoke.test]]\nname = 'pair'\nfiles = 'smoke/slab.py'\nrun = 'python slab.py'\nranks = 2\n";
     project.write(
         "environments/mcdc-cpu.toml",
@@ -89,11 +90,12 @@ fn mcdc_cpu_goes_from_lock_to_a_published_image_and_its_test_can_fail() {
 #[test]
 #[ignore = "needs conda-forge"]
 fn conda_s_rocm_6_0_2_compiles_a_kernel_in_an_image_and_as_a_site_s() {
-    let project = Project::new();
-    let target = "[target]\ngpus = ['gfx942', 'gfx90a', 'gfx1100']\ncompressors = ['zstd']\n";
+    let project = Project::online();
+    project.pin("inside", "alternatives").pin("site", "usual");
+    let target = "[target]\ngpus = ['gfx942', 'gfx90a', 'gfx1100']\n";
     project.write(
         "inside.toml",
-        format!("{PYTHON}{target}[rocm]\nversion = '6.0.2'\nfrom = 'conda'\n"),
+        format!("{BASE}{target}[rocm]\nversion = '6.0.2'\nfrom = 'conda'\n"),
     );
     let compiled = [
         "compile:gfx942 passed",
@@ -106,7 +108,7 @@ fn conda_s_rocm_6_0_2_compiles_a_kernel_in_an_image_and_as_a_site_s() {
     project.write(
         "site.toml",
         format!(
-            "{PYTHON}{target}[rocm]\nversion = '6.0.2'\nprefix = {:?}\n",
+            "{BASE}{target}[rocm]\nversion = '6.0.2'\nprefix = {:?}\n",
             project.path("rocm")
         ),
     );
@@ -136,7 +138,7 @@ fn conda_s_rocm_6_0_2_compiles_a_kernel_in_an_image_and_as_a_site_s() {
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn mcdc_0_15_finds_the_exact_answer_and_its_test_can_fail() {
-    let project = Project::shipped();
+    let project = Project::shipped().with_network();
     project.edit(
         "environments/mcdc15-cpu.toml",
         "[image]",
@@ -161,12 +163,13 @@ fn mcdc_0_15_finds_the_exact_answer_and_its_test_can_fail() {
 #[test]
 #[ignore = "needs conda-forge, PyPI, git, and the glibc 2.28 that `.ci/run` installs"]
 fn tuolumne_builds_with_no_warning_and_its_bindings_load_under_glibc_2_28() {
-    let project = Project::shipped();
+    let project = Project::shipped().with_network();
     let mut rewrites = String::new();
     // That glibc comes with no libstdc++, which RHEL 8 has.
-    let mut manifest =
-        "extends = 'tuolumne.toml'\ntarget.compressors = 'zstd'\nconda.libstdcxx = '*'\n"
-            .to_owned();
+    let mut manifest = format!(
+        "extends = 'tuolumne.toml'\ntarget.compressors = 'zstd'\nconda.libstdcxx = '=={}'\n",
+        project.version("tuolumne", "libgcc")
+    );
     // An edit of the manifest's own, near one of the fixes, does not take its place.
     let near = "image.replace = { file = '{site-packages}/numba/hip/hipconfig.py', old = 'ROCM_PATH', new = 'ROCM_HOME' }\n";
     for (name, owner) in [("numba-hip", "ROCm"), ("harmonize", "CEMeNT-PSAAP")] {
@@ -232,7 +235,11 @@ fn warnings(ran: Ran) -> Vec<String> {
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn working_stacks_raise_no_false_alarm() {
-    let project = Project::new();
+    let project = Project::online();
+    project
+        .pin("scipy", "usual")
+        .pin("hdf5", "alternatives")
+        .pin("cupy", "usual");
     let stacks = [
         (
             "scipy",
@@ -244,10 +251,7 @@ fn working_stacks_raise_no_false_alarm() {
         ),
     ];
     for (name, more) in stacks {
-        project.write(
-            &format!("{name}.toml"),
-            format!("{PYTHON}[target]\ncompressors = 'zstd'\n{more}"),
-        );
+        project.write(&format!("{name}.toml"), format!("{BASE}{more}"));
         assert_eq!(
             warnings(project.run(&format!("up {name} --json"))),
             [""; 0],
@@ -260,7 +264,7 @@ fn working_stacks_raise_no_false_alarm() {
         "[pypi]\ncupy-cuda12x = '13.6.0'\nnvidia-nvjpeg-cu12 = '*'\n[smoke]\nimports = 'cupy'";
     project.write(
         "cupy.toml",
-        format!("{PYTHON}[target]\ncompressors = 'zstd'\ngpus = 'sm_90'\n{cupy}"),
+        format!("{BASE}[target]\ngpus = 'sm_90'\n{cupy}"),
     );
     assert_eq!(
         warnings(project.run("up cupy --no-device --json")),

@@ -1,5 +1,6 @@
 //! Input as people type it gives the same result as the clean form, or a message that names the cause.
 
+use crate::support::mirror::INDEX;
 use crate::support::packages::{source_tree, wheel};
 use crate::support::{PYTHON, Project, run};
 
@@ -33,7 +34,15 @@ const TYPED: &str = "\u{feff}# mine\r\nenvironment.python = 3.10\r\n\
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn a_manifest_as_typed_in_folders_with_spaces_gives_the_same_lock_and_image() {
-    let project = Project::new();
+    let project = Project::online().with_backends();
+    project.pin("env", "backends");
+    project.write(
+        "home/my things/lockfiles/env.lock",
+        project.read("lockfiles/env.lock"),
+    );
+    for version in ["6.2.0.499.16", "6.2.4.499.16"] {
+        wheel("hip-python", version).upload(&project, INDEX);
+    }
     wheel("small-one", "1").save(&project, "dist");
     source_tree(&project, "tree", "1", "");
     project
@@ -44,7 +53,7 @@ fn a_manifest_as_typed_in_folders_with_spaces_gives_the_same_lock_and_image() {
     project.run("build").exits(0);
 
     project
-        .shell("mkdir -p 'home/my things'; mv dist tree 'check it.py' 'home/my things'")
+        .shell(" mv dist tree 'check it.py' 'home/my things'")
         .exits(0);
     project.write("home/my things/env.toml", TYPED);
     let typed = |line: &str| {

@@ -4,9 +4,9 @@ use std::os::unix::process::CommandExt;
 
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use crate::support::{PYTHON, Project, Ran, envbuild, run};
+use crate::support::packages::{source_tree, wheel};
+use crate::support::{BASE, Project, Ran, envbuild, run};
 
-const ZSTD: &str = "[target]\ncompressors = 'zstd'\n";
 const NOBODY: u32 = 65534;
 
 /// Gives the project, with its own envbuild and squashfuse, to `nobody`. In this thread's mount namespace, everyone
@@ -41,11 +41,11 @@ fn as_user(project: &Project, script: &str) -> Ran {
 #[test]
 #[ignore = "needs conda-forge, PyPI, root, FUSE and squashfuse"]
 fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
-    let project = Project::new();
+    let project = Project::online();
     project
         .write(
             "env.toml",
-            format!("{PYTHON}{ZSTD}[mpi]\nfrom = 'conda'\n[pypi]\nmpi4py = '*'\n"),
+            format!("{BASE}[mpi]\nfrom = 'conda'\n[pypi]\nmpi4py = '*'\n"),
         )
         .run("up")
         .exits(0);
@@ -98,13 +98,10 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
 }
 
 #[test]
-#[ignore = "needs conda-forge and root"]
+#[ignore = "needs root and unsquashfs"]
 fn a_site_s_mount_helper_is_called_as_uenv_calls_it() {
-    let project = Project::new().small();
-    project
-        .write("env.toml", format!("{PYTHON}{ZSTD}"))
-        .run("up")
-        .exits(0);
+    let project = Project::local();
+    project.write("env.toml", BASE).run("up").exits(0);
     // The real one is not packaged. This one takes its arguments, and unpacks.
     let helper = "#!/bin/sh -e\npair=${1#--sqfs=}; [ $2 = -- ]; shift 2; unsquashfs -q -n -f -d ${pair#*:} ${pair%:*}; exec \"$@\"\n";
     project
@@ -125,7 +122,7 @@ fn a_site_s_mount_helper_is_called_as_uenv_calls_it() {
 #[test]
 #[ignore = "needs conda-forge, PyPI, root, Lmod, Apptainer and Debian 12's packages"]
 fn modules_and_apptainer_run_mcdc_from_a_published_folder() {
-    let project = Project::shipped();
+    let project = Project::shipped().with_network();
     project.write(
         "environments/mcdc-cpu.toml",
         project.read("environments/mcdc-cpu.toml") + "[target]\ngpus = 'sm_90'\n",
@@ -161,15 +158,12 @@ fn modules_and_apptainer_run_mcdc_from_a_published_folder() {
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
 fn a_venv_and_a_jupyter_kernel_outlast_the_mount() {
-    let project = Project::new();
+    let project = Project::online();
     project
-        .write(
-            "env.toml",
-            format!("{PYTHON}{ZSTD}[pypi]\nipykernel = '*'\n"),
-        )
+        .write("env.toml", format!("{BASE}[pypi]\nipykernel = '*'\n"))
         .run("up")
         .exits(0);
-    let wheel = crate::support::packages::wheel("mine", "1").file(
+    let wheel = wheel("mine", "1").file(
         "{stem}.dist-info/entry_points.txt",
         "[console_scripts]\nmine = json.tool:main",
     );
@@ -202,11 +196,13 @@ fn a_venv_and_a_jupyter_kernel_outlast_the_mount() {
 #[test]
 #[ignore = "needs conda-forge, PyPI, git and root"]
 fn a_bundle_builds_the_same_bytes_with_no_network_and_an_empty_cache() {
-    let (online, offline) = (Project::new(), Project::with_own_cache());
-    crate::support::packages::source_tree(&online, "tool", "1", "dependencies = ['six']");
+    let online = Project::online().with_backends();
+    let offline = Project::new();
+    offline.copy_in(&online.path("site"), "site");
+    source_tree(&online, "tool", "1", "dependencies = ['six']");
     online.commit("tool");
     let manifest = format!(
-        "{PYTHON}{ZSTD}[pypi]\ntool.git = 'file://{}'\n",
+        "{BASE}[pypi]\ntool.git = 'file://{}'\n",
         online.path("tool").display()
     );
     online.write("env.toml", &manifest).run("lock").exits(0);

@@ -1,58 +1,86 @@
-//! A project with a cache of its own, and a mirror on loopback that holds the small channel and one wheel.
+//! Projects that need no network: a server on loopback mirrors a conda channel and a package index,
+//! which the test fills. At first they hold only this machine's Python.
 
-use serde_json::json;
-
-use super::packages::{Tar, wheel};
+use super::conda::CHANNEL;
+use super::packages::wheel;
+use super::python::{MACHINE_PYTHON, PYTHON_PACKAGE};
 use super::server::{Server, Source};
-use super::{CONFIG, PYTHON, Project, channel};
+use super::{BASE, CONFIG, Project, REPOSITORY, pins};
 
+/// The directory of a project that holds its package index.
+pub const INDEX: &str = "mirror/simple";
+
+impl Project {
+    /// A project with a mirror of its own, in which a stand-in takes the place of uv.
+    pub fn local() -> Self {
+        serve(None).project
+    }
+
+    /// Puts the pinned uv on the project's channel and drops the stand-in. That needs conda-forge.
+    pub fn with_real_uv(mut self) -> Self {
+        pins::upload_uv(&self);
+        self.uv = None;
+        self
+    }
+}
+
+/// A local project, with its server at hand for the tests that make it misbehave.
 pub struct Mirrored {
     pub project: Project,
     pub server: Server,
 }
 
+fn serve(login: Option<&'static str>) -> Mirrored {
+    let mut project = Project::new();
+    let python = &*MACHINE_PYTHON;
+    PYTHON_PACKAGE.upload(&project);
+    project.write(&format!("{CHANNEL}/noarch/repodata.json"), "{}");
+    // That Python may need all of this machine's glibc, which is newer than the default target's.
+    project.write_base(&python.version, &format!("glibc = '{}'", python.glibc));
+
+    let server = Server::start(Source::Folder(project.path("mirror"), login));
+    let url = match login {
+        Some(login) => format!("http://{login}@{}", server.address),
+        None => format!("http://{}", server.address),
+    };
+    project.write(
+        CONFIG,
+        format!("[mirrors]\nconda-forge = '{url}/channel'\npypi = '{url}/simple'\n"),
+    );
+
+    // envbuild gives uv a bare `PATH`, so the script has to name its interpreter in full.
+    let stand_in = format!("{REPOSITORY}/tests/doubles/fake_uv_pip_compile.py");
+    let source = std::fs::read_to_string(stand_in).unwrap();
+    let script = format!("#!{} -IS\n{source}", python.program.display());
+    project.write_program("mirror/fake-uv", script);
+    project.uv = Some(project.path("mirror/fake-uv"));
+    Mirrored { project, server }
+}
+
 impl Mirrored {
-    /// Its manifest asks for version 1 of `app`, and the mirror has version 2 as well.
+    /// Its manifest asks for version 1 of `app`, and the index has version 2 as well.
+    ///
+    /// With a login, as `user:password`, the server refuses every request without it.
     pub fn new(login: Option<&'static str>) -> Self {
-        let project = Project::with_own_cache();
-        project.copy_in(&channel::FOLDER, "mirror/channel");
+        let mirrored = serve(login);
+        // Bytes that do not compress make a download long enough to be cut in the middle.
+        let mut noise = vec![0; 300_000];
+        fastrand::Rng::with_seed(0).fill(&mut noise);
         for version in ["1", "2"] {
-            let mut noise = vec![0; 300_000];
-            fastrand::Rng::with_seed(0).fill(&mut noise);
             wheel("app", version)
-                .file("app/noise", noise)
-                .upload(&project, "mirror/simple");
+                .file("app/noise", &noise)
+                .upload(&mirrored.project, INDEX);
         }
-        let server = Server::start(Source::Folder(project.path("mirror"), login));
-        let base = format!(
-            "http://{}{}",
-            login.map(|login| format!("{login}@")).unwrap_or_default(),
-            server.address
-        );
-        project.write(
-            CONFIG,
-            format!("[mirrors]\nconda-forge = '{base}/channel'\npypi = '{base}/simple'\n"),
-        );
-        let target = "[target]\ncompressors = 'zstd'\n";
-        project.write(
-            "env.toml",
-            format!("{PYTHON}version = '1'\n{target}[pypi]\napp = '1'\n"),
-        );
-        Self { project, server }
+        let manifest = format!("{BASE}version = '1'\n[pypi]\napp = '1'\n");
+        mirrored.project.write("env.toml", manifest);
+        mirrored
     }
 
-    /// Adds a conda package with these members, as version 1.
-    pub fn add_conda(&self, name: &str, members: &Tar) {
-        let (project, file) = (&self.project, format!("{name}-1-0.tar.bz2"));
-        let [path, list] =
-            [&file, "repodata.json"].map(|name| format!("mirror/channel/noarch/{name}"));
-        project
-            .write("package.tar", &members.0)
-            .shell(&format!("bzip2 <package.tar >{path}"))
-            .exits(0);
-        let mut repodata: serde_json::Value = serde_json::from_str(&project.read(&list)).unwrap();
-        repodata["packages"][file] = json!({ "name": name, "version": "1", "build": "0", "build_number": 0, "sha256": project.digest(&path) });
-        project.write(&list, repodata.to_string());
+    pub fn with_real_uv(self) -> Self {
+        Self {
+            project: self.project.with_real_uv(),
+            server: self.server,
+        }
     }
 
     /// Raises the versions of the environment and of `app`.

@@ -7,26 +7,34 @@ use super::{Project, sha256};
 pub struct Wheel {
     name: String,
     version: String,
+    tag: String,
     requires: String,
     files: Vec<(String, Vec<u8>)>,
 }
 
 /// A wheel with one module, named as the package, that holds `VERSION`.
 pub fn wheel(name: &str, version: &str) -> Wheel {
-    let (name, version) = (name.replace('-', "_"), version.to_owned());
+    let name = name.replace('-', "_");
     let files = vec![(
         format!("{name}/__init__.py"),
         format!("VERSION = {version:?}\n").into_bytes(),
     )];
     Wheel {
         name,
-        version,
+        version: version.to_owned(),
+        tag: "py3-none-any".to_owned(),
         requires: String::new(),
         files,
     }
 }
 
 impl Wheel {
+    /// Sets the Python, ABI and platform that its name says it is for.
+    pub fn tag(mut self, tag: &str) -> Self {
+        self.tag = tag.to_owned();
+        self
+    }
+
     pub fn requires(mut self, requirement: &str) -> Self {
         self.requires += &format!("Requires-Dist: {requirement}\n");
         self
@@ -42,22 +50,28 @@ impl Wheel {
     }
 
     pub fn file_name(&self) -> String {
-        format!("{}-{}-py3-none-any.whl", self.name, self.version)
+        format!("{}-{}-{}.whl", self.name, self.version, self.tag)
     }
 
     /// Writes it into `folder` of the project, and returns its path there.
     pub fn save(self, project: &Project, folder: &str) -> String {
         let path = format!("{folder}/{}", self.file_name());
+        project.write(&path, self.pack());
+        path
+    }
+
+    fn pack(self) -> Vec<u8> {
+        let about = format!(
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {}\n",
+            self.tag
+        );
         let metadata = format!(
             "Metadata-Version: 2.1\nName: {}\nVersion: {}\n{}",
             self.name, self.version, self.requires
         );
         let complete = self
             .file("{stem}.dist-info/METADATA", &metadata)
-            .file(
-                "{stem}.dist-info/WHEEL",
-                "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            )
+            .file("{stem}.dist-info/WHEEL", about)
             .file("{stem}.dist-info/RECORD", "");
         let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
         let options =
@@ -66,26 +80,32 @@ impl Wheel {
             zip.start_file(name, options).unwrap();
             zip.write_all(content).unwrap();
         }
-        project.write(&path, zip.finish().unwrap().into_inner());
-        path
+        zip.finish().unwrap().into_inner()
     }
 
     /// Adds it to the simple index in the folder `index` of the project.
     pub fn upload(self, project: &Project, index: &str) -> String {
-        let (folder, file) = (
-            format!("{index}/{}", self.name.replace('_', "-")),
-            self.file_name(),
-        );
-        let path = self.save(project, &folder);
-        let page = std::fs::read_to_string(project.path(&format!("{folder}/index.html")))
-            .unwrap_or_default();
-        let digest = sha256(std::fs::read(project.path(&path)).unwrap());
-        project.write(
-            &format!("{folder}/index.html"),
-            format!("{page}<a href=\"{file}#sha256={digest}\">{file}</a>\n"),
-        );
-        path
+        let name = self.name.replace('_', "-");
+        let file = self.file_name();
+        add_to_index(project, index, &name, &file, &self.pack())
     }
+}
+
+/// Lists a file of the package `name` on a simple index, and returns its path in the project.
+pub fn add_to_index(
+    project: &Project,
+    index: &str,
+    name: &str,
+    file: &str,
+    bytes: &[u8],
+) -> String {
+    let page = format!("{index}/{name}/index.html");
+    let links = std::fs::read_to_string(project.path(&page)).unwrap_or_default();
+    let digest = sha256(bytes);
+    let link = format!("<a href=\"{file}#sha256={digest}\">{file}</a>\n");
+    let path = format!("{index}/{name}/{file}");
+    project.write(&page, links + &link).write(&path, bytes);
+    path
 }
 
 /// A flit project with one module in the folder `name`. `more` goes into its `[project]` table.
