@@ -119,7 +119,7 @@ fn each_scenario_prints_its_snapshot_and_its_twin_is_sound() {
         scenario.sound.iter().for_each(|twin| lay(&project, twin));
         audit(&project, &scenario, "env", "")
             .exits(0)
-            .says("0 warnings");
+            .says(" 0 warnings");
     }
 }
 
@@ -224,6 +224,7 @@ fn another_tool_s_squashfs_is_read_and_a_bad_block_is_named() {
     bytes[1000] ^= 1;
     project.write("env.sqfs", bytes);
     audit(&project, &scenario, "env.sqfs", "")
+        .exits(1)
         .says("[file-damaged]: `lib/libbig.so` is damaged: it cannot be read");
 }
 
@@ -264,6 +265,7 @@ fn a_build_stops_at_what_a_declared_import_must_meet() {
         .says("never loaded");
     project
         .run("run env -- sh -c 'cat $ENVBUILD_PREFIX/meta/image.json'")
+        .exits(0)
         .says("(allowed: never loaded)");
     project
         .run("audit images/env.sqfs --import app.core")
@@ -323,7 +325,10 @@ fn explain_quotes_the_log_and_exits_0_either_way() {
         .run("explain fine.log")
         .exits(0)
         .says("knows none");
-    project.run("explain absent.log").exits(2);
+    project
+        .run("explain absent.log")
+        .exits(2)
+        .says("there is no file `absent.log`");
 }
 
 #[test]

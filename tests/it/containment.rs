@@ -87,7 +87,7 @@ fn a_package_writes_nothing_outside_and_brings_no_setuid_bit_or_device() {
     let refusals = [
         "leads outside",
         "leads outside",
-        "link",
+        "below a link",
         "leads outside",
         "more than 1 TiB",
     ];
@@ -111,7 +111,8 @@ fn a_package_writes_nothing_outside_and_brings_no_setuid_bit_or_device() {
             "thing.path = '{}'",
             wheel("thing", "1").file(&name, "x").save(project, "dist")
         ))
-        .exits(1);
+        .exits(1)
+        .says("leads outside");
     }
     let script = format!(
         "[console_scripts]\n{}{outside}/escaped = thing:main",
@@ -159,7 +160,7 @@ fn unpacking_an_image_writes_nothing_outside_and_makes_no_setuid_file_or_device(
         }
         bytes.extend(b"envbuild sha256\0");
         bytes.extend(hex::decode(sha256(&bytes[..bytes.len() - 16])).unwrap());
-        project.shell("rm -rf here state");
+        project.shell("rm -rf here state").exits(0);
         project
             .write("made.sqfs", bytes)
             .run("mount made.sqfs here --mount extract")
@@ -173,8 +174,12 @@ fn unpacking_an_image_writes_nothing_outside_and_makes_no_setuid_file_or_device(
     unpack(&[("BBBB", "AAAA"), ("\0\0~", "\0\0/")])
         .exits(1)
         .says("lies in no folder");
-    unpack(&[("AAAA", "../x")]).exits(1);
-    unpack(&[("BBBB", "AAAA")]).says("error");
+    unpack(&[("AAAA", "../x")])
+        .exits(1)
+        .says("is not a readable squashfs");
+    unpack(&[("BBBB", "AAAA")])
+        .exits(1)
+        .says("is not a readable squashfs");
     assert_untouched(&project);
 }
 
@@ -289,15 +294,16 @@ fn credentials_reach_no_lock_image_receipt_or_log() {
     ] {
         verbose(line).exits(0);
     }
-    let found = project.shell(
-        "ls images/*.logs/*/*.log >&2; grep -r -l s3cret lockfiles images out junit.xml || true",
-    );
-    assert_eq!(found.exits(0).stdout, "");
+    project.shell("ls images/*.logs/*/*.log").exits(0);
+    // grep exits with 1 if it finds nothing, and with 2 if it cannot read one of these.
+    project
+        .shell("grep -r -l s3cret lockfiles images out junit.xml")
+        .exits(1);
 
     project.edit(CONFIG, "s3cret", "wr0ng/s3cret");
     verbose("lock").exits(2).says("is not an address");
     project.edit(CONFIG, "wr0ng/", "wr0ng");
-    verbose("lock --update").exits(4).says("401");
+    verbose("lock --update").exits(4).says("401 Unauthorized");
 }
 
 #[test]

@@ -174,6 +174,7 @@ fn on_an_emulator(project: &Project) {
     project
         .write("emulated", "gfx90a")
         .run("smoke site --emulate mi250.json")
+        .exits(3)
         .says("passed device:gfx90a [emulated]");
     assert!(
         project
@@ -234,9 +235,10 @@ fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
         printf XXXXXXXX | dd of=bad.sqfs bs=1 seek=$(($(od -An -tu8 -j64 -N8 bad.sqfs) - 20)) conv=notrunc
         mount -o loop bad.sqfs mount; mount --bind mount/file $library"#;
     project.shell(spoil).exits(0);
+    // The shell reports a death by SIGBUS as 135.
     project
-        .shell("ld.lld-15 -shared -Lrocm/lib -lamdhip64 -o out.so 2> link.log || echo $?")
-        .says("135");
+        .shell("ld.lld-15 -shared -Lrocm/lib -lamdhip64 -o out.so 2> link.log; exit")
+        .exits(135);
     project
         .run("explain link.log")
         .exits(0)

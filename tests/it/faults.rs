@@ -1,6 +1,6 @@
 //! Full disks, servers that misbehave, and builds that share a cache.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::support::disk::Mount;
 use crate::support::mirror::Mirrored;
@@ -51,7 +51,7 @@ fn a_full_disk_is_named_and_costs_nothing() {
                 .run(line)
                 .exits(4)
                 .says("No space left")
-                .says(folder)
+                .says(&format!("{folder}/"))
                 .says("hint: free some space");
             disk.leave_room(1 << 30);
             assert_eq!(
@@ -270,11 +270,11 @@ fn a_faulty_mirror_is_overcome_or_named() {
         .struck(Fault::Corrupt, "GET /simple/app/app-2", 1)
         .exits(0)
         .says("trying once more");
-    let start = Instant::now();
+
     build
         .struck(Fault::Throttle(3), "GET /simple/app/app-2", 1)
         .exits(0);
-    assert!(start.elapsed() > Duration::from_secs(3));
+    assert!(server.pause_before("GET /simple/app/app-2") >= Duration::from_secs(3));
 }
 
 #[test]
@@ -301,7 +301,7 @@ fn a_faulty_registry_is_overcome_or_named() {
         trial
             .struck(Fault::Throttle(0), request, u32::MAX)
             .exits(4)
-            .says("429")
+            .says("429 Too Many Requests")
             .says("wait a while");
         project
             .run(&format!("list {place}"))
@@ -332,5 +332,9 @@ fn a_folder_in_the_place_of_the_lock_is_not_taken_for_a_missing_lock() {
     project
         .write("env.toml", PYTHON)
         .write(&format!("{LOCK}/file"), "");
-    project.run("lock --check").says("cannot read").says(LOCK);
+    project
+        .run("lock --check")
+        .exits(4)
+        .says("cannot read")
+        .says(LOCK);
 }

@@ -32,7 +32,8 @@ fn only_tested_bytes_are_published_and_a_version_never_changes() {
         .says("has not been tested");
     project
         .run("publish --to out --without-device 'no time'")
-        .exits(1);
+        .exits(1)
+        .says("has not been tested");
     assert!(!project.path("out").exists());
 
     let digest = project.run("smoke --json").exits(0).json()["image"].clone();
@@ -110,7 +111,8 @@ fn a_gpu_image_needs_a_device_test_or_a_waiver_that_its_users_see() {
         .says("--without-device");
     project
         .run("publish --to out --without-device ' '")
-        .exits(2);
+        .exits(2)
+        .says("reason");
 
     // A receipt that has lost the line for one of the GPUs.
     let whole = project.read(RECEIPT);

@@ -380,8 +380,12 @@ fn run_passes_on_codes_and_signals_and_unpacks_once() {
     assert_eq!(unpacked("-- sh -c 'kill -TERM $$'").code, None);
     unpacked("-- no-such-command").exits(127);
     unpacked("-- sh -c 'mkdir -p $NUMBA_CACHE_DIR/kept'").exits(0);
-    unpacked("-- sh -c 'test -d $NUMBA_CACHE_DIR/kept'").exits(0);
-    unpacked("--fresh-cache -- sh -c 'test -d $NUMBA_CACHE_DIR/kept'").exits(1);
+    let look = "-- sh -c 'if [ -d $NUMBA_CACHE_DIR/kept ]; then echo kept; else echo fresh; fi'";
+    assert_eq!(unpacked(look).exits(0).stdout, "kept\n");
+    assert_eq!(
+        unpacked(&format!("--fresh-cache {look}")).exits(0).stdout,
+        "fresh\n"
+    );
 }
 
 #[test]

@@ -111,7 +111,8 @@ fn kill_lock(scale: usize) {
         rewind();
         project
             .write("lockfiles/env.lock", &old)
-            .shell("rm -rf .envbuild state/cache/memos state/cache/repodata state/cache/uv");
+            .shell("rm -rf .envbuild state/cache/memos state/cache/repodata state/cache/uv")
+            .exits(0);
     };
     Campaign {
         project,

@@ -109,10 +109,10 @@ fn a_named_index_serves_only_its_packages_and_its_password_stays_secret() {
         .never_says("s3cret");
     assert!(!project.path("images/env.sqfs").exists());
     project.write(&file, whole).run("build").exits(0);
-    run(project
-        .command("run env -- sh -c")
-        .arg("! grep -r -e s3cret -e 127.0.0.1 $ENVBUILD_PREFIX/meta"))
-    .exits(0);
+    // grep exits with 1 if it finds nothing, and with 2 if it cannot look.
+    let search = "grep -r -e s3cret -e 127.0.0.1 $ENVBUILD_PREFIX/meta; echo $?";
+    let searched = run(project.command("run env -- sh -c").arg(search));
+    assert_eq!(searched.exits(0).stdout, "1\n");
 }
 
 #[test]

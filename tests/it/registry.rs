@@ -125,7 +125,7 @@ fn an_image_goes_through_a_registry_whole_and_signed() {
             "pull oci://{host}/stacks/env:1 -o again.sqfs {more}"
         ))
     };
-    pull("--key other.pub").exits(1);
+    pull("--key other.pub").exits(1).says("another key");
     tamper(&project, &built);
     pull("").exits(1).says("does not have the digest");
     tamper(
@@ -224,14 +224,14 @@ fn a_folder_holds_a_signed_version_that_answers_questions() {
         .run("list out")
         .exits(0)
         .says("env:1")
-        .says("signed");
+        .says("  signed");
     project.run("verify out/env/1 --key key.pub").exits(0);
     project
         .run("inspect out/env/1")
         .exits(0)
         .says("passed interpreter on")
         .says(&format!("conda python {}", MACHINE_PYTHON.version))
-        .says("published");
+        .says("\npublished ");
     project
         .run("diff out/env/1 lockfiles/env.lock")
         .exits(0)

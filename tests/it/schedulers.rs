@@ -66,7 +66,10 @@ fn slurm_runs_the_tests_on_each_node_and_two_ranks_across_them() {
         .exits(1)
         .says("passed state on node1")
         .says("`state` on node2 failed");
-    project.run("publish --to out").exits(1);
+    project
+        .run("publish --to out")
+        .exits(1)
+        .says("failed `state`");
 
     // Inside an allocation nothing queues again, whatever the manifest asks for.
     let mut inside = slurm.with_slurm(project.program("salloc"));

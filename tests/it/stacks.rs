@@ -65,7 +65,10 @@ fn mcdc_cpu_goes_from_lock_to_a_published_image_and_its_test_can_fail() {
     );
     project.run("lock mcdc-cpu").exits(0);
     project.run("build").exits(0);
-    project.run("publish --to out").exits(1);
+    project
+        .run("publish --to out")
+        .exits(1)
+        .says("has not been tested");
     project
         .run("smoke")
         .exits(0)

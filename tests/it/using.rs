@@ -61,11 +61,11 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
         let run = format!("envbuild run images/env.sqfs --mount {how}");
         let script = format!(
             "{run} -v -- mpiexec -n 2 {run} -- python swap.py
-             rm -rf seen go; mkdir seen
-             for n in $(seq 32); do {run} -- sh -c \"echo \\$ENVBUILD_PREFIX > seen/$n; until [ -e go ]; do sleep 0.1; done\" & done
+             rm -rf seen go; mkdir seen; jobs=
+             for n in $(seq 32); do {run} -- sh -c \"echo \\$ENVBUILD_PREFIX > seen/$n; until [ -e go ]; do sleep 0.1; done\" & jobs=\"$jobs $!\"; done
              until [ $(cat seen/* 2>/dev/null | wc -l) = 32 ]; do sleep 0.1; done
              echo prefixes $(sort -u seen/* | wc -l), mounts $({mounts}); envbuild -q cache prune --all >/dev/null
-             [ -x $(cat seen/1)/bin/python ]; touch go; wait; echo left $({mounts})"
+             [ -x $(cat seen/1)/bin/python ]; touch go; for job in $jobs; do wait $job; done; echo left $({mounts})"
         );
         as_user(&project, &script)
             .exits(0)
@@ -91,9 +91,14 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
             envbuild run images/env.sqfs -- printenv ENVBUILD_PREFIX | grep -q 'my env'
             envbuild umount 'my env'; [ -z \"$(ls 'my env')\" ]
         done
-        . $(envbuild mount images/env.sqfs)/activate; python -c 'import mpi4py'; envbuild umount; ! envbuild umount images/env.sqfs
-        echo 'echo in $ENVBUILD_NAME $(command -v python)' | SHELL=/bin/bash envbuild shell images/env.sqfs";
-    as_user(&project, script).exits(0).says("in env /");
+        . $(envbuild mount images/env.sqfs)/activate; python -c 'import mpi4py'; envbuild umount";
+    as_user(&project, script).exits(0);
+    as_user(&project, "envbuild umount images/env.sqfs")
+        .exits(2)
+        .says("has not mounted `images/env.sqfs`");
+    let script = r#"echo '[ $(command -v python) = $ENVBUILD_PREFIX/bin/python ] && echo in $ENVBUILD_NAME' |
+        SHELL=/bin/bash envbuild shell images/env.sqfs"#;
+    assert_eq!(as_user(&project, script).exits(0).stdout, "in env\n");
     project.shell("umount /dev/fuse").exits(0);
 }
 
@@ -109,13 +114,11 @@ fn a_site_s_mount_helper_is_called_as_uenv_calls_it() {
         .shell("chmod +x tools/bin/*")
         .exits(0);
     hand_over(&project);
-    as_user(
-        &project,
-        "envbuild run -v images/env.sqfs -- python -c 'print(6 * 7)'",
-    )
-    .exits(0)
-    .says("squashfs-mount")
-    .says("42");
+    let script = "envbuild run -v images/env.sqfs -- python -c 'print(6 * 7)'";
+    let ran = as_user(&project, script)
+        .exits(0)
+        .says("through `squashfs-mount`");
+    assert_eq!(ran.stdout, "42\n");
     project.shell("umount /dev/fuse").exits(0);
 }
 
@@ -225,7 +228,10 @@ fn a_bundle_builds_the_same_bytes_with_no_network_and_an_empty_cache() {
         .run("fetch --from cut.tar.zst")
         .exits(1)
         .says("is damaged");
-    offline.run("cache prune --all").exits(0).says("0 B in all");
+    offline
+        .run("cache prune --all")
+        .exits(0)
+        .says(" 0 B in all");
     assert_eq!(
         offline
             .run("build --bundle all.tar.zst --json")

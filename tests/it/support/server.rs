@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 
@@ -29,10 +30,14 @@ pub enum Fault {
 /// A fault, the text in the request line that it strikes, and how many more times.
 type Plan = Mutex<Option<(Fault, String, u32)>>;
 
+/// The first line of each request, and when it came.
+type Log = Mutex<Vec<(String, Instant)>>;
+
 pub struct Server {
     /// `127.0.0.1:PORT`.
     pub address: String,
     plan: Arc<Plan>,
+    log: Arc<Log>,
 }
 
 pub fn serve(root: PathBuf, login: Option<&'static str>) -> String {
@@ -45,12 +50,16 @@ impl Server {
         let server = Self {
             address: listener.local_addr().unwrap().to_string(),
             plan: Arc::default(),
+            log: Arc::default(),
         };
         let plan = Arc::clone(&server.plan);
+        let log = Arc::clone(&server.log);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (source, plan) = (source.clone(), Arc::clone(&plan));
-                std::thread::spawn(move || answer(stream, &source, &plan));
+                let source = source.clone();
+                let plan = Arc::clone(&plan);
+                let log = Arc::clone(&log);
+                std::thread::spawn(move || answer(stream, &source, &plan, &log));
             }
         });
         server
@@ -58,6 +67,15 @@ impl Server {
 
     pub fn misbehave(&self, fault: Fault, request: &str, times: u32) {
         *self.plan.lock().unwrap() = Some((fault, request.to_owned(), times));
+    }
+
+    /// The time between the last two requests that hold this text.
+    pub fn pause_before(&self, request: &str) -> Duration {
+        let log = self.log.lock().unwrap();
+        let mut newest_first = log.iter().rev().filter(|(line, _)| line.contains(request));
+        let (_, last) = newest_first.next().unwrap();
+        let (_, previous) = newest_first.next().unwrap();
+        *last - *previous
     }
 
     /// Ends the fault, and returns how many more times it would have struck.
@@ -70,13 +88,16 @@ impl Server {
     }
 }
 
-fn answer(mut stream: TcpStream, source: &Source, plan: &Plan) -> Option<()> {
+fn answer(mut stream: TcpStream, source: &Source, plan: &Plan, log: &Log) -> Option<()> {
     let mut reader = BufReader::new(stream.try_clone().ok()?);
     let head: Vec<_> = (&mut reader)
         .lines()
         .map_while(Result::ok)
         .take_while(|line| !line.is_empty())
         .collect();
+    log.lock()
+        .unwrap()
+        .push((head.first()?.clone(), Instant::now()));
     let (mut reply, mut body) = match source {
         Source::Folder(root, login) => from_folder(&head, root, *login)?,
         Source::Server(address) => from_server(&head, reader, address)?,
