@@ -1,9 +1,9 @@
 //! A site that is laid out as a Cray is, under real Lmod. Its cray-mpich is Debian's MPICH behind a library that
 //! needs a libfabric, and has no RUNPATH to it.
 
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use rustix::thread::UnshareFlags;
 
-use crate::support::{PYTHON, Project, REPOSITORY, Ran, envbuild, run};
+use crate::support::{PYTHON, Project, REPOSITORY, Ran, envbuild, run, unshare};
 
 const LIBRARIES: &str = "mount --make-rprivate /; mkdir -p /opt/cray; mount -t tmpfs none /opt/cray
     fabric=/opt/cray/libfabric/1.22.0/lib64; mkdir -p $fabric
@@ -62,7 +62,7 @@ fn the_shipped_mpi_section_loads_libfabric_and_the_declared_version() {
     let rest =
         "[target]\ncompressors = 'zstd'\n[pypi]\nmpi4py = '*'\n[smoke]\nimports = 'mpi4py.MPI'\n";
     project.write("env.toml", format!("mpi = {mpi}\n{PYTHON}{rest}"));
-    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
+    unshare(UnshareFlags::NEWNS);
     project.shell(LIBRARIES).exits(0);
     for variable in ["LD_LIBRARY_PATH", "CRAY_LD_LIBRARY_PATH"] {
         write_modules(&project, variable);

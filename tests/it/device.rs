@@ -1,10 +1,11 @@
 //! The tests that `smoke` adds for a GPU and for MPI, as far as they go without a GPU.
 
+use rustix::thread::UnshareFlags;
 use serde_json::Value;
 
 use crate::support::binaries::Binary;
 use crate::support::packages::wheel;
-use crate::support::{BASE, Project, REPOSITORY, Ran, run};
+use crate::support::{BASE, Project, REPOSITORY, Ran, run, unshare};
 
 /// Debian's HIP 5.2, unpacked into `debian/` so that this machine does not get a ROCm.
 fn debian_hip(project: &Project, packages: &str) {
@@ -229,7 +230,7 @@ fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
     assert_eq!(linked["status"], "passed", "{linked}");
 
     // As root, in a mount namespace of this thread's own, the runtime comes from a squashfs with a bad last block.
-    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.unwrap();
+    unshare(UnshareFlags::NEWNS);
     let spoil = r#"mount --make-rprivate /; library=$(realpath rocm/lib/libamdhip64.so); mkdir tree mount; cp $library tree/file
         mksquashfs tree bad.sqfs -no-fragments
         printf XXXXXXXX | dd of=bad.sqfs bs=1 seek=$(($(od -An -tu8 -j64 -N8 bad.sqfs) - 20)) conv=notrunc

@@ -1,11 +1,12 @@
 //! `smoke`, its receipt, and the gate before `publish`.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::{BASE, Project, envbuild, run};
+use crate::support::{BASE, Project, envbuild, run, wait_until};
 
 const RECEIPT: &str = "images/env.sqfs.smoke.json";
 
@@ -220,11 +221,15 @@ fn an_interrupted_smoke_test_ends_its_child_and_writes_no_receipt() {
         started.display()
     );
     project.write("env.toml", format!("{BASE}{}", test("long", &script, "")));
-    let mut up = project.command("up -q").spawn().unwrap();
-    while !started.exists() {
-        assert!(up.try_wait().unwrap().is_none());
-        std::thread::sleep(Duration::from_millis(50));
-    }
+    let mut up = project
+        .command("up -q")
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    wait_until("the smoke test has started", || {
+        assert_eq!(up.try_wait().unwrap(), None, "`up` has ended by itself");
+        started.exists()
+    });
     rustix::process::kill_process(
         rustix::process::Pid::from_child(&up),
         rustix::process::Signal::INT,

@@ -1,6 +1,7 @@
 //! `smoke` through a real Slurm, and the command line for Flux, which is not packaged.
 
 use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
 
 use crate::support::slurm::Slurm;
 use crate::support::{BASE, Project, Ran, envbuild, run, wait_until};
@@ -100,7 +101,7 @@ fn a_rank_that_cannot_run_ends_the_others() {
     let mpi = format!("[mpi]\nprefix = {:?}\n", project.path("node1/mpi"));
     let project = built(project, &format!("{waits}{mpi}"));
     let slurm = Slurm::start(project.write("node1/mpi/lib/only-on-the-first-node", ""));
-    let start = std::time::Instant::now();
+    let start = Instant::now();
     let ran = run(&mut slurm.envbuild("smoke --nodes 2 --json"))
         .exits(3)
         .says("is not on this machine");
@@ -168,7 +169,10 @@ fn a_job_that_is_refused_cancelled_or_out_of_time_leaves_no_receipt() {
     wait_until("the job has gone", is_idle);
     assert!(!project.path(RECEIPT).exists());
     let child = start(&slurm, "smoke");
-    slurm.shell("sleep 6; scontrol update PartitionName=debug State=UP");
+    wait_until("the job is queued", || !is_idle());
+    // This time is what is being tested: the job stays in the queue for longer than `quick` may run.
+    std::thread::sleep(Duration::from_secs(6));
+    slurm.shell("scontrol update PartitionName=debug State=UP");
     finish(child)
         .exits(0)
         .says("Queued srun: job")

@@ -2,17 +2,17 @@
 
 use std::os::unix::process::CommandExt;
 
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use rustix::thread::UnshareFlags;
 
 use crate::support::packages::{source_tree, wheel};
-use crate::support::{BASE, Project, Ran, envbuild, run};
+use crate::support::{BASE, Project, Ran, envbuild, run, unshare};
 
 const NOBODY: u32 = 65534;
 
 /// Gives the project, with its own envbuild and squashfuse, to `nobody`. In this thread's mount namespace, everyone
 /// may use FUSE, as on most systems.
 fn hand_over(project: &Project) {
-    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.unwrap();
+    unshare(UnshareFlags::NEWNS);
     let program = envbuild();
     let script = format!(
         "mount --make-rprivate /; mkdir -p tools/bin tools/lib; cp {program} $(command -v squashfuse_ll) tools/bin
@@ -221,7 +221,7 @@ fn a_bundle_builds_the_same_bytes_with_no_network_and_an_empty_cache() {
         .write("lockfiles/env.lock", online.read("lockfiles/env.lock"));
     drop(online);
 
-    unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
+    unshare(UnshareFlags::NEWNET);
     let bundle = std::fs::read(offline.path("all.tar.zst")).unwrap();
     offline
         .write("cut.tar.zst", &bundle[..bundle.len() - 9])

@@ -21,6 +21,8 @@ pub mod tracer;
 
 use std::time::{Duration, Instant};
 
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
 pub use project::Project;
 pub use ran::{Ran, run};
 
@@ -38,6 +40,13 @@ pub const CONFIG: &str = "home/.config/envbuild/config.toml";
 pub fn envbuild() -> String {
     std::env::var("ENVBUILD_TEST_PROGRAM")
         .unwrap_or_else(|_| env!("CARGO_BIN_EXE_envbuild").to_owned())
+}
+
+/// Gives this thread, and all that it starts, a mount or network namespace of its own.
+#[track_caller]
+pub fn unshare(namespace: UnshareFlags) {
+    // SAFETY: Only unsharing the table of file descriptors is unsafe, and no caller asks for that.
+    unsafe { unshare_unsafe(namespace) }.expect("this test needs root");
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {

@@ -1,10 +1,34 @@
 //! A real Slurm with two nodes, in a network namespace that holds nothing but loopback.
 
+use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use rustix::thread::UnshareFlags;
 
-use super::{Project, run, wait_until};
+use super::{Project, run, unshare, wait_until};
+
+/// The ports can be fixed, since each test has a network namespace of its own.
+const CONFIGURATION: &str = "\
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort=7000
+SlurmUser=root
+AuthInfo=socket={dir}/munge
+StateSaveLocation={dir}/state
+SlurmdSpoolDir={dir}/%n
+SlurmctldPidFile={dir}/ctl.pid
+SlurmdPidFile={dir}/%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+MailProg=/bin/true
+SlurmdParameters=config_overrides
+KillWait=2
+NodeName=node1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001 CPUs=4
+NodeName=node2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002 CPUs=4
+PartitionName=debug Nodes=ALL Default=YES
+";
 
 pub struct Slurm<'a> {
     project: &'a Project,
@@ -15,55 +39,55 @@ impl<'a> Slurm<'a> {
     /// From here on the calling thread, and all that it starts, has no network. The second node sees the project's
     /// folder `node2` in place of `node1`.
     pub fn start(project: &'a Project) -> Self {
-        unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
-        let dir = project.path("slurm");
-        let (dir, host) = (
-            dir.display(),
-            rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned(),
-        );
-        let host = host.split('.').next().unwrap();
-        let configuration = format!(
-            "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmUser=root\nAuthInfo=socket={dir}/munge\n\
-             StateSaveLocation={dir}/state\nSlurmdSpoolDir={dir}/%n\nSlurmctldPidFile={dir}/ctl.pid\nSlurmdPidFile={dir}/%n.pid\n\
-             ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nSelectType=select/cons_tres\nMailProg=/bin/true\n\
-             SlurmdParameters=config_overrides\nKillWait=2\n\
-             NodeName=node1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001 CPUs=4\n\
-             NodeName=node2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002 CPUs=4\n\
-             PartitionName=debug Nodes=ALL Default=YES\n"
-        );
+        unshare(UnshareFlags::NEWNET);
+        let dir = project.path("slurm").display().to_string();
+        let names = rustix::system::uname();
+        let host = names
+            .nodename()
+            .to_str()
+            .unwrap()
+            .split('.')
+            .next()
+            .unwrap();
+        let configuration = CONFIGURATION.replace("{dir}", &dir).replace("{host}", host);
         project.write("slurm/slurm.conf", configuration);
         let mut slurm = Self {
             project,
             daemons: Vec::new(),
         };
-        slurm
-            .shell("ip link set lo up; ip addr add 127.0.0.2/8 dev lo; mkdir -p node1 node2; mungekey -c -k slurm/key");
-        for script in [
-            format!(
-                "exec munged -F -f --key-file slurm/key --socket {dir}/munge --pid-file slurm/m.pid --seed-file slurm/seed"
-            ),
-            "sleep 0.5; exec slurmctld -D".to_owned(),
-            "sleep 0.5; exec slurmd -D -N node1".to_owned(),
-            "sleep 0.5; exec unshare -m sh -c 'mount --bind node2 node1; exec slurmd -D -N node2'"
-                .to_owned(),
-        ] {
-            let mut daemon = slurm.with_slurm(project.program("sh"));
-            slurm.daemons.push(
-                daemon
-                    .args(["-c", &script])
-                    .stdout(Stdio::null())
-                    .stderr(Stdio::null())
-                    .spawn()
-                    .unwrap(),
-            );
-        }
+        // glibc resolves no name for Slurm on a machine whose only address is 127.0.0.1.
+        slurm.shell("ip link set lo up; ip addr add 127.0.0.2/8 dev lo");
+        slurm.shell("mkdir -p node1 node2; mungekey -c -k slurm/key");
+
+        // Each daemon needs the one before it.
+        slurm.spawn(&format!(
+            "munged -F -f --key-file slurm/key --socket {dir}/munge \
+             --pid-file slurm/m.pid --seed-file slurm/seed"
+        ));
+        wait_until("munge listens", || {
+            UnixStream::connect(project.path("slurm/munge")).is_ok()
+        });
+        slurm.spawn("slurmctld -D");
+        wait_until("the controller listens", || {
+            TcpStream::connect("127.0.0.1:7000").is_ok()
+        });
+        slurm.spawn("slurmd -D -N node1");
+        slurm.spawn("unshare -m sh -c 'mount --bind node2 node1; exec slurmd -D -N node2'");
         wait_until("both nodes are up", || {
             slurm.shell("sinfo -h -t idle -o %D || true").trim() == "2"
         });
         slurm
+    }
+
+    fn spawn(&mut self, line: &str) {
+        let daemon = self
+            .with_slurm(self.project.program("sh"))
+            .args(["-c", &format!("exec {line}")])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        self.daemons.push(daemon);
     }
 
     pub fn with_slurm(&self, mut command: Command) -> Command {
