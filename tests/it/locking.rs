@@ -189,7 +189,8 @@ fn an_unsatisfiable_request_names_both_sides() {
             .exits(1)
     };
     lock("[conda]\nnumpy = '1.26'\n[pypi]\njax = '0.7.2'\n")
-        .says("jax==0.7.2 depends on numpy>=2")
+        .says("jax depend on numpy>=2")
+        .says("the manifest depends on jax==0.7.2")
         .says("conda provides `numpy` 1.26");
     lock("[pypi]\njax = '0.7.2'\nnumpy = '<2'\n")
         .says("jax==0.7.2")

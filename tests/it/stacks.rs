@@ -1,5 +1,6 @@
 //! The real stacks.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use crate::support::{BASE, Project, REPOSITORY, Ran, envbuild, run};
@@ -7,22 +8,14 @@ use crate::support::{BASE, Project, REPOSITORY, Ran, envbuild, run};
 /// The user and group `nobody`.
 const NOBODY: u32 = 65534;
 
+/// The README's first command.
+const UP_MCDC_ROCM: &str = "up mcdc-rocm --no-device --json";
+
 #[test]
-#[ignore = "needs conda-forge, PyPI and root"]
-fn mcdc_rocm_comes_up_for_an_ordinary_user_with_an_empty_cache_and_the_same_bytes() {
-    use std::os::unix::process::CommandExt;
-    let user = Project::shipped().with_network();
-    std::fs::copy(envbuild(), user.path("envbuild")).unwrap();
-    run(user.program("chown").args(["-R", &NOBODY.to_string(), "."])).exits(0);
-    // Through a shell, so that no thread of this process still holds the copy open for writing when it starts.
-    let mut up = user.program("sh");
-    up.args(["-c", "./envbuild up mcdc-rocm --no-device --json -j 1"])
-        .uid(NOBODY)
-        .gid(NOBODY);
-    let ran = run(up
-        .env_remove("ENVBUILD_CACHE_DIR")
-        .env("ENVBUILD_LOCAL_DIR", user.path("local")))
-    .exits(0);
+#[ignore = "needs conda-forge and PyPI"]
+fn mcdc_rocm_solves_a_problem_and_compiles_for_both_gpus() {
+    let project = Project::shipped().with_network();
+    let ran = project.run(UP_MCDC_ROCM).exits(0);
     let last = [
         "slab passed",
         "compile:gfx942 passed",
@@ -31,27 +24,31 @@ fn mcdc_rocm_comes_up_for_an_ordinary_user_with_an_empty_cache_and_the_same_byte
         "device:gfx90a not-run",
         "mpi:host passed",
     ];
-    assert!(
-        ran.tests().ends_with(&last.map(String::from)),
-        "{:?}",
-        ran.tests()
-    );
-    assert_eq!(ran.json()["changed"], false);
-    let digest = ran
-        .never_says("warning")
+    let tests = ran.tests();
+    assert_eq!(tests[tests.len() - last.len()..], last);
+    assert_eq!(ran.json()["changed"], false, "the shipped lock is stale");
+    ran.never_says("warning")
         .says("compiling through hip-python")
-        .says("exact 1.2500")
-        .json()["image"]
-        .clone();
+        .says("exact 1.2500");
+}
 
-    assert_eq!(
-        Project::shipped()
-            .with_network()
-            .run("build mcdc-rocm --json")
-            .exits(0)
-            .json()["image"],
-        digest
-    );
+#[test]
+#[ignore = "needs conda-forge, PyPI and root"]
+fn slow_mcdc_rocm_comes_up_for_an_ordinary_user_with_an_empty_cache_and_the_same_bytes() {
+    let user = Project::shipped().with_network().with_own_cache();
+    std::fs::copy(envbuild(), user.path("envbuild")).unwrap();
+    user.shell(&format!("chown -R {NOBODY} .")).exits(0);
+    // A shell starts it, so that no thread of this process still has the copy open for writing.
+    let mut up = user.program("sh");
+    up.args(["-c", &format!("./envbuild {UP_MCDC_ROCM} -j 1")])
+        .env_remove("ENVBUILD_CACHE_DIR")
+        .uid(NOBODY)
+        .gid(NOBODY);
+    let theirs = run(&mut up).exits(0).never_says("warning").json();
+
+    let root = Project::shipped().with_network();
+    let ours = root.run("build mcdc-rocm --json").exits(0).json();
+    assert_eq!(ours["image"].as_str().unwrap(), theirs["image"]);
 }
 
 #[test]
@@ -92,7 +89,7 @@ fn mcdc_cpu_goes_from_lock_to_a_published_image_and_its_test_can_fail() {
 
 #[test]
 #[ignore = "needs conda-forge"]
-fn conda_s_rocm_6_0_2_compiles_a_kernel_in_an_image_and_as_a_site_s() {
+fn slow_conda_s_rocm_6_0_2_compiles_a_kernel_in_an_image_and_as_a_site_s() {
     let project = Project::online();
     project.pin("inside", "alternatives").pin("site", "usual");
     let target = "[target]\ngpus = ['gfx942', 'gfx90a', 'gfx1100']\n";
@@ -140,7 +137,7 @@ fn conda_s_rocm_6_0_2_compiles_a_kernel_in_an_image_and_as_a_site_s() {
 
 #[test]
 #[ignore = "needs conda-forge and PyPI"]
-fn mcdc_0_15_finds_the_exact_answer_and_its_test_can_fail() {
+fn slow_mcdc_0_15_finds_the_exact_answer_and_its_test_can_fail() {
     let project = Project::shipped().with_network();
     project.edit(
         "environments/mcdc15-cpu.toml",
