@@ -1,11 +1,12 @@
-//! Each file in `tests/audits/` describes a tree, and its snapshot is what `envbuild audit` prints for it.
+//! Each file in `tests/audits/` describes a tree, and its snapshot is what `envbuild audit` prints
+//! for it.
 //!
-//! `site` is the target's file. `[files]` holds text or a [`Binary`] for each path; `env/` is what is audited, `PY/`
-//! its `site-packages`, and `{root}` the folder that holds all. `[sound]` lays other files, or `false`, over those,
-//! and the result must pass without a warning.
+//! `site` is the target's file. `[files]` holds text or a [`Binary`] for each path; `env/` is what
+//! is audited, `PY/` its `site-packages`, and `{root}` the folder that holds all. `[sound]` lays
+//! other files, or `false`, over those, and the result must pass without a warning.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
+
 use std::path::Path;
 
 use serde::Deserialize;
@@ -45,12 +46,7 @@ fn lay(project: &Project, files: &BTreeMap<String, Content>) {
                 std::fs::remove_file(project.path(&path)).unwrap();
             }
             Content::Text(text) => {
-                project.write(&path, text);
-                std::fs::set_permissions(
-                    project.path(&path),
-                    std::fs::Permissions::from_mode(0o755),
-                )
-                .unwrap();
+                project.write_program(&path, text);
             }
         }
     }
@@ -116,7 +112,9 @@ fn each_scenario_prints_its_snapshot_and_its_twin_is_sound() {
             scenario.sound.is_none(),
             "{name}"
         );
-        scenario.sound.iter().for_each(|twin| lay(&project, twin));
+        if let Some(twin) = &scenario.sound {
+            lay(&project, twin);
+        }
         audit(&project, &scenario, "env", "")
             .exits(0)
             .says(" 0 warnings");
@@ -148,19 +146,20 @@ fn a_probe_lets_another_machine_find_the_second_rocm() {
     );
 
     let probed = project
-        .run("probe --prefix opt/rocm-7.1.0 --prefix opt/rocm-6.1.0 --prefix opt/mpich/8.1.32 -o probed.toml --json")
+        .run(
+            "probe --prefix opt/rocm-7.1.0 --prefix opt/rocm-6.1.0 --prefix opt/mpich/8.1.32 \
+             -o probed.toml --json",
+        )
         .exits(0)
         .json();
-    assert_eq!(
-        (&probed["rocm"]["version"], &probed["mpi"]["name"]),
-        (&"7.1.0".into(), &"cray-mpich".into())
-    );
+    assert_eq!(probed["rocm"]["version"], "7.1.0");
+    assert_eq!(probed["mpi"]["name"], "cray-mpich");
     let gtl = project.path("opt/mpich/8.1.32/gtl/lib/libmpi_gtl_hsa.so");
     let recorded = &probed["probe"]["library"][gtl.to_str().unwrap()];
     assert_eq!(recorded["needs"][0], "libamdhip64.so.6");
     assert_eq!(recorded["sha256"], sha256(std::fs::read(gtl).unwrap()));
 
-    // With the site gone, as on a laptop.
+    // From here on the site is gone, as it is on a laptop.
     std::fs::remove_dir_all(project.path("opt")).unwrap();
     assert_eq!(
         codes(&audit(&project, &scenario, "env", "--json").exits(0)),
@@ -189,6 +188,7 @@ fn a_probe_lets_another_machine_find_the_second_rocm() {
 #[ignore = "needs mksquashfs"]
 fn another_tool_s_squashfs_is_read_and_a_bad_block_is_named() {
     let (project, scenario) = scenario("library-missing-in-a-chain");
+    // The table compresses badly, so that the library fills several blocks.
     let noise: Vec<_> = (0..100_000u32)
         .map(|n| (n.wrapping_mul(2_654_435_761) >> 28).to_string())
         .collect();
@@ -209,10 +209,9 @@ fn another_tool_s_squashfs_is_read_and_a_bad_block_is_named() {
         ]))
         .exits(0);
         let mut expected = of_folder.clone();
-        expected.splice(
-            ..0,
-            (compressor == "zstd").then(|| "error compressor-unsupported".to_owned()),
-        );
+        if compressor == "zstd" {
+            expected.insert(0, "error compressor-unsupported".to_owned());
+        }
         assert_eq!(
             codes(&audit(&project, &scenario, "env.sqfs", "--json").exits(1)),
             expected,
@@ -314,10 +313,8 @@ fn explain_quotes_the_log_and_exits_0_either_way() {
         .stdin(std::fs::File::open(log).unwrap()))
     .exits(0);
     let finding = &ran.json()["findings"][0];
-    assert_eq!(
-        (&finding["code"], &finding["confidence"]),
-        (&"file-damaged".into(), &"likely".into())
-    );
+    assert_eq!(finding["code"], "file-damaged");
+    assert_eq!(finding["confidence"], "likely");
     ran.says("line 5: 0: clang: error: unable to execute command: Bus error")
         .says("envbuild smoke");
     project

@@ -28,7 +28,8 @@ fn assert_untouched(project: &Project) {
 
 /// Archives that each try one way into the folder `outside`, from below `root`.
 fn escapes(root: &str, outside: &str) -> [(&'static str, Tar); 5] {
-    let (link, up) = (format!("{root}/link"), "../".repeat(12));
+    let link = format!("{root}/link");
+    let up = "../".repeat(12);
     [
         (
             "dots",
@@ -87,14 +88,15 @@ fn a_package_writes_nothing_outside_and_brings_no_setuid_bit_or_device() {
     let refusals = [
         "leads outside",
         "leads outside",
-        "below a link",
+        "each bring their own `opt/link`",
         "leads outside",
         "more than 1 TiB",
     ];
     for ((name, tar), refusal) in escapes("thing-1", &outside).into_iter().zip(refusals) {
         // A file below a link that leads outside is left out of a conda package, with a warning.
+        let code = if name == "symbolic" { 0 } else { 1 };
         up(format!("[conda]\n{name} = '*'"))
-            .exits((name != "symbolic").into())
+            .exits(code)
             .says(refusal);
         project.write("thing-1.tar", tar.0);
         up("thing.path = 'thing-1.tar'".into())
@@ -148,10 +150,14 @@ fn unpacking_an_image_writes_nothing_outside_and_makes_no_setuid_file_or_device(
     let project = Project::new();
     let outside = outside(&project);
     let make = format!(
-        "mkdir -p tree/AAAA; cd tree; touch setuid; chmod 6777 setuid; mknod device c 1 3; ln -s {outside} BBBB
-        ln -s x AAAA/link; touch AAAA/~; cd ..; mksquashfs tree plain -noI -quiet"
+        "mkdir -p tree/AAAA; cd tree
+        touch setuid; chmod 6777 setuid; mknod device c 1 3
+        ln -s {outside} BBBB; ln -s x AAAA/link; touch AAAA/~
+        cd ..; mksquashfs tree plain -noI -quiet"
     );
     project.shell(&make).exits(0);
+    // mksquashfs cannot write a malformed name. It leaves the names uncompressed, so they are
+    // edited in place, and the image is then sealed as envbuild would seal it.
     let unpack = |edits: &[(&str, &str)]| {
         let mut bytes = std::fs::read(project.path("plain")).unwrap();
         for (old, new) in edits {
@@ -177,13 +183,16 @@ fn unpacking_an_image_writes_nothing_outside_and_makes_no_setuid_file_or_device(
     unpack(&[("AAAA", "../x")])
         .exits(1)
         .says("is not a readable squashfs");
+    // The link finds its name taken by the directory, and does not replace it.
     unpack(&[("BBBB", "AAAA")])
-        .exits(1)
-        .says("is not a readable squashfs");
+        .exits(4)
+        .says("here/AAAA`: File exists");
     assert_untouched(&project);
 }
 
-const CODE: &str = "$(touch ran) `touch ran` '; touch ran; ' \"; touch ran; \" [exec touch ran] ]] ]==] \\\n!x é\\";
+/// Text that would make the file `ran` if a shell, Tcl or Lua took it for code.
+const CODE: &str = "$(touch ran) `touch ran` '; touch ran; ' \"; touch ran; \" \
+                    [exec touch ran] ]] ]==] \\\n!x é\\";
 
 #[test]
 #[ignore = "needs zsh, Lmod and Tcl"]
@@ -246,7 +255,8 @@ fn values_stay_text_in_activation_modulefiles_and_scheduler_commands() {
         .command("publish --to out --without-device")
         .arg(CODE))
     .exits(0);
-    let load = ". /usr/share/lmod/lmod/init/bash; module use $PWD/out/modulefiles; module load env/1; command -v python";
+    let load = ". /usr/share/lmod/lmod/init/bash
+        module use $PWD/out/modulefiles; module load env/1; command -v python";
     run(project.program("bash").args(["-c", load]))
         .exits(0)
         .says("$(touch ran)")
@@ -266,12 +276,14 @@ fn values_stay_text_in_activation_modulefiles_and_scheduler_commands() {
 fn credentials_reach_no_lock_image_receipt_or_log() {
     let Mirrored { project, server } = &Mirrored::new(Some("me:s3cret")).with_real_uv();
     let more = format!(
-        "[index.ours]\nurl = 'http://me:s3cret@{}/simple'\n[[smoke.test]]\nname = 'env'\nrun = ['sh', '-c', 'env; false']",
+        "[index.ours]\nurl = 'http://me:s3cret@{}/simple'\n[[smoke.test]]\nname = 'env'\n\
+         run = ['sh', '-c', 'env; false']",
         server.address
     );
     project
-        .write("env.toml", project.read("env.toml") + &more)
+        .append("env.toml", &more)
         .edit("env.toml", "app = '1'", "app.index = 'ours'");
+    // Nothing listens at this proxy, and `NO_PROXY` keeps it out of use. Only its password matters.
     let verbose = |line: &str| {
         let mut command = project.command(&format!("{line} -v --json"));
         command.envs([

@@ -1,16 +1,18 @@
-//! A site that is laid out as a Cray is, under real Lmod. Its cray-mpich is Debian's MPICH behind a library that
-//! needs a libfabric, and has no RUNPATH to it.
+//! A site that is laid out as a Cray is, under real Lmod. Its cray-mpich is Debian's MPICH behind a
+//! library that needs a libfabric, and has no RUNPATH to it.
 
 use rustix::thread::UnshareFlags;
 
 use crate::support::{PYTHON, Project, REPOSITORY, Ran, envbuild, run, unshare};
 
+/// Makes the libraries on a tmpfs at `/opt/cray`, which only the test's mount namespace sees.
 const LIBRARIES: &str = "mount --make-rprivate /; mkdir -p /opt/cray; mount -t tmpfs none /opt/cray
     fabric=/opt/cray/libfabric/1.22.0/lib64; mkdir -p $fabric
     cc -shared -x c /dev/null -Wl,-soname,libfabric.so.1 -o $fabric/libfabric.so.1
     for version in 8.1.31 9.0.1; do
         abi=/opt/cray/pe/mpich/$version/ofi/gnu/12.3/lib-abi-mpich; mkdir -p $abi
-        cc -shared -Wl,--no-as-needed,-soname,libmpi.so.12 $fabric/libfabric.so.1 -l:libmpich.so.12 -o $abi/libmpi.so.12
+        cc -shared -Wl,--no-as-needed,-soname,libmpi.so.12 -o $abi/libmpi.so.12 \
+            $fabric/libfabric.so.1 -l:libmpich.so.12
     done";
 
 /// The modules put their folders in `variable`. The default cray-mpich is the later one.
@@ -18,7 +20,8 @@ fn write_modules(project: &Project, variable: &str) {
     let folder = "pathJoin('/opt/cray/pe/mpich', myModuleVersion(), 'ofi/gnu/12.3/lib-abi-mpich')";
     for version in ["8.1.31", "9.0.1"] {
         let text = format!(
-            "prepend_path('{variable}', {folder})\nsetenv('CRAY_MPICH_VERSION', myModuleVersion())\n"
+            "prepend_path('{variable}', {folder})\n\
+             setenv('CRAY_MPICH_VERSION', myModuleVersion())\n"
         );
         project.write(&format!("modules/cray-mpich-abi/{version}.lua"), text);
     }
@@ -87,7 +90,8 @@ fn the_shipped_mpi_section_loads_libfabric_and_the_declared_version() {
             .contains("/opt/cray/libfabric/1.22.0/lib64/libfabric.so.1")
     );
 
-    // A manifest that does not name libfabric gets it from the module, or else from where Cray keeps it.
+    // A manifest that does not name libfabric gets it from the module, or else from where Cray
+    // keeps it.
     project.edit("env.toml", "\"libfabric\", ", "");
     passes_with_the_declared_version(&project, "up env");
     std::fs::remove_dir_all(project.path("modules/libfabric")).unwrap();

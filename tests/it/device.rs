@@ -1,7 +1,7 @@
 //! The tests that `smoke` adds for a GPU and for MPI, as far as they go without a GPU.
 
 use rustix::thread::UnshareFlags;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::binaries::Binary;
 use crate::support::packages::wheel;
@@ -46,7 +46,9 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
     );
 
     // A site's ROCm with the real compiler, and the double in place of the runtime.
-    project.run("run real -- sh -c 'mkdir rocm && cp -a $ENVBUILD_PREFIX/lib rocm/ && chmod -R u+w rocm && rm rocm/lib/libamdhip64*'").exits(0);
+    let copy = "mkdir rocm; cp -a $ENVBUILD_PREFIX/lib rocm/; chmod -R u+w rocm
+        rm rocm/lib/libamdhip64*";
+    run(project.command("run real -- sh -ec").arg(copy)).exits(0);
     debian_hip(&project, "libamdhip64-dev");
     let mut compiler = project.program("c++");
     compiler.args([
@@ -61,7 +63,8 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
         .arg(format!("-DGPUS={:?}", project.path("gpus")))
         .arg(format!("{REPOSITORY}/tests/doubles/hip.cpp")))
     .exits(0);
-    let more = "[mpi]\nfrom = 'conda'\ngpu-aware = true\n[[smoke.test]]\nname = 'own'\nrun = 'true'\ngpu = true\n";
+    let more = "[mpi]\nfrom = 'conda'\ngpu-aware = true\n[[smoke.test]]\nname = 'own'\n\
+                run = 'true'\ngpu = true\n";
     // conda's MPICH has no GPU support to turn on, and the double's device memory is the host's.
     let more = format!("{more}[env]\nMPIR_CVAR_ENABLE_GPU = '0'\n");
     project.write(
@@ -69,6 +72,7 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
         format!("{target}prefix = {:?}\n{more}", project.path("rocm")),
     );
 
+    // The double reads its GPUs from the file `gpus`; `tests/doubles/hip.cpp` explains the marks.
     let ran = project
         .write("gpus", "gfx1100")
         .run("up site --json")
@@ -81,10 +85,8 @@ fn the_rocm_path_runs_on_the_real_runtime_and_past_that_on_a_double() {
         .exits(3)
         .says("got 8000000 bytes in device memory");
     let devices = test_named(&ran, "device:gfx942")["devices"].clone();
-    assert_eq!(
-        (devices.as_array().unwrap().len(), &devices[1]["name"]),
-        (2, &"Test double".into())
-    );
+    assert_eq!(devices.as_array().unwrap().len(), 2);
+    assert_eq!(devices[1]["name"], "Test double");
     assert_eq!(
         devices[0].get("driver").is_some(),
         std::path::Path::new("/sys/module/amdgpu/version").exists()
@@ -139,23 +141,24 @@ fn on_an_emulator(project: &Project) {
         .exits(3)
         .says("`rocjitsu`, is neither in ROCm nor on");
     let emulator = format!(
-        "#!/bin/sh -e\n[ \"$1 $3\" = '--config --' ]; grep -q '\"unique_id\": [1-9]' $2; mkdir $ROCJITSU_RUNTIME_DIR/mine\n\
-         export EMULATED_GPUS={}; shift 3; exec \"$@\"\n",
+        r#"#!/bin/sh -e
+        [ "$1 $3" = '--config --' ]
+        grep -q '"unique_id": [1-9]' $2
+        mkdir $ROCJITSU_RUNTIME_DIR/mine
+        export EMULATED_GPUS={}
+        shift 3; exec "$@""#,
         project.path("emulated").display()
     );
-    let config = |number| {
-        format!(
-            r#"{{"vm": {{"gpu": {{"device": {{"gfx_target_version": {number}, "unique_id": 0}}}}}}}}"#
-        )
+    let config = |number: u32| {
+        let device = json!({ "gfx_target_version": number, "unique_id": 0 });
+        json!({ "vm": { "gpu": { "device": device } } }).to_string()
     };
     project
-        .write("rocm/bin/rocjitsu", emulator)
+        .write_program("rocm/bin/rocjitsu", emulator)
         .write("rocm/share/rocjitsu/configs/any_kmd.json", config(90402));
     project
         .write("mi250.json", config(90010))
-        .write("bad.json", config(0))
-        .shell("chmod +x rocm/bin/rocjitsu")
-        .exits(0);
+        .write("bad.json", config(0));
     project
         .run("smoke --emulate bad.json")
         .exits(2)
@@ -213,11 +216,13 @@ fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
         &project,
         &format!("hipcc rocm-device-libs libfile-which-perl liburi-encode-perl {runtime}"),
     );
-    // Laid out as AMD does it. That release has hiprtc inside the runtime.
-    let layout = "mv debian/usr rocm; cd rocm; rm -r lib/cmake; mv lib/x86_64-linux-gnu/* lib; mv lib/amdgcn .; ln -s libamdhip64.so lib/libhiprtc.so
-                  mkdir .info; echo 5.2.3-8 > .info/version";
+    // The files are moved to where AMD puts them. That release has hiprtc inside the runtime.
+    let layout = "mv debian/usr rocm; cd rocm; rm -r lib/cmake
+        mv lib/x86_64-linux-gnu/* lib; mv lib/amdgcn .; ln -s libamdhip64.so lib/libhiprtc.so
+        mkdir .info; echo 5.2.3-8 > .info/version";
     project.shell(layout).exits(0);
-    let env = "[env]\nPERL5LIB = '{rocm.prefix}/share/perl5'\nHIP_CLANG_PATH = '/usr/lib/llvm-15/bin'\nHIP_PLATFORM = 'amd'\n";
+    let env = "[env]\nPERL5LIB = '{rocm.prefix}/share/perl5'\n\
+               HIP_CLANG_PATH = '/usr/lib/llvm-15/bin'\nHIP_PLATFORM = 'amd'\n";
     let rocm = format!(
         "[rocm]\nversion = '5.2.3'\nprefix = {:?}\n",
         project.path("rocm")
@@ -229,16 +234,18 @@ fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
     let linked = test_named(&project.run("up --no-device --json"), "link:gfx90a");
     assert_eq!(linked["status"], "passed", "{linked}");
 
-    // As root, in a mount namespace of this thread's own, the runtime comes from a squashfs with a bad last block.
+    // In a mount namespace of this thread's own, the runtime now comes from a squashfs with a bad
+    // last block. That block ends where the inode table starts, whose offset is at byte 64.
     unshare(UnshareFlags::NEWNS);
-    let spoil = r#"mount --make-rprivate /; library=$(realpath rocm/lib/libamdhip64.so); mkdir tree mount; cp $library tree/file
-        mksquashfs tree bad.sqfs -no-fragments
-        printf XXXXXXXX | dd of=bad.sqfs bs=1 seek=$(($(od -An -tu8 -j64 -N8 bad.sqfs) - 20)) conv=notrunc
-        mount -o loop bad.sqfs mount; mount --bind mount/file $library"#;
+    let spoil = "mount --make-rprivate /; library=$(realpath rocm/lib/libamdhip64.so)
+        mkdir tree mount; cp $library tree/file; mksquashfs tree bad.sqfs -no-fragments
+        inodes=$(od -An -tu8 -j64 -N8 bad.sqfs)
+        printf XXXXXXXX | dd of=bad.sqfs bs=1 seek=$((inodes - 20)) conv=notrunc
+        mount -o loop bad.sqfs mount; mount --bind mount/file $library";
     project.shell(spoil).exits(0);
     // The shell reports a death by SIGBUS as 135.
     project
-        .shell("ld.lld-15 -shared -Lrocm/lib -lamdhip64 -o out.so 2> link.log; exit")
+        .shell("ld.lld-15 -shared -Lrocm/lib -lamdhip64 -o out.so 2> link.log")
         .exits(135);
     project
         .run("explain link.log")
@@ -263,14 +270,13 @@ fn hipcc_links_and_a_library_that_kills_it_is_named_first() {
         .exits(0);
 
     // Another ROCm's hipcc comes first.
-    project.write("other/hipcc", "");
-    project.shell("chmod +x other/hipcc").exits(0);
+    project.write_program("other/hipcc", "");
     let path = format!(
         "PATH = '{}:{{prefix}}/bin:/usr/bin'\n",
         project.path("other").display()
     );
     project
-        .write("env.toml", project.read("env.toml") + &path)
+        .append("env.toml", &path)
         .run("up --no-device")
         .exits(1)
         .says("but the `hipcc` on PATH is");
@@ -324,9 +330,9 @@ fn a_site_that_has_changed_since_the_build_fails_integrity() {
 #[ignore = "needs conda-forge"]
 fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
     let project = Project::online();
-    ["host/libsqlite3.so.0", "host/libother.so"]
-        .iter()
-        .for_each(|path| Binary::default().build(&project, path));
+    for path in ["host/libsqlite3.so.0", "host/libother.so"] {
+        Binary::default().build(&project, path);
+    }
     let test = |name: &str, code: String| {
         format!("[[smoke.test]]\nname = '{name}'\nrun = ['python', '-c', '''{code}''']\n")
     };
@@ -336,11 +342,15 @@ fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
         test("other", load("host/libother.so")),
         test(
             "compiled",
-            "import os, ctypes; os.system('cc -shared -x c /dev/null -o own.so'); ctypes.CDLL(os.getcwd() + '/own.so')"
+            "import os, ctypes; os.system('cc -shared -x c /dev/null -o own.so'); \
+             ctypes.CDLL(os.getcwd() + '/own.so')"
                 .to_owned(),
         ),
         test("tools", "import os; os.system(\"ls\")".to_owned()),
-        test("crash", "import os; print(\"<GTL library is not linked>\"); os.abort()".to_owned()),
+        test(
+            "crash",
+            "import os; print(\"<GTL library is not linked>\"); os.abort()".to_owned(),
+        ),
     ];
     project.write("env.toml", format!("{BASE}{}", tests.concat()));
     let ran = project
@@ -365,10 +375,8 @@ fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
         assert_eq!(test_named(&ran, sound)["findings"], Value::Null);
     }
     let crash = test_named(&ran, "crash");
-    assert_eq!(
-        (&crash["signal"], &crash["findings"][0]["code"]),
-        (&"SIGABRT".into(), &"mpi-gtl-missing".into())
-    );
+    assert_eq!(crash["signal"], "SIGABRT");
+    assert_eq!(crash["findings"][0]["code"], "mpi-gtl-missing");
     assert!(
         std::fs::read_to_string(crash["log"].as_str().unwrap())
             .unwrap()
@@ -376,7 +384,8 @@ fn a_library_from_the_host_is_a_leak_and_a_failure_is_explained() {
     );
 
     let summary = "import xml.etree.ElementTree as x; s = x.parse('report.xml').find('testsuite')\n\
-                   print(s.get('tests'), [c.get('name') for c in s if c.find('failure') is not None])";
+                   failed = [c.get('name') for c in s if c.find('failure') is not None]\n\
+                   print(s.get('tests'), failed)";
     assert_eq!(project.python("env", summary), "7 ['shadow', 'crash']");
 }
 
@@ -391,16 +400,16 @@ fn ranks_meet_in_the_site_s_mpi_and_a_foreign_launcher_is_caught() {
         .says("passed mpi:host");
 
     // A launcher that the library does not understand starts two worlds of one.
-    project.write(
+    project.write_program(
         "foreign/mpiexec",
         "#!/bin/sh\nshift 2\n\"$@\" & \"$@\" && wait $!\n",
     );
-    project.shell("chmod +x foreign/mpiexec").exits(0);
+
     let path = format!(
         "[env]\nPATH = '{}:{{prefix}}/bin:/usr/bin'\n",
         project.path("foreign").display()
     );
-    project.write("site.toml", project.read("site.toml") + &path);
+    project.append("site.toml", &path);
     project
         .run("up site")
         .exits(1)

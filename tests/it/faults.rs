@@ -40,7 +40,8 @@ fn a_full_disk_is_named_and_costs_nothing() {
         "pulled/env.sqfs",
         "pulled/env.sqfs.smoke.json",
     ];
-    // Each step fails with that much room on each of its disks, and then has room.
+    // A step first runs once for each disk and number of free bytes in `rooms`, and must fail and
+    // change nothing. Then it runs with room enough.
     let step = |line: &str, prepare: &str, rooms: &[(&str, u64)]| {
         let before = kept.map(|name| project.digest(name));
         for (folder, room) in rooms {
@@ -167,6 +168,7 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
+    /// Runs the command while the server answers `request` with the fault, at most `times` times.
     fn struck(&self, fault: Fault, request: &str, times: u32) -> Ran {
         self.project.shell(self.reset).exits(0);
         self.server.misbehave(fault, request, times);
@@ -182,7 +184,8 @@ impl Trial<'_> {
         ran
     }
 
-    /// A fault that strikes once is overcome. One that lasts is told, changes nothing, and leaves no mark.
+    /// A fault that strikes once is overcome. One that lasts is told, changes nothing, and leaves
+    /// no mark.
     fn run(&self, request: &str, faults: &[Fault]) {
         let Self {
             project,
@@ -214,10 +217,8 @@ impl Trial<'_> {
             );
             assert_eq!(project.digest(result), before);
             project.run(line).exits(0);
-            assert_eq!(
-                (project.digest(result), project.temporary_files()),
-                (after.clone(), Vec::new())
-            );
+            assert_eq!(project.digest(result), after);
+            assert_eq!(project.temporary_files(), [""; 0]);
         }
     }
 }
@@ -254,7 +255,8 @@ fn a_faulty_mirror_is_overcome_or_named() {
         .to_owned();
     project.shell("cp -r state/cache/packs old-packs").exits(0);
     let reset = format!(
-        "cp old-images/* images; cd state/cache; rm -rf packs archives/{wheel}; cp -r ../../old-packs packs"
+        "cp old-images/* images
+        cd state/cache; rm -rf packs archives/{wheel}; cp -r ../../old-packs packs"
     );
     let build = Trial {
         line: "build",
@@ -319,10 +321,11 @@ fn a_faulty_registry_is_overcome_or_named() {
     pull.run("/manifests/2", &FAULTS);
     let image = project.digest(IMAGE).unwrap();
     pull.run(&image, &FAULTS[2..]);
-    // Each try that brings something counts as progress.
-    FAULTS[..2]
-        .iter()
-        .for_each(|fault| drop(pull.struck(*fault, &image, 5).exits(0)));
+    // Five faults are more than envbuild tries for, but a try that brings some bytes does not
+    // count.
+    for fault in [Fault::Cut, Fault::Stall] {
+        pull.struck(fault, &image, 5).exits(0);
+    }
     assert_eq!(project.digest("mine.sqfs"), Some(image));
 }
 

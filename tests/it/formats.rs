@@ -21,10 +21,8 @@ fn the_first_formats_open_whole() {
         .says("not fully tested: a fixture");
     project.run("pull published/tiny:1 --key key.pub").exits(0);
     let inspected = project.run("inspect tiny-1.sqfs --json").exits(0).json();
-    assert_eq!(
-        (&inspected["python"], &inspected["target"]["gpus"][0]),
-        (&"3.11.8".into(), &"sm_90".into())
-    );
+    assert_eq!(inspected["python"], "3.11.8");
+    assert_eq!(inspected["target"]["gpus"][0], "sm_90");
     assert_eq!(inspected["tests"][0]["status"], "passed");
     project
         .run("diff tiny-1.sqfs tiny")

@@ -115,15 +115,14 @@ fn a_gpu_image_needs_a_device_test_or_a_waiver_that_its_users_see() {
         .exits(2)
         .says("reason");
 
-    // A receipt that has lost the line for one of the GPUs.
+    // All tests in this receipt have passed, but it has lost the line for one of the GPUs.
     let whole = project.read(RECEIPT);
     let mut receipt: Value = serde_json::from_str(&whole).unwrap();
-    receipt["tests"].as_array_mut().unwrap().pop();
-    receipt["tests"]
-        .as_array_mut()
-        .unwrap()
-        .iter_mut()
-        .for_each(|test| test["status"] = json!("passed"));
+    let tests = receipt["tests"].as_array_mut().unwrap();
+    tests.pop();
+    for test in tests {
+        test["status"] = json!("passed");
+    }
     project
         .write(RECEIPT, receipt.to_string())
         .run("publish --to out")
@@ -153,7 +152,8 @@ fn a_gpu_image_needs_a_device_test_or_a_waiver_that_its_users_see() {
 #[test]
 #[ignore = "needs root"]
 fn tests_run_isolated_and_each_way_of_failing_is_told() {
-    let isolated = r#"[ "$(ls -A)" = input.txt ] && [ -z "$SECRET" ] && ! touch "$ENVBUILD_PREFIX/x" && touch input.txt "$HOME/x""#;
+    let isolated = r#"[ "$(ls -A)" = input.txt ] && [ -z "$SECRET" ] &&
+        ! touch "$ENVBUILD_PREFIX/x" && touch input.txt "$HOME/x""#;
     let tests = [
         "[smoke]\nimports = ['json', 'absent']\n".to_owned(),
         test("isolated", isolated, "files = 'data/input.txt'"),

@@ -8,26 +8,30 @@ use crate::support::{BASE, Project, envbuild, run};
 
 /// A manifest with these wheels from paths, and `more` after them.
 fn manifest(project: &Project, wheels: Vec<(&str, Wheel)>, more: &str) {
-    let entry =
-        |(name, wheel): (&str, Wheel)| format!("{name}.path = '{}'\n", wheel.save(project, "dist"));
-    project.write(
-        "env.toml",
-        format!(
-            "{BASE}[pypi]\n{}{more}",
-            wheels.into_iter().map(entry).collect::<String>()
-        ),
-    );
+    let mut text = format!("{BASE}[pypi]\n");
+    for (name, wheel) in wheels {
+        text += &format!("{name}.path = '{}'\n", wheel.save(project, "dist"));
+    }
+    project.write("env.toml", text + more);
 }
 
+/// A wheel with what is hard to relocate or to compile the same way twice.
 fn tool() -> Wheel {
-    let script = "#!python\n# coding: utf-8\n'''The doc.'''\nfrom __future__ import annotations\nimport sys\nprint(__doc__, sys.argv[1:])\n";
+    let script = "#!python\n# coding: utf-8\n'''The doc.'''\nfrom __future__ import annotations\n\
+                  import sys\nprint(__doc__, sys.argv[1:])\n";
+    let cli =
+        "import sys\nclass App:\n    def main():\n        print(sys.prefix)\n        return 3\n";
+    let entry_points = "[console_scripts]\ntool = tool.cli:App.main [extra]\n";
     wheel("tool", "1")
-        .file("tool/cli.py", "import sys\nclass App:\n    def main():\n        print(sys.prefix)\n        return 3\n")
+        .file("tool/cli.py", cli)
         .file("tool/template.py", "this is {{ not }} Python\n")
-        .file("tool/sets.py", "def f(x):\n    return x in {None, 'a', ..., (None, 1), 2.5}\n")
+        .file(
+            "tool/sets.py",
+            "def f(x):\n    return x in {None, 'a', ..., (None, 1), 2.5}\n",
+        )
         .file("{stem}.data/scripts/plain", script)
         .file("{stem}.data/data/share/tool/data.txt", "data")
-        .file("{stem}.dist-info/entry_points.txt", "[console_scripts]\ntool = tool.cli:App.main [extra]\n")
+        .file("{stem}.dist-info/entry_points.txt", entry_points)
 }
 
 #[test]
@@ -48,10 +52,7 @@ fn the_same_lock_gives_the_same_bytes() {
         }
         first.run("lock").exits(0);
         second.write("lockfiles/env.lock", first.read("lockfiles/env.lock"));
-        second.write(
-            "env.toml",
-            second.read("env.toml") + "[launcher]\nqueue = 'other'\n",
-        );
+        second.append("env.toml", "[launcher]\nqueue = 'other'\n");
 
         let digest = first.run("build -j 7 --json").exits(0).json()["image"].clone();
         let mut elsewhere = second.program("sh");
@@ -71,7 +72,8 @@ fn the_same_lock_gives_the_same_bytes() {
             format!("sha256:{}", second.digest("else where.sqfs").unwrap())
         );
 
-        // Damage in the cache is noticed, and a build from the cache needs no network and no certificates.
+        // Damage in the cache is noticed, and a build from the cache needs no network and no
+        // certificates.
         for pack in second.cache().join("packs").read_dir().unwrap().step_by(3) {
             let path = pack.unwrap().path();
             let mut bytes = std::fs::read(&path).unwrap();
@@ -98,7 +100,8 @@ const MOVED: &str = r#"
 import curses, importlib.metadata, os, ssl, sys, sysconfig, zoneinfo
 root = sys.argv[1]
 assert sys.prefix == root, sys.prefix
-assert ssl.get_default_verify_paths().cafile.startswith(root) and ssl.create_default_context().get_ca_certs()
+assert ssl.get_default_verify_paths().cafile.startswith(root)
+assert ssl.create_default_context().get_ca_certs()
 assert zoneinfo.TZPATH[0].startswith(root) and zoneinfo.ZoneInfo("Europe/Zurich")
 assert sysconfig.get_config_var("LIBDIR") == root + "/lib"
 assert os.environ["TERMINFO_DIRS"].startswith(root)
@@ -117,7 +120,8 @@ for name in ("NUMBA_CACHE_DIR", "MPLCONFIGDIR", "MIOPEN_USER_DB_PATH"):
 fn an_image_works_at_any_mount_point_with_and_without_activation() {
     let project = Project::online();
     project.pin("env", "alternatives");
-    let env = "[env]\nDATA = '{prefix}/share/tool/data.txt'\nODD = \"it's $HOME `id` \\\"{x}\\\" \\\\ é\\n\"\n";
+    let env = "[env]\nDATA = '{prefix}/share/tool/data.txt'\n\
+               ODD = \"it's $HOME `id` \\\"{x}\\\" \\\\ é\\n\"\n";
     manifest(
         &project,
         vec![("tool", tool())],
@@ -170,7 +174,8 @@ fn an_image_works_at_any_mount_point_with_and_without_activation() {
             .exits(0)
             .says(shown);
         for name in ["bash", "zsh"] {
-            let steps = r#"export PYTHONPATH=shadow PYTHONHOME=/nowhere; source "$ROOT/activate"; source "$ROOT/activate"
+            let steps = r#"export PYTHONPATH=shadow PYTHONHOME=/nowhere
+                source "$ROOT/activate"; source "$ROOT/activate"
                 python moved.py "$ROOT"; [ "$PATH" = "$ROOT/bin:/usr/bin:/bin" ]
                 eval "set -- $(pkg-config --cflags python3)"; ls "${1#-I}/Python.h""#;
             shell(name, steps).exits(0);
@@ -191,8 +196,10 @@ for source in pathlib.Path(sysconfig.get_path("stdlib")).rglob("*.py"):
             pass
         continue
     data = cache.read_bytes()
-    assert data[:16] == importlib.util.MAGIC_NUMBER + b"\1\0\0\0" + importlib.util.source_hash(source.read_bytes()), source
-    assert marshal.loads(data[16:]) == compile(source.read_bytes(), "", "exec", dont_inherit=True), source
+    text = source.read_bytes()
+    header = importlib.util.MAGIC_NUMBER + b"\1\0\0\0" + importlib.util.source_hash(text)
+    assert data[:16] == header, source
+    assert marshal.loads(data[16:]) == compile(text, "", "exec", dont_inherit=True), source
 print("without bytecode:", missing, source.suffix)
 "#;
 
@@ -230,7 +237,9 @@ fn exclude_and_replace_edit_the_image() {
     with(&(replace("{site-packages}/app/conf.py", "/opt/rocm/") + exclude))
         .exits(0)
         .says("warning[exclude-unused]: `lib/*.nothing`");
-    let code = "import app.conf, pathlib; print(app.conf.HOME, *sorted(p.name for p in pathlib.Path(app.__path__[0]).rglob('*')))";
+    let code = "import app.conf, pathlib\n\
+                names = sorted(path.name for path in pathlib.Path(app.__path__[0]).rglob('*'))\n\
+                print(app.conf.HOME, *names)";
     let pyc = format!("cpython-{}.pyc", MACHINE_PYTHON.series().replace('.', ""));
     let listed = format!("/site/ __init__.{pyc} __init__.py __pycache__ conf.{pyc} conf.py");
     assert_eq!(project.python("env", code), listed);
@@ -332,18 +341,30 @@ fn a_package_may_install_inside_another_but_not_over_it() {
 fn activation_loads_the_site_s_modules_and_puts_its_rocm_first() {
     let project = Project::local();
     let site = "[rocm]\nversion = '6.2'\nmodules = 'rocm/6.2'\n\
-                [mpi]\nname = 'cray-mpich'\nversion = '8.1.31'\nmodules = ['cray-mpich-abi', 'absent']\ngpu-aware = true\n";
+                [mpi]\nname = 'cray-mpich'\nversion = '8.1.31'\n\
+                modules = ['cray-mpich-abi', 'absent']\ngpu-aware = true\n";
     project
         .write("env.toml", format!("{BASE}{site}"))
         .run("up -q")
         .exits(3)
         .says("`mpi:host` could not run here");
-    let module = "() { case $2 in rocm/*) export ROCM_PATH=/site/rocm;; cray*) export ABI=yes;; *) false;; esac; }";
+    // bash takes this variable for the function `module`, which is how Lmod exports its own.
+    let module = "() { case $2 in
+        rocm/*) export ROCM_PATH=/site/rocm;;
+        cray*) export ABI=yes;;
+        *) false;;
+    esac; }";
     let show = "echo $ABI $MPICH_GPU_SUPPORT_ENABLED $LD_PRELOAD $LD_LIBRARY_PATH ${PATH#*:}";
-    run(project.command("run env -- sh -c").arg(show).env("BASH_FUNC_module%%", module))
-        .exits(0)
-        .says("yes 1 /opt/cray/pe/mpich/8.1.31/gtl/lib/libmpi_gtl_hsa.so /site/rocm/lib /site/rocm/bin:/usr/bin:/bin")
-        .says("cannot load the module absent");
+    run(project
+        .command("run env -- sh -c")
+        .arg(show)
+        .env("BASH_FUNC_module%%", module))
+    .exits(0)
+    .says(
+        "yes 1 /opt/cray/pe/mpich/8.1.31/gtl/lib/libmpi_gtl_hsa.so \
+             /site/rocm/lib /site/rocm/bin:/usr/bin:/bin",
+    )
+    .says("cannot load the module absent");
 }
 
 #[test]
@@ -447,19 +468,20 @@ fn a_rebuild_gives_the_bytes_of_a_clean_build_after_each_kind_of_change() {
         assert!(digests.insert(digest), "{new} changed nothing");
     }
 
-    // With nothing changed the image is left alone, but not once it is damaged, and no damaged piece is packed.
+    // With nothing changed the image is left alone, but not once it is damaged, and no damaged
+    // piece is packed.
     let before = cached
         .run("build --json")
         .exits(0)
         .says("note[path-not-relocatable]")
         .json();
     assert_eq!(before["unchanged"], true);
-    let flip = "for file in images/env.sqfs state/cache/packs/*; do printf X | dd of=$file bs=1 seek=60 conv=notrunc; done";
+    let flip = "for file in images/env.sqfs state/cache/packs/*; do
+        printf X | dd of=$file bs=1 seek=60 conv=notrunc
+    done";
     cached.shell(flip).exits(0);
     let after = cached.run("build --json").exits(0).json();
-    assert_eq!(
-        (&after["unchanged"], &after["image"]),
-        (&false.into(), &before["image"])
-    );
+    assert_eq!(after["unchanged"], false);
+    assert_eq!(after["image"], before["image"]);
     cached.run("verify").exits(0);
 }

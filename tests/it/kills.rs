@@ -1,4 +1,5 @@
-//! `lock`, `build`, `publish` and `pull`, killed at seeded points: 40 in all, or 200 in the slow test.
+//! `lock`, `build`, `publish` and `pull`, killed at seeded points: 40 in all, or 200 in the slow
+//! test.
 
 use std::collections::BTreeSet;
 
@@ -27,20 +28,26 @@ impl Campaign<'_> {
         } = self;
         reset();
         let before = result(0);
+        // A run that is never killed tells how many changes there are to stop at.
         let changes = kill_at(&mut project.command(&line(0)), usize::MAX).unwrap_err();
         let after = result(0);
         assert!(changes > 5 && after.is_some() && after != before);
-        let (mut rng, mut killed) = (fastrand::Rng::with_seed(kills as u64), 0);
+        let mut rng = fastrand::Rng::with_seed(kills as u64);
+        let mut killed = 0;
+        // The number of changes varies a little, so a run may end before its point and need another
+        // round.
         for round in 1..=2 * kills {
-            // One point in each stretch of the run, from its end.
+            // The run is cut into as many stretches as there are kills. Each gets one point, the
+            // last stretch first.
             let stretch = kills - 1 - (round - 1) % kills;
-            let point = rng.usize(
-                changes * stretch / kills
-                    ..=changes * (stretch + 1) / kills - usize::from(changes >= kills),
-            );
+            let start = changes * stretch / kills;
+            let end = changes * (stretch + 1) / kills;
+            let point = rng.usize(start..end.max(start + 1));
             let case = format!("`{}`, killed at change {point} of {changes}", line(round));
             reset();
-            killed += usize::from(kill_at(&mut project.command(&line(round)), point).is_ok());
+            if kill_at(&mut project.command(&line(round)), point).is_ok() {
+                killed += 1;
+            }
             assert!([&before, &after].contains(&&result(round)), "{case}");
             project.run(&line(round)).exits(0);
             assert_eq!(result(round), after, "{case}");
@@ -56,7 +63,7 @@ impl Campaign<'_> {
     }
 }
 
-/// Removes what these folders gain from now on.
+/// Returns a function that removes what these directories have gained since this call.
 fn rewinder<'a>(project: &'a Project, folders: &'a [&str]) -> impl Fn() {
     let list = || -> BTreeSet<_> {
         let entries = folders
@@ -66,9 +73,9 @@ fn rewinder<'a>(project: &'a Project, folders: &'a [&str]) -> impl Fn() {
     };
     let kept = list();
     move || {
-        list()
-            .difference(&kept)
-            .for_each(|path| std::fs::remove_file(path).unwrap())
+        for path in list().difference(&kept) {
+            std::fs::remove_file(path).unwrap();
+        }
     }
 }
 
@@ -102,10 +109,8 @@ fn kill_lock(scale: usize) {
     let mirrored = Mirrored::new(None).with_real_uv();
     let project = &mirrored.project;
     project.run("lock").exits(0);
-    let (old, rewind) = (
-        project.read("lockfiles/env.lock"),
-        rewinder(project, &["state/cache/archives"]),
-    );
+    let old = project.read("lockfiles/env.lock");
+    let rewind = rewinder(project, &["state/cache/archives"]);
     mirrored.move_on();
     let reset = || {
         rewind();
@@ -151,12 +156,8 @@ fn kill_build(scale: usize) {
     };
     campaign.run(11 * scale);
     let cold = || {
-        drop(
-            project
-                .write("images/env.sqfs", &old)
-                .shell("rm -rf state")
-                .exits(0),
-        )
+        project.write("images/env.sqfs", &old);
+        project.shell("rm -rf state").exits(0);
     };
     Campaign {
         reset: &cold,
@@ -172,9 +173,9 @@ fn kill_publish_and_pull(scale: usize) {
     let places = ["out".to_owned(), format!("oci://{}/out", registry.address)];
     project.run("up").exits(0);
     let first = project.digest("images/env.sqfs");
-    places
-        .iter()
-        .for_each(|place| drop(project.run(&format!("publish --to {place}")).exits(0)));
+    for place in &places {
+        project.run(&format!("publish --to {place}")).exits(0);
+    }
     mirrored.move_on();
     project.run("up").exits(0);
     let pulled = |reference: String| {
@@ -203,11 +204,9 @@ fn kill_publish_and_pull(scale: usize) {
         second
     };
     let reset = || {
-        drop(
-            project
-                .shell("rm -rf out/env/2 out/modulefiles/env/2")
-                .exits(0),
-        )
+        project
+            .shell("rm -rf out/env/2 out/modulefiles/env/2")
+            .exits(0);
     };
     Campaign {
         project,
@@ -236,7 +235,9 @@ fn kill_publish_and_pull(scale: usize) {
 
     project.run(&format!("publish --to {}", places[1])).exits(0);
     for (place, kills) in places.iter().zip([3 * scale, 6 * scale]) {
-        let reset = || drop(project.run("pull out/env:1 -o mine.sqfs").exits(0));
+        let reset = || {
+            project.run("pull out/env:1 -o mine.sqfs").exits(0);
+        };
         let line = |_| format!("pull {place}/env:2 -o mine.sqfs");
         Campaign {
             project,

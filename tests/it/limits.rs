@@ -95,7 +95,9 @@ fn slow_a_wheel_with_a_file_over_4_gib_and_many_small_ones_gets_into_an_image() 
     zip.start_file("large/data", options.large_file(true))
         .unwrap();
     let chunk = vec![7; 1 << 20];
-    (0..LARGE >> 20).for_each(|_| zip.write_all(&chunk).unwrap());
+    for _ in 0..LARGE >> 20 {
+        zip.write_all(&chunk).unwrap();
+    }
     zip.write_all(b"the end").unwrap();
     for number in 0..70_000 {
         zip.start_file(

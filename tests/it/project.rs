@@ -1,4 +1,5 @@
-//! Finding manifests and locks, staleness, and the shape of the output. None of this needs a network.
+//! Finding manifests and locks, staleness, and the shape of the output. None of this needs a
+//! network.
 
 use serde_json::json;
 
@@ -61,10 +62,8 @@ fn a_lock_holds_no_address_but_those_of_git_sources() {
 #[test]
 fn only_what_affects_resolution_makes_a_lock_stale() {
     let project = Project::shipped();
-    let (manifest, site) = (
-        "environments/tuolumne.toml",
-        "environments/sites/tuolumne.toml",
-    );
+    let manifest = "environments/tuolumne.toml";
+    let site = "environments/sites/tuolumne.toml";
     project.edit(manifest, "version = \"1\"", "version = \"2\" # a comment");
     project.edit(
         manifest,
@@ -118,14 +117,10 @@ fn a_refused_lock_writes_nothing_and_reports_in_json() {
         .exits(1)
         .json();
     let finding = document["findings"].as_array().unwrap().last().unwrap();
-    assert_eq!(
-        (&document["ok"], &document["error"]["kind"]),
-        (&json!(false), &json!("refused"))
-    );
-    assert_eq!(
-        (&finding["code"], &finding["severity"]),
-        (&json!("rocm-binding-mismatch"), &json!("error"))
-    );
+    assert_eq!(document["ok"], false);
+    assert_eq!(document["error"]["kind"], "refused");
+    assert_eq!(finding["code"], "rocm-binding-mismatch");
+    assert_eq!(finding["severity"], "error");
     assert_eq!(
         finding["subjects"],
         json!(["hip-python", "rocm-llvm-python"])
@@ -166,7 +161,8 @@ fn the_site_s_real_rocm_is_compared_with_the_declared_one() {
         ),
     );
     project.run("check").exits(0).says("note[not-checked]");
-    let header = "#define ROCM_VERSION_MAJOR   6\n#define ROCM_VERSION_MINOR 4\n#define ROCM_VERSION_PATCH 1\n";
+    let header = "#define ROCM_VERSION_MAJOR   6\n#define ROCM_VERSION_MINOR 4\n\
+                  #define ROCM_VERSION_PATCH 1\n";
     project.write("rocm/include/rocm-core/rocm_version.h", header);
     for command in ["check", "lock --offline"] {
         project
@@ -253,10 +249,8 @@ fn later_files_win_and_a_new_source_replaces_the_old() {
 #[test]
 fn a_damaged_or_newer_lock_gets_a_next_step() {
     let project = Project::shipped();
-    let (name, whole) = (
-        "lockfiles/mcdc-cpu.lock",
-        project.read("lockfiles/mcdc-cpu.lock"),
-    );
+    let name = "lockfiles/mcdc-cpu.lock";
+    let whole = project.read("lockfiles/mcdc-cpu.lock");
     let cut = &whole[..whole.find("[[package]]\nname = \"tzdata\"").unwrap()];
     for damaged in [
         cut,

@@ -79,8 +79,10 @@ fn a_requirements_file_gives_the_same_manifest_in_any_form() {
         "numba==0.60.0\nscipy>=1.11,<2\nruamel-yaml[jinja2]\n",
     );
     assert_eq!(clean["pypi"]["scipy"].as_str(), Some(">=1.11,<2"));
-    let messy = "# ours\r\n--index-url https://example.org/simple\r\nNumba == 0.60.0 \\\r\n  --hash=sha256:00 \\\r\n  --hash=sha256:11\r\n\
-                 -r more/base.txt  # the rest\r\n\r\nruamel.yaml[jinja2]; python_version >= '3.9'\r\npywin32; sys_platform == 'win32'";
+    let messy = "# ours\r\n--index-url https://example.org/simple\r\n\
+                 Numba == 0.60.0 \\\r\n  --hash=sha256:00 \\\r\n  --hash=sha256:11\r\n\
+                 -r more/base.txt  # the rest\r\n\r\n\
+                 ruamel.yaml[jinja2]; python_version >= '3.9'\r\npywin32; sys_platform == 'win32'";
     assert_eq!(
         packages(&project, "requirements.txt", format!("\u{feff}{messy}")),
         clean
@@ -97,7 +99,9 @@ fn a_requirements_file_gives_the_same_manifest_in_any_form() {
         "requirements.txt",
         "-e ./src\ngit+https://example.org/a/tool.git@v1#subdirectory=py\n",
     );
-    let expected = "mine.path = './src'\ntool = { git = 'https://example.org/a/tool.git', rev = 'v1', subdirectory = 'py' }";
+    let expected = "mine.path = './src'\n\
+                    tool = { git = 'https://example.org/a/tool.git', rev = 'v1', \
+                    subdirectory = 'py' }";
     assert_eq!(sources["pypi"].as_table(), Some(&expected.parse().unwrap()));
     project
         .write("bad.txt", "numpy\nscipy = 1.11\n")
@@ -108,9 +112,11 @@ fn a_requirements_file_gives_the_same_manifest_in_any_form() {
 
 #[test]
 fn a_conda_environment_becomes_a_manifest() {
-    let text = "name: ours\nchannels: [conda-forge]\nvariables: {THREADS: 2}\ndependencies:\n- python=3.10\n- pip\n\
+    let text = "name: ours\nchannels: [conda-forge]\nvariables: {THREADS: 2}\ndependencies:\n\
+                - python=3.10\n- pip\n\
                 - conda-forge::hdf5=1.14=mpi_*\n- numpy >= 1.26, <2\n- pip:\n  - mcdc==0.11.1\n";
-    let expected = "environment = { version = '1', python = '3.10' }\nconda = { hdf5 = { version = '1.14', build = 'mpi_*' }, numpy = '>=1.26,<2' }\n\
+    let expected = "environment = { version = '1', python = '3.10' }\n\
+                    conda.hdf5 = { version = '1.14', build = 'mpi_*' }\nconda.numpy = '>=1.26,<2'\n\
                     pypi.mcdc = '==0.11.1'\nenv.THREADS = '2'\nsmoke.imports = []";
     assert_eq!(
         packages(&Project::new(), "environment.yml", text),

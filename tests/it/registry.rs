@@ -33,10 +33,8 @@ fn tamper(project: &Project, digest: &str) {
 fn an_image_goes_through_a_registry_whole_and_signed() {
     let project = tested();
     let registry = Registry::start(&project, "");
-    let (host, built) = (
-        &registry.address,
-        project.digest("images/env.sqfs").unwrap(),
-    );
+    let host = &registry.address;
+    let built = project.digest("images/env.sqfs").unwrap();
     let size = project.path("images/env.sqfs").metadata().unwrap().len();
     project
         .shell("minisign -G -W -s key -p key.pub; minisign -G -W -s other -p other.pub")
@@ -54,10 +52,8 @@ fn an_image_goes_through_a_registry_whole_and_signed() {
         .run(&format!("list oci://{host}/stacks --json"))
         .exits(0)
         .json();
-    assert_eq!(
-        (&listed["images"][0]["name"], &listed["images"][0]["signed"]),
-        (&"env".into(), &true.into())
-    );
+    assert_eq!(listed["images"][0]["name"], "env");
+    assert_eq!(listed["images"][0]["signed"], true);
     project
         .run(&format!("list oci://{host}/stacks/env"))
         .exits(0)
@@ -91,7 +87,8 @@ fn an_image_goes_through_a_registry_whole_and_signed() {
         .says("is not signed");
 
     let oras = format!(
-        "oras pull --plain-http -o oras {host}/stacks/env:1; oras discover --plain-http {host}/stacks/env:1"
+        "oras pull --plain-http -o oras {host}/stacks/env:1
+        oras discover --plain-http {host}/stacks/env:1"
     );
     project
         .shell(&oras)
@@ -105,10 +102,7 @@ fn an_image_goes_through_a_registry_whole_and_signed() {
         .exits(0)
         .says("is already published");
     project
-        .write(
-            "env.toml",
-            project.read("env.toml") + "[env]\nOTHER = '1'\n",
-        )
+        .append("env.toml", "[env]\nOTHER = '1'\n")
         .run("up")
         .exits(0);
     project
@@ -241,7 +235,7 @@ fn a_folder_holds_a_signed_version_that_answers_questions() {
         .exits(2)
         .says("out/env/1");
 
-    // A signed version under another's name.
+    // A valid signature must not pass for that of another version.
     project.shell("cp -a out/env/1 out/env/2").exits(0);
     project
         .run("pull out/env:2 --key key.pub")
@@ -257,8 +251,12 @@ fn a_folder_holds_a_signed_version_that_answers_questions() {
             .says("pkg:pypi/mcdc@0.11.1")
             .stdout,
     );
-    let validate = "import sys\nfrom cyclonedx.schema import SchemaVersion\nfrom cyclonedx.validation.json import JsonStrictValidator\n\
-                    for name in sys.argv[1:]: assert not (fault := JsonStrictValidator(SchemaVersion.V1_5).validate_str(open(name).read())), fault";
+    let validate = "import sys
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+for name in sys.argv[1:]:
+    fault = JsonStrictValidator(SchemaVersion.V1_5).validate_str(open(name).read())
+    assert not fault, fault";
     project
         .shell(&format!(
             "python -c '{validate}' tuolumne.json out/env/1/sbom.cdx.json"

@@ -1,4 +1,5 @@
-//! Rehearsals, on the stand-ins for numba-hip and harmonize. The bindings and comgr are real, and `hipcc` is a script.
+//! Rehearsals, on the stand-ins for numba-hip and harmonize. The bindings and comgr are real, and
+//! `hipcc` is a script.
 
 use std::path::Path;
 
@@ -23,7 +24,8 @@ harmonize.RuntimeSpec.load_specs()
 print('launching')
 ";
 
-/// The entry in `[pypi]` for a stand-in, which is built with the tools that the real one is locked with.
+/// The entry in `[pypi]` for a stand-in, which is built with the tools that the real one is locked
+/// with.
 fn stand_in(name: &str) -> String {
     let real = Project::shipped().locked("tuolumne", name).unwrap();
     let mut pins = Vec::new();
@@ -44,12 +46,13 @@ fn project() -> Project {
         .run("lock rocm")
         .exits(0);
     project.run("build").exits(0);
-    project.run("run rocm -- sh -c 'mkdir rocm && cp -a $ENVBUILD_PREFIX/lib rocm/ && chmod -R u+w rocm'").exits(0);
+    let copy = "mkdir rocm; cp -a $ENVBUILD_PREFIX/lib rocm/; chmod -R u+w rocm";
+    run(project.command("run rocm -- sh -ec").arg(copy)).exits(0);
     project
-        .write("rocm/bin/hipcc", HIPCC)
+        .write_program("rocm/bin/hipcc", HIPCC)
         .write("rocm/llvm/lib/libclang.so", "")
         .write("rocm/llvm/lib/clang/19/x", "");
-    project.shell("chmod +x rocm/bin/hipcc").exits(0);
+
     for gpu in ["gfx906", "gfx90a", "gfx942"] {
         Binary {
             gpu_code: vec![gpu.to_owned()],
@@ -83,9 +86,9 @@ fn programs_are_compiled_linked_and_loaded_with_no_gpu_and_never_from_another_im
         .says("error[llvm-mismatch]")
         .says("is LLVM 18.0.0git")
         .says("is on LLVM 19.1");
-    project.write(
+    project.append(
         "env.toml",
-        project.read("env.toml") + "[allow]\nllvm-mismatch = 'the stand-in reads no bitcode'\n",
+        "[allow]\nllvm-mismatch = 'the stand-in reads no bitcode'\n",
     );
     let ran = project
         .run("up env --no-device --json")
@@ -105,6 +108,7 @@ fn programs_are_compiled_linked_and_loaded_with_no_gpu_and_never_from_another_im
 
     project
         .run("run env -- sh -c 'cat $ENVBUILD_PREFIX/meta/image.json'")
+        .exits(0)
         .says("\"format\": 2");
 
     from_the_command_line(&project);
@@ -149,7 +153,8 @@ fn from_the_command_line(project: &Project) {
         .exits(2)
         .says("needs an AMD GPU");
 
-    let caught = "from numba import hip\ntry:\n    hip.jit(print)[1, 1]()\nexcept BaseException:\n    print('caught')";
+    let caught = "from numba import hip\ntry:\n    hip.jit(print)[1, 1]()\n\
+                  except BaseException:\n    print('caught')";
     run(project
         .command("run env --rehearse -- python -c")
         .arg(caught))
@@ -160,10 +165,7 @@ fn from_the_command_line(project: &Project) {
 
 /// The scheduler is a script that refuses every job.
 fn before_the_queue(project: &Project) {
-    project
-        .write("bin/flux", "#!/bin/sh\ntouch submitted; exit 1\n")
-        .shell("chmod +x bin/flux")
-        .exits(0);
+    project.write_program("bin/flux", "#!/bin/sh\ntouch submitted; exit 1\n");
     let path = format!("{}:/usr/bin:/bin", project.path("bin").display());
     let smoke = || {
         run(project

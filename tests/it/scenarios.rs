@@ -1,6 +1,8 @@
-//! Each file in `tests/scenarios/` is a manifest, and its snapshot is what `envbuild check` prints for it.
+//! Each file in `tests/scenarios/` is a manifest, and its snapshot is what `envbuild check` prints
+//! for it.
 //!
-//! What follows a line `# mended` extends that manifest as the hint says, and must pass without a warning.
+//! What follows a line `# mended` extends that manifest as the hint says, and must pass without a
+//! warning.
 
 use std::path::Path;
 
@@ -18,10 +20,8 @@ fn each_scenario_prints_its_snapshot_and_each_mend_works() {
     assert!(files.len() > 20);
     let project = Project::shipped();
     for path in files {
-        let (name, text) = (
-            path.file_stem().unwrap().to_str().unwrap(),
-            std::fs::read_to_string(&path).unwrap(),
-        );
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let text = std::fs::read_to_string(&path).unwrap();
         let mut parts = text.split("# mended\n");
         project.write("environments/case.toml", parts.next().unwrap());
         let ran = project.run("check case --offline");
@@ -53,12 +53,16 @@ fn a_site_and_a_project_each_add_rules_from_a_file() {
     let rule = "[[rule]]\ncode = 'known-issue'\nsource = 'our wiki'\n";
     project.write(
         "site/rules.toml",
-        format!("{rule}packages = ['H5py']\nneeds = 'python'\nrows = [{{ when = '3.9', then = '3.12-' }}]"),
+        format!(
+            "{rule}packages = ['H5py']\nneeds = 'python'\n\
+                 rows = [{{ when = '3.9', then = '3.12-' }}]"
+        ),
     );
     project.write(
         "own.toml",
         format!(
-            "{rule}packages = ['gpu.sm_*']\nmessage = '{{package}} is retired'\nrows = [{{ severity = 'warning' }}]"
+            "{rule}packages = ['gpu.sm_*']\nmessage = '{{package}} is retired'\n\
+             rows = [{{ severity = 'warning' }}]"
         ),
     );
     project.write(
@@ -67,7 +71,8 @@ fn a_site_and_a_project_each_add_rules_from_a_file() {
     );
     project.write(
         "env.toml",
-        "extends = 'site/site.toml'\nrules = 'own.toml'\nenvironment.python = '3.11'\npypi.h5py = '3.9.0'",
+        "extends = 'site/site.toml'\nrules = 'own.toml'\nenvironment.python = '3.11'\n\
+         pypi.h5py = '3.9.0'",
     );
     let ran = project
         .run("check env")
@@ -93,11 +98,13 @@ fn a_site_and_a_project_each_add_rules_from_a_file() {
 #[test]
 fn a_rule_of_one_s_own_can_look_at_a_commit() {
     let project = Project::new();
-    let rule = "[history]\ntool = 'aaaaaaa1 bbbbbbb2 ccccccc3'\n[[rule]]\ncode = 'known-issue'\nsource = 'our wiki'\n\
+    let rule = "[history]\ntool = 'aaaaaaa1 bbbbbbb2 ccccccc3'\n[[rule]]\ncode = 'known-issue'\n\
+                source = 'our wiki'\n\
                 packages = 'tool'\nmessage = '{package} hangs'\n";
     let check = |key: &str, rev: &str| {
         let manifest = format!(
-            "rules = 'rules.toml'\nenvironment.python = '3.11'\npypi.tool = {{ git = 'x:y', rev = '{rev}' }}"
+            "rules = 'rules.toml'\nenvironment.python = '3.11'\n\
+             pypi.tool = {{ git = 'x:y', rev = '{rev}' }}"
         );
         project
             .write("rules.toml", format!("{rule}{key}"))

@@ -41,7 +41,8 @@ fn built(project: Project, more: &str) -> Project {
 #[ignore = "needs conda-forge, PyPI, root and Slurm"]
 fn slurm_runs_the_tests_on_each_node_and_two_ranks_across_them() {
     let pair = "[[smoke.test]]\nname = 'pair'\nranks = 2\ntimeout = 20\n\
-                run = ['python', '-c', 'from mpi4py import MPI; assert MPI.COMM_WORLD.allreduce(1) == 2']\n";
+                run = ['python', '-c', 'from mpi4py import MPI; \
+                assert MPI.COMM_WORLD.allreduce(1) == 2']\n";
     let project = built(
         Project::online(),
         &format!("{pair}[mpi]\nfrom = 'conda'\n[pypi]\nmpi4py = '*'\n"),
@@ -170,7 +171,8 @@ fn a_job_that_is_refused_cancelled_or_out_of_time_leaves_no_receipt() {
     assert!(!project.path(RECEIPT).exists());
     let child = start(&slurm, "smoke");
     wait_until("the job is queued", || !is_idle());
-    // This time is what is being tested: the job stays in the queue for longer than `quick` may run.
+    // This time is what is being tested: the job stays in the queue for longer than `quick` may
+    // run.
     std::thread::sleep(Duration::from_secs(6));
     slurm.shell("scontrol update PartitionName=debug State=UP");
     finish(child)
@@ -182,7 +184,8 @@ fn a_job_that_is_refused_cancelled_or_out_of_time_leaves_no_receipt() {
 #[test]
 fn a_dry_run_prints_each_scheduler_s_command() {
     let project = Project::local();
-    let launcher = "[launcher]\nkind = 'flux'\nqueue = 'pdebug'\naccount = 'a b; c'\ntime = '0:30:00'\nargs = '--exclusive'\n";
+    let launcher = "[launcher]\nkind = 'flux'\nqueue = 'pdebug'\naccount = 'a b; c'\n\
+                    time = '0:30:00'\nargs = '--exclusive'\n";
     let mpi = "[mpi]\nname = 'cray-mpich'\nversion = '8.1.31'\n";
     project.write(
         "env.toml",
@@ -210,7 +213,8 @@ fn a_dry_run_prints_each_scheduler_s_command() {
         lines("--nodes 2 --gpus 4", "UNUSED"),
         [
             format!(
-                "flux run --nodes=2 --ntasks=2 --gpus-per-task=4 {flux} --setopt=exit-timeout=none --exclusive"
+                "flux run --nodes=2 --ntasks=2 --gpus-per-task=4 {flux} \
+                 --setopt=exit-timeout=none --exclusive"
             ),
             format!("flux run --nodes=2 --ntasks=2 {flux} --setopt=exit-on-error --exclusive"),
         ]
@@ -225,7 +229,8 @@ fn a_dry_run_prints_each_scheduler_s_command() {
         .says("--launcher local");
     assert!(!project.path(RECEIPT).exists());
 
-    // The two ranks of a GPU-aware MPI must share one cgroup, and no more GPUs than a node is said to have.
+    // The two ranks of a GPU-aware MPI must share one cgroup, and no more GPUs than a node is said
+    // to have.
     project.edit("env.toml", "[launcher]", "gpu-aware = true\n[launcher]");
     project.run("build").exits(0);
     for (flags, request) in [

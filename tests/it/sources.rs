@@ -8,7 +8,9 @@ use crate::support::{BASE, Project, run};
 const C_EXTENSION: &str = r#"
 #include <Python.h>
 #include <zlib.h>
-static PyObject *version(PyObject *self, PyObject *none) { return Py_BuildValue("ss", zlibVersion(), __FILE__); }
+static PyObject *version(PyObject *self, PyObject *none) {
+    return Py_BuildValue("ss", zlibVersion(), __FILE__);
+}
 static PyMethodDef methods[] = {{"version", version, METH_NOARGS, NULL}, {NULL}};
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "native", NULL, -1, methods};
 PyMODINIT_FUNC PyInit_native(void) { return PyModule_Create(&module); }
@@ -46,13 +48,17 @@ fn every_kind_of_source_gets_into_the_image() {
     .exits(0);
     source_tree(&project, "cloned", "5", "");
     let commit = project.commit("cloned");
-    // No `pyproject.toml`, a version that only running it tells, and a requirement that only the backend knows.
-    let setup = "from setuptools import setup\nsetup(name='legacy', version=str(2 * 3), py_modules=['legacy'], setup_requires=['six'])\n";
+    // This project has no `pyproject.toml`, a version that only running it tells, and a requirement
+    // that only the backend knows.
+    let setup = "from setuptools import setup\n\
+                 setup(name='legacy', version=str(2 * 3), py_modules=['legacy'], \
+                 setup_requires=['six'])\n";
     project
         .write("legacy/setup.py", setup)
         .write("legacy/legacy.py", "VERSION = '6'\n");
     let entries = format!(
-        "local.path = '{local}'\nserved.url = '{url}'\ntree = {{ path = {:?}, extras = ['more'] }}\n\
+        "local.path = '{local}'\nserved.url = '{url}'\n\
+         tree = {{ path = {:?}, extras = ['more'] }}\n\
          packed.path = 'dist/packed-4.tar.gz'\ncloned.git = 'file://{}'\nlegacy.path = 'legacy'\n\
          docopt = '0.6.2'\nidna = {{ version = '3.10', build = 'source' }}\n",
         project.path("tree"),
@@ -65,7 +71,8 @@ fn every_kind_of_source_gets_into_the_image() {
         .never_says("not-reproducible");
 
     let code = "import local, served, tree, packed, cloned, legacy, docopt, idna, six\n\
-                print(*(module.VERSION for module in (local, served, tree, packed, cloned, legacy)))";
+                own = (local, served, tree, packed, cloned, legacy)\n\
+                print(*(module.VERSION for module in own))";
     assert_eq!(project.python("env", code), "1 2 3 4 5 6");
     let field = |name, key: &str| project.locked("env", name).unwrap()[key].to_string();
     assert!(field("cloned", "commit").contains(&commit));
@@ -241,7 +248,9 @@ fn an_extension_builds_the_same_bytes_from_other_folders_and_finds_the_image_s_l
     let first = project();
     let second = project().with_own_cache();
     let setup = "import os\nfrom setuptools import Extension, setup\n\
-                 setup(name='native', version='1', ext_modules=[Extension('native', ['native.c'], libraries=['z'], extra_compile_args=['-g'])])\n";
+                 setup(name='native', version='1', \
+                 ext_modules=[Extension('native', ['native.c'], \
+                 libraries=['z'], extra_compile_args=['-g'])])\n";
     for project in [&first, &second] {
         project
             .write("native/setup.py", setup)
@@ -271,7 +280,8 @@ fn an_extension_builds_the_same_bytes_from_other_folders_and_finds_the_image_s_l
 #[ignore = "needs conda-forge and PyPI"]
 fn a_build_that_varies_is_named_and_one_that_fails_shows_why() {
     let project = project();
-    let setup = "import time\nfrom setuptools import setup\nopen('stamp.py', 'w').write(f'T = {time.time()}')\n\
+    let setup = "import time\nfrom setuptools import setup\n\
+                 open('stamp.py', 'w').write(f'T = {time.time()}')\n\
                  setup(name='stamp', version='1', py_modules=['stamp'])\n";
     project
         .write("stamp/setup.py", setup)
@@ -308,15 +318,19 @@ fn a_build_that_varies_is_named_and_one_that_fails_shows_why() {
 #[test]
 #[ignore = "needs conda-forge, PyPI, and Debian's MPICH compilers in /usr/bin"]
 fn a_build_sees_only_the_declared_runtimes_compilers() {
-    assert!(std::path::Path::new("/usr/bin/mpicc").exists());
+    assert!(
+        std::path::Path::new("/usr/bin/mpicc").exists(),
+        "this test needs an `mpicc` for the build not to see"
+    );
     let project = project();
     let setup = "import os, shutil\nfrom setuptools import setup\n\
-                 seen = [shutil.which(name) is not None for name in ('sed', 'mpicc', 'hipcc')], os.path.isdir(os.getenv('ROCM_PATH', ''))\n\
-                 open('seen.py', 'w').write(f'print({seen})')\nsetup(name='seen', version='1', py_modules=['seen'])\n";
+                 found = [shutil.which(name) is not None for name in ('sed', 'mpicc', 'hipcc')]\n\
+                 seen = found, os.path.isdir(os.getenv('ROCM_PATH', ''))\n\
+                 open('seen.py', 'w').write(f'print({seen})')\n\
+                 setup(name='seen', version='1', py_modules=['seen'])\n";
     project
         .write("seen/setup.py", setup)
-        .write("rocm/bin/hipcc", "");
-    run(project.program("chmod").args(["+x", "rocm/bin/hipcc"])).exits(0);
+        .write_program("rocm/bin/hipcc", "");
     let rocm = format!(
         "[rocm]\nversion = '6.2.4'\nprefix = {:?}\n",
         project.path("rocm")
@@ -340,8 +354,10 @@ fn a_build_sees_only_the_declared_runtimes_compilers() {
 #[ignore = "needs conda-forge, PyPI and git"]
 fn conda_s_compiler_builds_reproducibly_and_setuptools_scm_finds_the_data_files() {
     let project = project();
-    let pyproject = "[build-system]\nrequires = ['setuptools', 'setuptools-scm']\n[project]\nname = 'native'\ndynamic = ['version']\n[tool.setuptools_scm]\n";
-    let setup = "from setuptools import Extension, setup\nsetup(packages=['data'], ext_modules=[Extension('native', ['native.c'], libraries=['z'])])\n";
+    let pyproject = "[build-system]\nrequires = ['setuptools', 'setuptools-scm']\n[project]\n\
+                     name = 'native'\ndynamic = ['version']\n[tool.setuptools_scm]\n";
+    let setup = "from setuptools import Extension, setup\nsetup(packages=['data'], \
+                 ext_modules=[Extension('native', ['native.c'], libraries=['z'])])\n";
     project
         .write("native/pyproject.toml", pyproject)
         .write("native/setup.py", setup)

@@ -55,11 +55,9 @@ fn slow_mcdc_rocm_comes_up_for_an_ordinary_user_with_an_empty_cache_and_the_same
 #[ignore = "needs conda-forge and PyPI"]
 fn mcdc_cpu_goes_from_lock_to_a_published_image_and_its_test_can_fail() {
     let project = Project::shipped().with_network();
-    let more = "[[smoke.test]]\nname = 'pair'\nfiles = 'smoke/slab.py'\nrun = 'python slab.py'\nranks = 2\n";
-    project.write(
-        "environments/mcdc-cpu.toml",
-        project.read("environments/mcdc-cpu.toml") + more,
-    );
+    let more = "[[smoke.test]]\nname = 'pair'\nfiles = 'smoke/slab.py'\nrun = 'python slab.py'\n\
+                ranks = 2\n";
+    project.append("environments/mcdc-cpu.toml", more);
     project.run("lock mcdc-cpu").exits(0);
     project.run("build").exits(0);
     project
@@ -159,7 +157,8 @@ fn slow_mcdc_0_15_finds_the_exact_answer_and_its_test_can_fail() {
         .says("the flux is wrong");
 }
 
-/// The real repositories of numba-hip and harmonize are replaced by stand-ins with their layout and requirements.
+/// The real repositories of numba-hip and harmonize are replaced by stand-ins with their layout and
+/// requirements.
 #[test]
 #[ignore = "needs conda-forge, PyPI, git, and the glibc 2.28 that `.ci/run` installs"]
 fn tuolumne_builds_with_no_warning_and_its_bindings_load_under_glibc_2_28() {
@@ -171,7 +170,8 @@ fn tuolumne_builds_with_no_warning_and_its_bindings_load_under_glibc_2_28() {
         project.version("tuolumne", "libgcc")
     );
     // An edit of the manifest's own, near one of the fixes, does not take its place.
-    let near = "image.replace = { file = '{site-packages}/numba/hip/hipconfig.py', old = 'ROCM_PATH', new = 'ROCM_HOME' }\n";
+    let near = "image.replace = { file = '{site-packages}/numba/hip/hipconfig.py', \
+                old = 'ROCM_PATH', new = 'ROCM_HOME' }\n";
     for (name, owner) in [("numba-hip", "ROCm"), ("harmonize", "CEMeNT-PSAAP")] {
         project.copy_in(
             &Path::new(REPOSITORY).join("tests/standins").join(name),
@@ -204,10 +204,12 @@ fn tuolumne_builds_with_no_warning_and_its_bindings_load_under_glibc_2_28() {
 
     let glibc = format!("{REPOSITORY}/target/ci/glibc/x86_64-conda-linux-gnu/sysroot/lib64");
     let old = format!(
-        "exec {glibc}/ld-linux-x86-64.so.2 --inhibit-cache --library-path {glibc} $(which python) -c \"$0\""
+        "exec {glibc}/ld-linux-x86-64.so.2 --inhibit-cache --library-path {glibc} \
+         $(which python) -c \"$0\""
     );
     let code = "import os, numba.hip as hip; hip.core.LLVMContextCreate()\n\
-                print(os.confstr('CS_GNU_LIBC_VERSION'), hip.hipconfig.rocm_path, os.environ['NUMBA_HIP_USE_DEVICE_LIB_CACHE'])";
+                print(os.confstr('CS_GNU_LIBC_VERSION'), hip.hipconfig.rocm_path, \
+                os.environ['NUMBA_HIP_USE_DEVICE_LIB_CACHE'])";
     run(project.command("run standin -- sh -c").args([&old, code]))
         .exits(0)
         .says("glibc 2.28 /opt/rocm-6.4.1 0");
@@ -247,7 +249,8 @@ fn working_stacks_raise_no_false_alarm() {
         ),
         (
             "hdf5",
-            "[mpi]\nfrom = 'conda'\nname = 'openmpi'\n[conda]\nh5py.build = 'mpi_openmpi*'\n[smoke]\nimports = ['h5py', 'mpi4py.MPI']",
+            "[mpi]\nfrom = 'conda'\nname = 'openmpi'\n[conda]\nh5py.build = 'mpi_openmpi*'\n\
+             [smoke]\nimports = ['h5py', 'mpi4py.MPI']",
         ),
     ];
     for (name, more) in stacks {

@@ -1,4 +1,5 @@
-//! Input as people type it gives the same result as the clean form, or a message that names the cause.
+//! Input as people type it gives the same result as the clean form, or a message that names the
+//! cause.
 
 use crate::support::mirror::INDEX;
 use crate::support::packages::{source_tree, wheel};
@@ -26,7 +27,8 @@ run = ["python", "check it.py"]
 const TYPED: &str = "\u{feff}# mine\r\nenvironment.python = 3.10\r\n\
     target = { gpus = ['MI300A', 'GFX942', 'NVIDIA H100'], compressors = 'ZSTD' }\r\n\
     rocm = { version = ' 6.2.0', from = 'Site' }\r\n\
-    [pypi]\r\nHIP_Python = '6.2.0'\r\n'Small.One'.path = '~/my things/dist/small_one-1-py3-none-any.whl'\r\n\
+    [pypi]\r\nHIP_Python = '6.2.0'\r\n\
+    'Small.One'.path = '~/my things/dist/small_one-1-py3-none-any.whl'\r\n\
     Tree.path = '~/my things/tree/'\r\n\
     [smoke]\r\nimports = 'small_one'\r\n\
     test = { name = 'own', files = './check it.py', run = 'python \"check it.py\"' }";

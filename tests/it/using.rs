@@ -1,4 +1,5 @@
-//! An image in its users' hands: mounting without root, modules, venvs, Jupyter, Apptainer, and bundles.
+//! An image in its users' hands: mounting without root, modules, venvs, Jupyter, Apptainer, and
+//! bundles.
 
 use std::os::unix::process::CommandExt;
 
@@ -9,14 +10,15 @@ use crate::support::{BASE, Project, Ran, envbuild, run, unshare};
 
 const NOBODY: u32 = 65534;
 
-/// Gives the project, with its own envbuild and squashfuse, to `nobody`. In this thread's mount namespace, everyone
-/// may use FUSE, as on most systems.
+/// Gives the project, with its own envbuild and squashfuse, to `nobody`. In this thread's mount
+/// namespace, everyone may use FUSE, as on most systems.
 fn hand_over(project: &Project) {
     unshare(UnshareFlags::NEWNS);
     let program = envbuild();
     let script = format!(
-        "mount --make-rprivate /; mkdir -p tools/bin tools/lib; cp {program} $(command -v squashfuse_ll) tools/bin
-         ldd $(command -v squashfuse_ll) | grep -o '/.*/ci/tools/[^ ]*' | xargs -I FILE cp FILE tools/lib
+        "mount --make-rprivate /; mkdir -p tools/bin tools/lib
+         cp {program} $(command -v squashfuse_ll) tools/bin
+         ldd $(command -v squashfuse_ll) | grep -o '/.*/ci/tools/[^ ]*' | xargs cp -t tools/lib
          chown -R {NOBODY} .; mknod -m 666 fuse c 10 229; mount --bind fuse /dev/fuse"
     );
     project.shell(&script).exits(0);
@@ -50,7 +52,8 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
         .run("up")
         .exits(0);
     let swap = "from mpi4py import MPI\nworld = MPI.COMM_WORLD\nother = 1 - world.rank\n\
-                assert world.size == 2 and world.sendrecv(bytes([world.rank]) * 8_000_000, other) == bytes([other]) * 8_000_000";
+                got = world.sendrecv(bytes([world.rank]) * 8_000_000, other)\n\
+                assert world.size == 2 and got == bytes([other]) * 8_000_000";
     project.write("swap.py", swap);
     hand_over(&project);
     let mounts = "grep -c $PWD/local /proc/self/mounts";
@@ -59,13 +62,23 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
         ("extract", 0, "is unpacked at"),
     ] {
         let run = format!("envbuild run images/env.sqfs --mount {how}");
+        // Each of 32 commands tells its prefix and waits for the file `go`. A prune in between must
+        // leave the image to them.
         let script = format!(
-            "{run} -v -- mpiexec -n 2 {run} -- python swap.py
-             rm -rf seen go; mkdir seen; jobs=
-             for n in $(seq 32); do {run} -- sh -c \"echo \\$ENVBUILD_PREFIX > seen/$n; until [ -e go ]; do sleep 0.1; done\" & jobs=\"$jobs $!\"; done
-             until [ $(cat seen/* 2>/dev/null | wc -l) = 32 ]; do sleep 0.1; done
-             echo prefixes $(sort -u seen/* | wc -l), mounts $({mounts}); envbuild -q cache prune --all >/dev/null
-             [ -x $(cat seen/1)/bin/python ]; touch go; for job in $jobs; do wait $job; done; echo left $({mounts})"
+            r#"{run} -v -- mpiexec -n 2 {run} -- python swap.py
+            rm -rf seen go; mkdir seen; jobs=
+            for n in $(seq 32); do
+                {run} -- sh -c 'echo $ENVBUILD_PREFIX > $0
+                    until [ -e go ]; do sleep 0.1; done' seen/$n &
+                jobs="$jobs $!"
+            done
+            until [ $(cat seen/* 2>/dev/null | wc -l) = 32 ]; do sleep 0.1; done
+            echo prefixes $(sort -u seen/* | wc -l), mounts $({mounts})
+            envbuild -q cache prune --all >/dev/null
+            [ -x $(cat seen/1)/bin/python ]
+            touch go
+            for job in $jobs; do wait $job; done
+            echo left $({mounts})"#
         );
         as_user(&project, &script)
             .exits(0)
@@ -73,21 +86,31 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
             .says(&format!("prefixes 1, mounts {while_running}\nleft 0"));
     }
 
-    // Exit codes and signals are the command's own, and a job that is killed with its daemon does not break the next.
+    // Exit codes and signals are the command's own, and a job that is killed with its daemon does
+    // not break the next.
     let script = format!(
-        "run='envbuild run images/env.sqfs --'; $run sh -c 'exit 7' || echo code $?; $run sh -c 'kill -USR1 $$' || echo code $?
-         start() {{ rm -f up; $run sh -c 'trap \"exit 5\" TERM; touch up; while :; do sleep 0.1; done' & until [ -e up ]; do sleep 0.1; done; }}
-         start; kill $!; wait $! || echo code $?
-         start; kill -9 $! $(pgrep -f \"^$PWD/tools/bin/squashfuse_ll\"); wait $! || echo stale $({mounts})
-         $run python -c 'print(6 * 7)'; echo left $({mounts})
-         envbuild smoke -v images/env.sqfs >&2; echo left $({mounts})"
+        r#"run='envbuild run images/env.sqfs --'
+        $run sh -c 'exit 7' || echo code $?
+        $run sh -c 'kill -USR1 $$' || echo code $?
+        start() {{
+            rm -f up
+            $run sh -c 'trap "exit 5" TERM; touch up; while :; do sleep 0.1; done' &
+            until [ -e up ]; do sleep 0.1; done
+        }}
+        start; kill $!
+        wait $! || echo code $?
+        start; kill -9 $! $(pgrep -f "^$PWD/tools/bin/squashfuse_ll")
+        wait $! || echo stale $({mounts})
+        $run python -c 'print(6 * 7)'; echo left $({mounts})
+        envbuild smoke -v images/env.sqfs >&2; echo left $({mounts})"#
     );
     as_user(&project, &script)
         .exits(0)
         .says("code 7\ncode 138\ncode 5\nstale 1\n42\nleft 0\nleft 0");
 
     let script = "for how in fuse extract; do
-            envbuild mount images/env.sqfs 'my env' --mount $how; 'my env/bin/python' -c 'import ssl'
+            envbuild mount images/env.sqfs 'my env' --mount $how
+            'my env/bin/python' -c 'import ssl'
             envbuild run images/env.sqfs -- printenv ENVBUILD_PREFIX | grep -q 'my env'
             envbuild umount 'my env'; [ -z \"$(ls 'my env')\" ]
         done
@@ -96,8 +119,11 @@ fn an_ordinary_user_s_ranks_share_one_mount_and_leave_none() {
     as_user(&project, "envbuild umount images/env.sqfs")
         .exits(2)
         .says("has not mounted `images/env.sqfs`");
-    let script = r#"echo '[ $(command -v python) = $ENVBUILD_PREFIX/bin/python ] && echo in $ENVBUILD_NAME' |
-        SHELL=/bin/bash envbuild shell images/env.sqfs"#;
+    project.write(
+        "typed",
+        "[ $(command -v python) = $ENVBUILD_PREFIX/bin/python ] && echo in $ENVBUILD_NAME",
+    );
+    let script = "SHELL=/bin/bash envbuild shell images/env.sqfs < typed";
     assert_eq!(as_user(&project, script).exits(0).stdout, "in env\n");
     project.shell("umount /dev/fuse").exits(0);
 }
@@ -108,11 +134,11 @@ fn a_site_s_mount_helper_is_called_as_uenv_calls_it() {
     let project = Project::local();
     project.write("env.toml", BASE).run("up").exits(0);
     // The real one is not packaged. This one takes its arguments, and unpacks.
-    let helper = "#!/bin/sh -e\npair=${1#--sqfs=}; [ $2 = -- ]; shift 2; unsquashfs -q -n -f -d ${pair#*:} ${pair%:*}; exec \"$@\"\n";
-    project
-        .write("tools/bin/squashfs-mount", helper)
-        .shell("chmod +x tools/bin/*")
-        .exits(0);
+    let helper = r#"#!/bin/sh -e
+        pair=${1#--sqfs=}; [ $2 = -- ]; shift 2
+        unsquashfs -q -n -f -d ${pair#*:} ${pair%:*}
+        exec "$@""#;
+    project.write_program("tools/bin/squashfs-mount", helper);
     hand_over(&project);
     let script = "envbuild run -v images/env.sqfs -- python -c 'print(6 * 7)'";
     let ran = as_user(&project, script)
@@ -126,19 +152,20 @@ fn a_site_s_mount_helper_is_called_as_uenv_calls_it() {
 #[ignore = "needs conda-forge, PyPI, root, Lmod, Apptainer and Debian 12's packages"]
 fn modules_and_apptainer_run_mcdc_from_a_published_folder() {
     let project = Project::shipped().with_network();
-    project.write(
-        "environments/mcdc-cpu.toml",
-        project.read("environments/mcdc-cpu.toml") + "[target]\ngpus = 'sm_90'\n",
-    );
+    project.append("environments/mcdc-cpu.toml", "[target]\ngpus = 'sm_90'\n");
     project.run("up mcdc-cpu --no-device").exits(0);
     project
         .run("publish --to out --without-device 'a \"[reason]\" with $words; {'")
         .exits(0);
-    project.shell("mv out shared; apt-get download environment-modules; dpkg -x environment-modules*.deb tcl").exits(0);
+    project.shell("mv out shared").exits(0);
+    // Environment Modules is only unpacked, since installed it would compete with Lmod.
+    let unpack = "apt-get download environment-modules; dpkg -x environment-modules*.deb tcl";
+    project.shell(unpack).exits(0);
     let load = "module use $PWD/shared/modulefiles; module load mcdc-cpu/1";
     let in_bash = |script: String| run(project.program("bash").args(["-c", &script]));
     let lmod = format!(
-        ". /usr/share/lmod/lmod/init/bash; {load}; env -i PATH=\"$PATH\" python environments/smoke/slab.py"
+        ". /usr/share/lmod/lmod/init/bash; {load}
+        env -i PATH=\"$PATH\" python environments/smoke/slab.py"
     );
     in_bash(lmod)
         .exits(0)
@@ -152,9 +179,12 @@ fn modules_and_apptainer_run_mcdc_from_a_published_folder() {
     .exits(0)
     .says("with $words; {");
 
-    let apptainer = "mkdir -p system/usr; for name in bin lib lib64 sbin; do ln -s usr/$name system/$name; done
+    // The container is an empty directory with this machine's `/usr`, since no registry is at hand.
+    let apptainer = "mkdir -p system/usr
+        for name in bin lib lib64 sbin; do ln -s usr/$name system/$name; done
         cp shared/mcdc-cpu/1/store.sqfs .
-        apptainer exec --no-privs -B /usr -B $PWD -B store.sqfs:/x:image-src=/ system /x/bin/python environments/smoke/slab.py";
+        apptainer exec --no-privs -B /usr -B $PWD -B store.sqfs:/x:image-src=/ \
+            system /x/bin/python environments/smoke/slab.py";
     project.shell(apptainer).exits(0).says("exact 1.2500");
 }
 
@@ -182,7 +212,8 @@ fn a_venv_and_a_jupyter_kernel_outlast_the_mount() {
         "run env --mount extract -- venv/bin/pip install -q --no-index {wheel}"
     ));
     project.shell("chmod -R u+w first; rm -r first").exits(0);
-    let code = "import mine, os, sys, zmq; print(sys.prefix != sys.base_prefix, os.getenv(\"PYTHONHOME\"))";
+    let code = "import mine, os, sys, zmq; \
+                print(sys.prefix != sys.base_prefix, os.getenv(\"PYTHONHOME\"))";
     let later =
         format!(". venv/bin/activate; python -c '{code}'; python -I -c '{code}'; echo [] | mine");
     project
@@ -191,8 +222,10 @@ fn a_venv_and_a_jupyter_kernel_outlast_the_mount() {
         .says("True None\nTrue None\n[]");
 
     project.run("kernel env --name ours").exits(0);
-    let client = "from jupyter_client.manager import start_new_kernel\nmanager, client = start_new_kernel(kernel_name='ours')\n\
-                  client.execute_interactive('print(6 * 7)', timeout=60)\nmanager.shutdown_kernel()";
+    let client = "from jupyter_client.manager import start_new_kernel\n\
+                  manager, client = start_new_kernel(kernel_name='ours')\n\
+                  client.execute_interactive('print(6 * 7)', timeout=60)\n\
+                  manager.shutdown_kernel()";
     assert_eq!(project.python("env", client), "42");
 }
 

@@ -43,49 +43,38 @@ fn hip_bundle(targets: &[String]) -> Vec<u8> {
 fn cuda_fatbin(targets: &[String]) -> Vec<u8> {
     let mut words = vec![0xBA55_ED50, 0x0010_0001, targets.len() as u32 * 64, 0];
     for (kind, arch) in targets.iter().map(|target| target.split_once('_').unwrap()) {
-        words.extend([
-            if kind == "sm" { 2 } else { 1 },
-            64,
-            0,
-            0,
-            0,
-            0,
-            0,
-            arch.parse().unwrap(),
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-        ]);
+        // An entry's header holds its kind, its own size and, as its eighth word, the architecture.
+        let mut header = [0; 16];
+        header[0] = if kind == "sm" { 2 } else { 1 };
+        header[1] = 64;
+        header[7] = arch.parse().unwrap();
+        words.extend(header);
     }
     words.into_iter().flat_map(u32::to_le_bytes).collect()
 }
 
 impl Binary {
-    /// A file in `bin/` is a program, one with `.cpython-` in its name an extension module, any other a library.
+    /// A file in `bin/` is a program, one with `.cpython-` in its name an extension module, any
+    /// other a library.
     pub fn build(&self, project: &Project, path: &str) {
         let name = path.rsplit('/').next().unwrap();
         let work = format!("cc/{path}");
-        let (mut source, mut flags) = (self.c.clone(), self.flags.clone());
-        let module = name
-            .contains(".cpython-")
-            .then(|| format!("PyInit_{}", name.split('.').next().unwrap()));
-        source.extend(
-            self.exports
-                .iter()
-                .chain(&module)
-                .map(|symbol| format!("void {symbol}(void) {{}}\n")),
-        );
+        let mut source = self.c.clone();
+        let mut flags = self.flags.clone();
+        let is_module = name.contains(".cpython-");
+        for symbol in &self.exports {
+            source += &format!("void {symbol}(void) {{}}\n");
+        }
+        if is_module {
+            let module = name.split('.').next().unwrap();
+            source += &format!("void PyInit_{module}(void) {{}}\n");
+        }
+        // The linker records a need only for a library that it is given, so each gets a stub.
         for (index, need) in self.needs.iter().enumerate() {
-            let (soname, version) = need
-                .split_once('@')
-                .map_or((need.as_str(), None), |(name, at)| {
-                    (name, Some(at.to_owned()))
-                });
+            let (soname, version) = match need.split_once('@') {
+                Some((soname, version)) => (soname, Some(version.to_owned())),
+                None => (need.as_str(), None),
+            };
             if version.is_some() {
                 source += &format!(
                     "void stub{index}(void); void use{index}(void) {{ stub{index}(); }}\n"
@@ -107,7 +96,8 @@ impl Binary {
             };
             let bytes = format!("{bytes:?}").replace('[', "{").replace(']', "}");
             source += &format!(
-                "const unsigned char code[] __attribute__((section(\".{section}_fatbin\"))) = {bytes};\n"
+                "const unsigned char code[] __attribute__((section(\".{section}_fatbin\"))) \
+                 = {bytes};\n"
             );
         }
         if let Some(version) = &self.version {
@@ -117,22 +107,20 @@ impl Binary {
             );
             flags.push(format!("-Wl,--version-script={work}/versions"));
         }
-        flags.extend(
-            self.rpath
-                .iter()
-                .map(|list| format!("-Wl,--disable-new-dtags,-rpath,{list}")),
-        );
-        flags.extend(
-            self.runpath
-                .iter()
-                .map(|list| format!("-Wl,--enable-new-dtags,-rpath,{list}")),
-        );
+        if let Some(list) = &self.rpath {
+            flags.push(format!("-Wl,--disable-new-dtags,-rpath,{list}"));
+        }
+        if let Some(list) = &self.runpath {
+            flags.push(format!("-Wl,--enable-new-dtags,-rpath,{list}"));
+        }
         if path.contains("/bin/") && !name.contains(".so") {
             source += "int main(void) { return 0; }\n";
             flags.extend(["-nostdlib", "-Wl,-e,main"].map(String::from));
         } else {
             flags.extend(["-shared", "-nostdlib"].map(String::from));
-            flags.extend(module.is_none().then(|| format!("-Wl,-soname,{name}")));
+            if !is_module {
+                flags.push(format!("-Wl,-soname,{name}"));
+            }
         }
         project
             .write(&format!("{work}/source.c"), source)
@@ -150,8 +138,13 @@ impl Binary {
         .exits(0);
 
         let mut bytes = std::fs::read(project.path(path)).unwrap();
-        bytes[18] = self.machine.unwrap_or(bytes[18]);
-        bytes.truncate(self.cut_to.unwrap_or(usize::MAX));
+        if let Some(machine) = self.machine {
+            // This is `e_machine` in the ELF header.
+            bytes[18] = machine;
+        }
+        if let Some(length) = self.cut_to {
+            bytes.truncate(length);
+        }
         project.write(path, bytes);
     }
 }

@@ -36,7 +36,8 @@ pub const BASE: &str = "extends = 'site/base.toml'\n[environment]\n";
 
 pub const CONFIG: &str = "home/.config/envbuild/config.toml";
 
-/// The program under test: cargo's, unless `ENVBUILD_TEST_PROGRAM` names another build, such as a release's.
+/// The program under test: cargo's, unless `ENVBUILD_TEST_PROGRAM` names another build, such as a
+/// release's.
 pub fn envbuild() -> String {
     std::env::var("ENVBUILD_TEST_PROGRAM")
         .unwrap_or_else(|_| env!("CARGO_BIN_EXE_envbuild").to_owned())

@@ -130,7 +130,8 @@ impl Tar {
     /// `detail` is a link's target, or else the content.
     pub fn member(self, kind: tar::EntryType, name: &str, mode: u32, detail: &str) -> Self {
         let is_link = kind.is_symlink() || kind.is_hard_link();
-        let (target, content) = if is_link { (detail, "") } else { ("", detail) };
+        let target = if is_link { detail } else { "" };
+        let content = if is_link { "" } else { detail };
         let mut tar = self.header(kind, [name, target], mode, content.len() as u64);
         tar.0.extend(content.as_bytes());
         tar.0.resize(tar.0.len().next_multiple_of(512), 0);
@@ -154,6 +155,7 @@ impl Tar {
         size: u64,
     ) -> Self {
         let mut header = tar::Header::new_gnu();
+        // The names are copied in by hand, since the setters refuse one that leads outside.
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
         header.set_entry_type(kind);

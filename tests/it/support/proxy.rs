@@ -18,41 +18,50 @@ pub fn cutting(server: &str, limit: u64, cuts: u64) -> Proxy {
         address: listener.local_addr().unwrap().to_string(),
         passed: Arc::default(),
     };
-    let (server, passed, cuts) = (
-        server.to_owned(),
-        Arc::clone(&proxy.passed),
-        Arc::new(AtomicU64::new(cuts)),
-    );
+    let server = server.to_owned();
+    let passed = Arc::clone(&proxy.passed);
+    let cuts = Arc::new(AtomicU64::new(cuts));
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let server = TcpStream::connect(&server).unwrap();
-            for (mut from, mut to) in [
-                (client.try_clone().unwrap(), server.try_clone().unwrap()),
-                (server, client),
-            ] {
-                let (passed, cuts) = (Arc::clone(&passed), Arc::clone(&cuts));
-                std::thread::spawn(move || {
-                    let (mut buffer, mut carried) = ([0; 1 << 16], 0);
-                    while let Ok(len @ 1..) = from.read(&mut buffer) {
-                        carried += len as u64;
-                        let take_cut = || {
-                            cuts.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| {
-                                left.checked_sub(1)
-                            })
-                            .is_ok()
-                        };
-                        if (carried > limit && take_cut()) || to.write_all(&buffer[..len]).is_err()
-                        {
-                            break;
-                        }
-                        passed.fetch_add(len as u64, Ordering::SeqCst);
-                    }
-                    [from, to]
-                        .iter()
-                        .for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
-                });
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let from = from.try_clone().unwrap();
+                let to = to.try_clone().unwrap();
+                let passed = Arc::clone(&passed);
+                let cuts = Arc::clone(&cuts);
+                std::thread::spawn(move || forward(from, to, limit, &cuts, &passed));
             }
         }
     });
     proxy
+}
+
+/// Passes on one direction of a connection, until it ends or is cut.
+fn forward(
+    mut from: TcpStream,
+    mut to: TcpStream,
+    limit: u64,
+    cuts: &AtomicU64,
+    passed: &AtomicU64,
+) {
+    let take_cut = || {
+        cuts.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| {
+            left.checked_sub(1)
+        })
+        .is_ok()
+    };
+    let mut buffer = [0; 1 << 16];
+    let mut carried = 0;
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        carried += length as u64;
+        if carried > limit && take_cut() {
+            break;
+        }
+        if to.write_all(&buffer[..length]).is_err() {
+            break;
+        }
+        passed.fetch_add(length as u64, Ordering::SeqCst);
+    }
+    from.shutdown(Shutdown::Both).ok();
+    to.shutdown(Shutdown::Both).ok();
 }

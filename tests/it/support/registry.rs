@@ -11,6 +11,7 @@ pub struct Registry {
 
 impl Registry {
     pub fn start(project: &Project, more: &str) -> Self {
+        // The registry cannot say which port it took, so it is given one that was free just now.
         let address = std::net::TcpListener::bind("127.0.0.1:0")
             .unwrap()
             .local_addr()

@@ -1,4 +1,5 @@
-//! An HTTP server on loopback, which serves a folder or stands before another server, and misbehaves when told to.
+//! An HTTP server on loopback, which serves a folder or stands before another server, and
+//! misbehaves when told to.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -114,33 +115,27 @@ fn answer(mut stream: TcpStream, source: &Source, plan: &Plan, log: &Log) -> Opt
     let half = body.len() / 2;
     match fault {
         Some(Fault::Cut | Fault::Stall) => body.truncate(half),
-        Some(Fault::Corrupt) => body[half..]
-            .iter_mut()
-            .take(40)
-            .for_each(|byte| *byte = b'"'),
+        Some(Fault::Corrupt) => {
+            // Quotes spoil JSON and HTML as surely as an archive.
+            let end = body.len().min(half + 40);
+            body[half..end].fill(b'"');
+        }
         Some(Fault::Throttle(seconds)) => {
-            (reply, body) = (
-                head_of(
-                    "429 Too Many Requests",
-                    0,
-                    &format!("Retry-After: {seconds}"),
-                ),
-                Vec::new(),
-            );
+            let header = format!("Retry-After: {seconds}");
+            reply = head_of("429 Too Many Requests", 0, &header);
+            body.clear();
         }
         Some(Fault::Endless) => reply = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n".to_owned(),
         None => {}
     }
     stream.write_all(&[reply.as_bytes(), &body].concat()).ok()?;
-    match fault {
-        Some(Fault::Stall) => std::io::copy(&mut stream, &mut std::io::sink())
-            .ok()
-            .map(drop),
-        Some(Fault::Endless) => std::io::copy(&mut std::io::repeat(0), &mut stream)
-            .ok()
-            .map(drop),
-        _ => Some(()),
+    // Both of these last until the client hangs up.
+    if fault == Some(Fault::Stall) {
+        std::io::copy(&mut stream, &mut std::io::sink()).ok()?;
+    } else if fault == Some(Fault::Endless) {
+        std::io::copy(&mut std::io::repeat(0), &mut stream).ok()?;
     }
+    Some(())
 }
 
 fn head_of(status: &str, length: usize, more: &str) -> String {
@@ -153,10 +148,12 @@ fn from_folder(
     login: Option<&str>,
 ) -> Option<(String, Vec<u8>)> {
     let mut words = head.first()?.split(' ');
-    let (method, path) = (words.next()?, words.next()?);
-    let (file, kind) = match path.ends_with('/') {
-        true => (format!("{path}index.html"), "text/html"),
-        false => (path.to_owned(), "application/octet-stream"),
+    let method = words.next()?;
+    let path = words.next()?;
+    let (file, kind) = if path.ends_with('/') {
+        (format!("{path}index.html"), "text/html")
+    } else {
+        (path.to_owned(), "application/octet-stream")
     };
     let has = |text: &str| head.iter().any(|line| line.ends_with(text));
     let token = login.map(|login| base64::engine::general_purpose::STANDARD.encode(login));

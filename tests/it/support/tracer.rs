@@ -1,4 +1,5 @@
-//! Kills a command, and all that it has started, just before a chosen one of its changes to a file or a socket.
+//! Kills a command, and all that it has started, just before a chosen one of its changes to a file
+//! or a socket.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -16,26 +17,30 @@ fn is_at_change(thread: i32) -> bool {
         let target = std::fs::read_link(format!("/proc/{thread}/fd/{}", registers.rdi));
         target.is_ok_and(|path| path.is_absolute() && !path.starts_with("/dev"))
     };
-    registers.rax as i64 == -i64::from(libc::ENOSYS)
-        && match registers.orig_rax as i64 {
-            libc::SYS_write | libc::SYS_pwrite64 => is_file(),
-            libc::SYS_openat => registers.rdx as i32 & libc::O_CREAT != 0,
-            libc::SYS_open => registers.rsi as i32 & libc::O_CREAT != 0,
-            libc::SYS_rename
-            | libc::SYS_renameat
-            | libc::SYS_renameat2
-            | libc::SYS_unlink
-            | libc::SYS_unlinkat
-            | libc::SYS_rmdir => true,
-            libc::SYS_chmod
-            | libc::SYS_symlink
-            | libc::SYS_ftruncate
-            | libc::SYS_fsync
-            | libc::SYS_fdatasync
-            | libc::SYS_copy_file_range => true,
-            libc::SYS_sendto | libc::SYS_writev => true,
-            _ => false,
-        }
+    // A thread stops both on its way into a system call and on its way out. Only on the way in does
+    // the result's register hold `ENOSYS`.
+    if registers.rax as i64 != -i64::from(libc::ENOSYS) {
+        return false;
+    }
+    match registers.orig_rax as i64 {
+        libc::SYS_write | libc::SYS_pwrite64 => is_file(),
+        libc::SYS_openat => registers.rdx as i32 & libc::O_CREAT != 0,
+        libc::SYS_open => registers.rsi as i32 & libc::O_CREAT != 0,
+        libc::SYS_rename
+        | libc::SYS_renameat
+        | libc::SYS_renameat2
+        | libc::SYS_unlink
+        | libc::SYS_unlinkat
+        | libc::SYS_rmdir => true,
+        libc::SYS_chmod
+        | libc::SYS_symlink
+        | libc::SYS_ftruncate
+        | libc::SYS_fsync
+        | libc::SYS_fdatasync
+        | libc::SYS_copy_file_range => true,
+        libc::SYS_sendto | libc::SYS_writev => true,
+        _ => false,
+    }
 }
 
 /// `Err` with the number of changes if the command has ended before change number `point`.
@@ -51,7 +56,9 @@ pub fn kill_at(command: &mut Command, point: usize) -> Result<(), usize> {
         })
     };
     let leader = command.spawn().unwrap().id() as i32;
-    let (mut changes, mut status, mut is_first) = (0, 0, true);
+    let mut changes = 0;
+    let mut status = 0;
+    let mut is_first = true;
     while let thread @ 1.. = unsafe { libc::waitpid(-leader, &mut status, libc::__WALL) } {
         if !libc::WIFSTOPPED(status) {
             assert!(
@@ -68,10 +75,14 @@ pub fn kill_at(command: &mut Command, point: usize) -> Result<(), usize> {
             request(libc::PTRACE_SETOPTIONS, thread, children | options);
         }
         let signal = libc::WSTOPSIG(status);
-        changes += usize::from(signal == libc::SIGTRAP | 0x80 && is_at_change(thread));
+        // `PTRACE_O_TRACESYSGOOD` sets this bit in the stops that are for a system call.
+        if signal == libc::SIGTRAP | 0x80 && is_at_change(thread) {
+            changes += 1;
+        }
         if changes > point {
             unsafe { libc::kill(-leader, libc::SIGKILL) };
         }
+        // The stops that tracing causes end here. Any other signal goes on to the thread.
         let is_for_us = signal & 0x7f == libc::SIGTRAP || signal == libc::SIGSTOP;
         request(
             libc::PTRACE_SYSCALL,
