@@ -213,7 +213,7 @@ fn each_finding_has_a_page() {
             .count()
     );
     for name in codes.iter().map(|code| format!("findings/{code}.md")) {
-        assert!(page(&name).contains("## Mending it"), "{name}");
+        assert!(page(&name).contains("## How to fix it"), "{name}");
         assert!(
             page("SUMMARY.md").contains(&name) && page("findings.md").contains(&name),
             "{name}"
