@@ -1,7 +1,7 @@
-//! The book's reference says what the program does. `INSTA_UPDATE=always` writes the generated page anew.
+//! The book's reference says what the program does. `INSTA_UPDATE=always` regenerates the page of flags.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::support::{PYTHON, Project, REPOSITORY};
 
@@ -9,7 +9,21 @@ fn page(name: &str) -> String {
     std::fs::read_to_string(Path::new(REPOSITORY).join("book/src").join(name)).expect(name)
 }
 
-/// What stands in backticks.
+/// The README and every page of the book, each with its text.
+fn documents() -> Vec<(PathBuf, String)> {
+    walkdir::WalkDir::new(Path::new(REPOSITORY).join("book/src"))
+        .into_iter()
+        .map(|entry| entry.unwrap().into_path())
+        .filter(|path| path.is_file())
+        .chain([Path::new(REPOSITORY).join("README.md")])
+        .map(|path| {
+            let text = std::fs::read_to_string(&path).unwrap();
+            (path, text)
+        })
+        .collect()
+}
+
+/// The pieces of `text` that are in backticks.
 fn quoted(text: &str) -> impl Iterator<Item = &str> {
     text.split('`').skip(1).step_by(2)
 }
@@ -66,8 +80,8 @@ fn the_page_of_flags_is_the_program_s_help() {
     let commands_page = page("commands.md");
     for name in commands(&top) {
         assert!(
-            quoted(section(&commands_page, "JSON")).any(|told| told == name),
-            "the JSON of `{name}` is not told"
+            quoted(section(&commands_page, "JSON")).any(|word| word == name),
+            "the JSON of `{name}` is not documented"
         );
     }
 }
@@ -75,7 +89,7 @@ fn the_page_of_flags_is_the_program_s_help() {
 #[test]
 fn the_manifest_s_page_has_each_key_and_no_other() {
     let (project, page) = (Project::new(), page("manifest.md"));
-    // An unknown key that is like no known one gets a list of them all.
+    // The hint for an unknown key lists all the known ones, unless it resembles one of them.
     let keys = |table: &str| -> BTreeSet<String> {
         let refusal = project
             .write("env.toml", format!("{table}\nqqq = 1\n"))
@@ -102,7 +116,6 @@ fn the_manifest_s_page_has_each_key_and_no_other() {
             .all(|key| section(&page, "[environment]").contains(&format!("| `{key}`")))
     );
 
-    let launchers = self::page("launchers.md");
     for (table, text) in [
         ("[target]", section(&page, "[target]")),
         ("[mpi]", section(&page, "[mpi]")),
@@ -110,13 +123,17 @@ fn the_manifest_s_page_has_each_key_and_no_other() {
         ("[pypi.any]", section(&page, "[pypi]")),
         ("[conda.any]", section(&page, "[conda]")),
         ("[[smoke.test]]", section(&page, "[smoke]")),
-        ("[launcher]", &launchers),
+        ("[launcher]", section(&page, "[launcher]")),
     ] {
         let known = keys(&format!("{PYTHON}{table}"));
-        let is_told = |key: &&String| {
+        let is_documented = |key: &&String| {
             text.contains(&format!("`{key}`")) || text.contains(&format!("{key} = "))
         };
-        assert_eq!(known.iter().find(|key| !is_told(key)), None, "{table}");
+        assert_eq!(
+            known.iter().find(|key| !is_documented(key)),
+            None,
+            "{table}"
+        );
         let rows = text
             .lines()
             .filter_map(|line| line.strip_prefix("| `")?.split(['|', ':']).next());
@@ -136,7 +153,7 @@ fn the_manifest_s_examples_pass_the_checks() {
         "environments/base.toml",
         format!("{PYTHON}[rocm]\nversion = '6.4.1'\nprefix = '/absent'\n"),
     );
-    let page = page("manifest.md") + &page("first-image.md");
+    let page = page("manifest.md") + &page("first-image.md") + &page("launchers.md");
     let examples: Vec<_> = page
         .split("```toml\n")
         .skip(1)
@@ -157,12 +174,8 @@ fn the_manifest_s_examples_pass_the_checks() {
 
 #[test]
 fn the_variables_in_the_source_are_in_the_book() {
-    let (mut variables, book) = (
-        BTreeSet::new(),
-        ["commands.md", "using.md", "publishing.md"]
-            .map(page)
-            .concat(),
-    );
+    let book = page("commands.md");
+    let mut variables = BTreeSet::new();
     for entry in walkdir::WalkDir::new(Path::new(REPOSITORY).join("src"))
         .into_iter()
         .flatten()
@@ -222,15 +235,25 @@ fn each_finding_has_a_page() {
 }
 
 #[test]
+fn each_path_that_the_book_names_in_the_repository_exists() {
+    const DIRECTORIES: [&str; 5] = ["src/", "tests/", "scripts/", "bench/", ".ci/"];
+    for (path, text) in documents() {
+        let named = quoted(&text)
+            .filter_map(|code| code.split_whitespace().next())
+            .filter(|word| DIRECTORIES.iter().any(|top| word.starts_with(top)))
+            .filter(|word| !word.contains(['*', '…']));
+        for name in named {
+            assert!(
+                Path::new(REPOSITORY).join(name).exists(),
+                "{name} in {path:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn each_link_in_the_book_leads_somewhere() {
-    let pages = walkdir::WalkDir::new(Path::new(REPOSITORY).join("book/src"))
-        .into_iter()
-        .flatten();
-    for path in pages
-        .map(walkdir::DirEntry::into_path)
-        .chain([Path::new(REPOSITORY).join("README.md")])
-    {
-        let text = std::fs::read_to_string(&path).unwrap_or_default();
+    for (path, text) in documents() {
         let links = text
             .split("](")
             .skip(1)
@@ -242,12 +265,12 @@ fn each_link_in_the_book_leads_somewhere() {
             } else {
                 path.with_file_name(file)
             });
-            let is_meant = |line: &str| {
+            let is_the_heading = |line: &str| {
                 let words = line.replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "");
                 line.starts_with('#') && words.trim().to_lowercase().replace(' ', "-") == anchor
             };
             assert!(
-                target.is_ok_and(|page| anchor.is_empty() || page.lines().any(is_meant)),
+                target.is_ok_and(|page| anchor.is_empty() || page.lines().any(is_the_heading)),
                 "{link} in {path:?}"
             );
         }
