@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::Output;
 use crate::base::Result;
-use crate::base::text::{count, join};
+use crate::base::text::count;
 use crate::context::Context;
 use crate::model::Severity;
 use crate::model::report::Reporter;
-use crate::ops;
+use crate::ops::{self, AuditOptions};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -41,33 +41,24 @@ fn absolute(text: &str) -> Result<String, &'static str> {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let (target, mount) = (self.target.as_deref(), self.mount_point.as_deref());
-        let audited = ops::audit(&ops::AuditOptions {
+        let options = AuditOptions {
             path: &self.path,
-            target,
+            target: self.target.as_deref(),
             imports: &self.imports,
-            mount,
-        })?;
+            mount_point: self.mount_point.as_deref(),
+        };
+        let audited = ops::audit(context, &options)?;
         output.record(&audited);
-        for (path, targets) in &audited.gpu_code {
-            tracing::debug!("`{path}` has code for {}", join(targets, "and"));
-        }
-        let findings = context.report_findings(&audited.allow, audited.findings)?;
-        let warnings = count(
-            findings
-                .iter()
-                .filter(|finding| finding.severity == Severity::Warning)
-                .count(),
-            "warning",
-        );
+
+        let findings = audited.verdict?;
+        let warnings = findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Warning);
+        let warnings = count(warnings.count(), "warning");
         let files = count(audited.binaries, "binary file");
-        output.status(
-            "Audited",
-            &format!(
-                "{files} in `{}`: no errors, {warnings}",
-                self.path.display()
-            ),
-        );
+        let path = self.path.display();
+        let summary = format!("{files} in `{path}`: no errors, {warnings}");
+        output.status("Audited", &summary);
         Ok(())
     }
 }

@@ -7,8 +7,8 @@ use indicatif::DecimalBytes;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
-use crate::context::store::usage::{prune, usage};
 use crate::model::report::Reporter;
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -27,7 +27,8 @@ enum Action {
     /// Remove what has not been used for a while
     Prune {
         /// How long a while is
-        #[arg(long, value_name = "TIME", default_value = "30d", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "TIME", default_value = "30d")]
+        #[arg(value_parser = humantime::parse_duration)]
         older_than: Duration,
         /// Remove all but the unpacked images that are in use
         #[arg(long, conflicts_with = "older_than")]
@@ -38,26 +39,22 @@ enum Action {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         if let Some(Action::Prune { older_than, all }) = self.action {
-            let freed = prune(
-                &context.store,
-                &context.local,
-                if all { Duration::ZERO } else { older_than },
-            )?;
+            let idle = if all { Duration::ZERO } else { older_than };
+            let freed = ops::prune_cache(context, idle)?;
             output.status("Pruned", &DecimalBytes(freed).to_string());
             output.record(&serde_json::json!({ "freed": freed }));
         }
-        let parts = usage(&context.store, &context.local)?;
-        let size: u64 = parts.iter().map(|part| part.size).sum();
-        for part in parts.iter().filter(|part| part.files > 0) {
-            output.data(format!(
-                "{:>10} {:>7} files  {}",
-                DecimalBytes(part.size).to_string(),
-                part.files,
-                part.path.display()
-            ));
+
+        let usage = ops::cache_usage(context)?;
+        // `DecimalBytes` ignores a width, so it is made a string before it is padded.
+        for part in usage.parts.iter().filter(|part| part.files > 0) {
+            let size = DecimalBytes(part.size).to_string();
+            let path = part.path.display();
+            output.data(format!("{size:>10} {:>7} files  {path}", part.files));
         }
-        output.data(format!("{:>10} in all", DecimalBytes(size).to_string()));
-        output.record(&serde_json::json!({ "size": size, "parts": parts }));
+        let total = DecimalBytes(usage.size).to_string();
+        output.data(format!("{total:>10} in all"));
+        output.record(&usage);
         Ok(())
     }
 }

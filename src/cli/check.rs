@@ -1,6 +1,7 @@
 //! `envbuild check`.
 
-use super::{EnvArg, Output};
+use super::Output;
+use super::args::EnvArg;
 use crate::base::Result;
 use crate::context::Context;
 use crate::model::report::Reporter;
@@ -22,13 +23,9 @@ impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let environment = self.env.find(context)?;
         let checked = ops::check(context, &environment)?;
-        output.status(
-            "Checked",
-            &format!(
-                "the {} of `{}`: no errors",
-                checked.checked, environment.stem
-            ),
-        );
+        let stem = &environment.stem;
+        let summary = format!("the {} of `{stem}`: no errors", checked.checked);
+        output.status("Checked", &summary);
         output.record(&checked);
         Ok(())
     }

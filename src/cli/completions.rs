@@ -1,9 +1,8 @@
 //! `envbuild completions`.
 
-use clap::CommandFactory;
-
-use super::{Cli, Output};
+use super::Output;
 use crate::base::Result;
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -15,10 +14,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self, output: &Output) -> Result<()> {
-        let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "envbuild", &mut script);
-        let script = String::from_utf8_lossy(&script);
+    pub fn run(&self, command: clap::Command, output: &Output) -> Result<()> {
+        let script = ops::completions(command, self.shell);
         output.data(script.trim_end());
         output.record(&serde_json::json!({ "script": script }));
         Ok(())

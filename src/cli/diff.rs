@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::Output;
+use super::{Output, render};
 use crate::base::Result;
 use crate::context::Context;
 use crate::model::report::Reporter;
-use crate::ops::{self, Described, Prefer};
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,11 +24,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let [a, b] =
-            [&self.a, &self.b].map(|side| Described::find(context, Some(side), Prefer::Anything));
-        let difference = ops::diff([&a?, &b?])?;
+        let difference = ops::diff(context, &self.a, &self.b)?;
         for change in difference.settings.iter().chain(&difference.changes) {
-            let (verb, what) = super::render::change(change);
+            let (verb, what) = render::change(change);
             output.data(format!("{verb:<8}{what}"));
         }
         if difference.settings.is_empty() && difference.changes.is_empty() {

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::{Output, render};
-use crate::base::{Error, IoContext, Result};
-use crate::diagnose::explain::explain;
+use crate::base::Result;
 use crate::model::report::Reporter;
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -21,27 +21,17 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, output: &Output) -> Result<()> {
-        let log = &self.log;
-        let findings = if log.as_os_str() == "-" {
-            explain(std::io::stdin().lock())
-        } else if log.is_dir() || !log.exists() {
-            return Err(
-                Error::usage(format!("there is no file `{}`", log.display()))
-                    .hint("give the file that holds the job's output, or `-` for standard input"),
-            );
-        } else {
-            std::fs::File::open(log).and_then(explain)
-        };
-        let findings = findings.on("read", log)?;
+        let findings = ops::explain(&self.log)?;
+        // Here the findings are the result, so they go to standard output. Their colours were
+        // chosen for standard error, and are removed.
         for finding in &findings {
-            output.gather(finding);
+            output.record_finding(finding);
             output.data(console::strip_ansi_codes(&render::finding(finding)));
         }
         if findings.is_empty() {
-            output.status(
-                "Unknown",
-                "envbuild knows none of the failures in this log; try `envbuild audit` on that node",
-            );
+            let advice = "envbuild knows none of the failures in this log; \
+                          try `envbuild audit` on that node";
+            output.status("Unknown", advice);
         }
         Ok(())
     }

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::{EnvArg, Output};
+use indicatif::DecimalBytes;
+
+use super::Output;
+use super::args::EnvArg;
 use crate::base::Result;
 use crate::base::text::count;
 use crate::context::Context;
@@ -30,20 +33,15 @@ pub struct Args {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let fetched = match &self.from {
-            Some(bundle) => ops::import(context, bundle)?,
+            Some(bundle) => ops::import_bundle(context, bundle)?,
             None => ops::fetch(context, &self.env.find(context)?, self.bundle.as_deref())?,
         };
-        output.status(
-            "Fetched",
-            &format!(
-                "{} ({})",
-                count(fetched.files, "file"),
-                indicatif::DecimalBytes(fetched.size)
-            ),
-        );
-        self.bundle
-            .iter()
-            .for_each(|bundle| output.data(bundle.display()));
+        let files = count(fetched.files, "file");
+        let size = DecimalBytes(fetched.size);
+        output.status("Fetched", &format!("{files} ({size})"));
+        if let Some(bundle) = &self.bundle {
+            output.data(bundle.display());
+        }
         output.record(&fetched);
         Ok(())
     }

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use super::Output;
 use crate::base::Result;
-use crate::context::project::init::{InitOptions, init};
+use crate::context::Context;
+use crate::context::project::init::InitOptions;
 use crate::model::report::Reporter;
 use crate::model::version::Release;
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -28,23 +30,18 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self, output: &Output) -> Result<()> {
-        let [name, from, site] = [&self.name, &self.from, &self.site].map(Option::as_deref);
-        let path = init(
-            &InitOptions {
-                name,
-                python: self.python,
-                from,
-                site,
-            },
-            output,
-        )?;
-        output.status(
-            "Created",
-            "a manifest; add your packages to it, then run `envbuild up`",
-        );
-        output.data(path.display());
-        output.record(&serde_json::json!({ "manifest": path.to_string_lossy() }));
+    pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
+        let options = InitOptions {
+            name: self.name.as_deref(),
+            python: self.python,
+            from: self.from.as_deref(),
+            site: self.site.as_deref(),
+        };
+        let initialized = ops::init(context, &options)?;
+        let summary = "a manifest; add your packages to it, then run `envbuild up`";
+        output.status("Created", summary);
+        output.data(initialized.manifest.display());
+        output.record(&initialized);
         Ok(())
     }
 }

@@ -26,10 +26,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let path = ops::kernel(
-            &Subject::find(context, Some(&self.subject))?,
-            self.name.as_ref(),
-        )?;
+        let subject = Subject::find(context, Some(&self.subject))?;
+        let path = ops::kernel(&subject, self.name.as_ref())?;
         output.status("Registered", &format!("`{}`", path.display()));
         output.record(&serde_json::json!({ "path": path.to_string_lossy() }));
         Ok(())

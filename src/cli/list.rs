@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
+use indicatif::DecimalBytes;
+
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
-use crate::deliver::publish::Destination;
+use crate::deliver::publish::{Destination, Listed};
 use crate::model::report::Reporter;
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -23,31 +26,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let images = crate::ops::list(context, &Destination::parse(&self.dest, self.plain_http)?)?;
-        let width = images
-            .iter()
-            .map(|one| one.name.len() + one.version.len() + 1)
-            .max()
-            .unwrap_or(0);
-        for one in &images {
-            let (reference, size) = (
-                format!("{}:{}", one.name, one.version),
-                indicatif::DecimalBytes(one.size).to_string(),
-            );
-            let day = one
-                .published
-                .as_deref()
-                .and_then(|time| time.get(..10))
-                .unwrap_or_default();
-            let signed = if one.signed { "  signed" } else { "" };
-            let waiver = one
-                .waiver
-                .as_ref()
-                .map(|waiver| format!("  not fully tested: {}", waiver.reason))
-                .unwrap_or_default();
-            output.data(format!(
-                "{reference:width$}  {size:>10}  {day}{signed}{waiver}"
-            ));
+        let destination = Destination::parse(&self.dest, self.plain_http)?;
+        let images = ops::list(context, &destination)?;
+        let widths = images.iter().map(|image| reference(image).len());
+        let width = widths.max().unwrap_or(0);
+        for image in &images {
+            output.data(row(image, width));
         }
         if images.is_empty() {
             output.status("Listed", "nothing is published there");
@@ -55,4 +39,22 @@ impl Args {
         output.record(&serde_json::json!({ "images": images }));
         Ok(())
     }
+}
+
+fn reference(image: &Listed) -> String {
+    format!("{}:{}", image.name, image.version)
+}
+
+fn row(image: &Listed, width: usize) -> String {
+    let size = DecimalBytes(image.size).to_string();
+    let time = image.published.as_deref().unwrap_or_default();
+    let day = time.get(.."YYYY-MM-DD".len()).unwrap_or_default();
+    let mut row = format!("{:width$}  {size:>10}  {day}", reference(image));
+    if image.signed {
+        row += "  signed";
+    }
+    if let Some(waiver) = &image.waiver {
+        row += &format!("  not fully tested: {}", waiver.reason);
+    }
+    row
 }

@@ -1,13 +1,14 @@
 //! `envbuild lock`.
 
-use super::{EnvArg, Output};
+use super::args::EnvArg;
+use super::{Output, render};
 use crate::base::Result;
 use crate::base::text::count;
 use crate::context::Context;
 use crate::make::resolve::Update;
 use crate::model::PackageName;
 use crate::model::report::Reporter;
-use crate::ops::{self, Locked};
+use crate::ops::{self, LockMode, Locked};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -35,43 +36,34 @@ pub struct Flags {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        self.flags.run(context, output, &self.env.find(context)?)
-    }
-}
-
-impl Flags {
-    pub fn run(
-        &self,
-        context: &Context,
-        output: &Output,
-        environment: &crate::context::project::Environment,
-    ) -> Result<()> {
-        let update = match &self.update {
-            None => Update::Nothing,
-            Some(names) if names.is_empty() => Update::All,
-            Some(names) => Update::Only(names.iter().map(PackageName::new).collect()),
-        };
-        let locked = if self.check {
-            ops::check_lock(context, environment)
-        } else {
-            ops::lock(context, environment, &update)
-        }?;
+        let environment = self.env.find(context)?;
+        let locked = ops::lock(context, &environment, &self.flags.mode())?;
         print(output, &locked);
         Ok(())
     }
 }
 
-fn print(output: &Output, locked: &Locked) {
-    locked
-        .changes
-        .iter()
-        .map(super::render::change)
-        .for_each(|(verb, what)| output.status(verb, &what));
-    let summary = format!(
-        "`{}`, with {}",
-        locked.lock.display(),
-        count(locked.packages, "package")
-    );
-    output.status(if locked.changed { "Locked" } else { "Fresh" }, &summary);
+impl Flags {
+    pub fn mode(&self) -> LockMode {
+        if self.check {
+            return LockMode::Check;
+        }
+        LockMode::Solve(match &self.update {
+            None => Update::Nothing,
+            Some(names) if names.is_empty() => Update::All,
+            Some(names) => Update::Only(names.iter().map(PackageName::new).collect()),
+        })
+    }
+}
+
+pub fn print(output: &Output, locked: &Locked) {
+    for change in &locked.changes {
+        let (verb, what) = render::change(change);
+        output.status(verb, &what);
+    }
+    let verb = if locked.changed { "Locked" } else { "Fresh" };
+    let path = locked.lock.display();
+    let packages = count(locked.packages, "package");
+    output.status(verb, &format!("`{path}`, with {packages}"));
     output.record(locked);
 }

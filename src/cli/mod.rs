@@ -1,5 +1,9 @@
-//! Flags in, text or JSON out. Each command parses its flags, calls `ops`, and prints.
+//! Flags in, text or JSON out.
+//!
+//! Each command has a file that declares its flags, calls its function in `ops`, and prints the
+//! result through `output`. The doc comments on flags are the text of `--help`.
 
+mod args;
 mod audit;
 mod build;
 mod cache;
@@ -38,8 +42,9 @@ use std::sync::Arc;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::base::fs::expand_home;
-use crate::base::{Error, Result};
+use crate::base::{Error, ErrorKind, Result};
 use crate::context::Context;
+use crate::deliver::smoke::{jobs, pages};
 use output::{Output, Verbosity};
 
 /// Lock, check, build, test and publish GPU Python stacks as squashfs images
@@ -59,7 +64,8 @@ Examples:
   envbuild publish --to /shared/images
   envbuild run /shared/images/mcdc/1/store.sqfs -- python input.py
 
-Exit codes: 0 done, 1 refused, 2 bad usage or input, 3 a test could not run here, 4 network or disk trouble";
+Exit codes: 0 done, 1 refused, 2 bad usage or input, 3 a test could not run here, 4 network or \
+disk trouble";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -142,101 +148,106 @@ enum Command {
     /// Write the man pages
     Manual(manual::Args),
     /// What `smoke` starts on each node
-    #[command(name = crate::deliver::smoke::jobs::COMMAND, hide = true)]
+    #[command(name = jobs::COMMAND, hide = true)]
     SmokeNode { folder: PathBuf },
     /// What the `integrity` test starts, to die of a bus error in its place
-    #[command(name = crate::deliver::smoke::pages::COMMAND, hide = true)]
+    #[command(name = pages::COMMAND, hide = true)]
     TouchPages { list: PathBuf },
-}
-
-/// The argument of the commands that work on a manifest.
-#[derive(clap::Args)]
-struct EnvArg {
-    /// A manifest's path, or its name here or in `environments/` [default: the one locked last, or the only one]
-    #[arg(value_name = "ENV")]
-    env: Option<PathBuf>,
-}
-
-impl EnvArg {
-    fn find(&self, context: &Context) -> Result<crate::context::project::Environment> {
-        crate::context::project::find(self.env.as_deref(), &*context.report)
-    }
 }
 
 /// Runs the command line `arguments`, of which the first is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let arguments: Vec<_> = arguments.into_iter().collect();
-    let matches = values::expanding_home(Cli::command()).try_get_matches_from(&arguments);
-    let Cli { command, global } = match matches.and_then(|matches| Cli::from_arg_matches(&matches))
-    {
+    let Cli { command, global } = match parse(&arguments) {
         Ok(cli) => cli,
-        Err(error) => return refuse_usage(&arguments, &error),
+        Err(error) => return finish_without_command(&arguments, &error),
     };
-    let verbosity = match (global.quiet, global.verbose) {
-        (true, _) => Verbosity::Quiet,
-        (_, 0) => Verbosity::Normal,
-        _ => Verbosity::Verbose,
-    };
-    let output = Arc::new(Output::new(global.json, verbosity));
+    let output = Arc::new(Output::new(global.json, global.verbosity()));
     logging::start(global.verbose, Arc::clone(&output));
-    let cache_dir = global
-        .cache_dir
-        .filter(|dir| !dir.is_empty())
-        .map(|dir| expand_home(dir.as_ref()));
-    let context = cache_dir
-        .transpose()
-        .and_then(|dir| Context::new(dir, global.offline, output.clone()));
-    let result = context.and_then(|context| match &command {
-        Command::Init(args) => args.run(&output),
-        Command::Lock(args) => args.run(&context, &output),
-        Command::Check(args) => args.run(&context, &output),
-        Command::Build(args) => args.run(&context, &output),
-        Command::Smoke(args) => args.run(&context, &output),
-        Command::Up(args) => args.run(&context, &output),
-        Command::Publish(args) => args.run(&context, &output),
-        Command::List(args) => args.run(&context, &output),
-        Command::Pull(args) => args.run(&context, &output),
-        Command::Run(args) => args.run(&context),
-        Command::Shell(args) => args.run(&context),
-        Command::Mount(args) => args.run(&context, &output),
-        Command::Umount(args) => args.run(&context, &output),
-        Command::Kernel(args) => args.run(&context, &output),
-        Command::Audit(args) => args.run(&context, &output),
-        Command::Explain(args) => args.run(&output),
-        Command::Probe(args) => args.run(&output),
-        Command::Inspect(args) => args.run(&context, &output),
-        Command::Verify(args) => args.run(&context, &output),
-        Command::Why(args) => args.run(&context, &output),
-        Command::Diff(args) => args.run(&context, &output),
-        Command::Sbom(args) => args.run(&context, &output),
-        Command::Fetch(args) => args.run(&context, &output),
-        Command::Cache(args) => args.run(&context, &output),
-        Command::Completions(args) => args.run(&output),
-        Command::Manual(args) => args.run(&output),
-        Command::SmokeNode { folder } => crate::deliver::smoke::jobs::serve(&context, folder),
-        Command::TouchPages { list } => {
-            crate::deliver::smoke::pages::touch_listed(list, &mut std::io::stdout())
-        }
-    });
+    let result = global
+        .context(&output)
+        .and_then(|context| command.run(&context, &output));
     output.finish(result)
 }
 
+fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
+    let matches = values::expanding_home(Cli::command()).try_get_matches_from(arguments)?;
+    Cli::from_arg_matches(&matches)
+}
+
+impl Global {
+    fn verbosity(&self) -> Verbosity {
+        if self.quiet {
+            Verbosity::Quiet
+        } else if self.verbose > 0 {
+            Verbosity::Verbose
+        } else {
+            Verbosity::Normal
+        }
+    }
+
+    fn context(&self, output: &Arc<Output>) -> Result<Context> {
+        // An empty `ENVBUILD_CACHE_DIR` counts as unset. clap would refuse it as a path.
+        let cache_dir = match &self.cache_dir {
+            Some(dir) if !dir.is_empty() => Some(expand_home(dir.as_ref())?),
+            _ => None,
+        };
+        Context::new(cache_dir, self.offline, output.clone())
+    }
+}
+
+impl Command {
+    fn run(&self, context: &Context, output: &Output) -> Result<()> {
+        match self {
+            Self::Init(args) => args.run(context, output),
+            Self::Lock(args) => args.run(context, output),
+            Self::Check(args) => args.run(context, output),
+            Self::Build(args) => args.run(context, output),
+            Self::Smoke(args) => args.run(context, output),
+            Self::Up(args) => args.run(context, output),
+            Self::Publish(args) => args.run(context, output),
+            Self::List(args) => args.run(context, output),
+            Self::Pull(args) => args.run(context, output),
+            Self::Run(args) => args.run(context),
+            Self::Shell(args) => args.run(context),
+            Self::Mount(args) => args.run(context, output),
+            Self::Umount(args) => args.run(context, output),
+            Self::Kernel(args) => args.run(context, output),
+            Self::Audit(args) => args.run(context, output),
+            Self::Explain(args) => args.run(output),
+            Self::Probe(args) => args.run(context, output),
+            Self::Inspect(args) => args.run(context, output),
+            Self::Verify(args) => args.run(context, output),
+            Self::Why(args) => args.run(context, output),
+            Self::Diff(args) => args.run(context, output),
+            Self::Sbom(args) => args.run(context, output),
+            Self::Fetch(args) => args.run(context, output),
+            Self::Cache(args) => args.run(context, output),
+            Self::Completions(args) => args.run(Cli::command(), output),
+            Self::Manual(args) => args.run(Cli::command(), output),
+            Self::SmokeNode { folder } => jobs::serve(context, folder),
+            Self::TouchPages { list } => pages::touch_listed(list, &mut std::io::stdout()),
+        }
+    }
+}
+
 /// Prints help, the version, or what is wrong with the command line.
-fn refuse_usage(arguments: &[OsString], error: &clap::Error) -> ExitCode {
-    let wants_json = arguments
-        .iter()
-        .take_while(|word| *word != "--")
-        .any(|word| word == "--json");
-    if wants_json && error.use_stderr() {
+fn finish_without_command(arguments: &[OsString], error: &clap::Error) -> ExitCode {
+    // clap returns help and the version as errors too, and only real ones are for standard error.
+    let is_failure = error.use_stderr();
+    // Parsing has failed, so `--json` has to be looked for by hand.
+    let mut own_arguments = arguments.iter().take_while(|word| *word != "--");
+    if is_failure && own_arguments.any(|word| word == "--json") {
         let text = error.render().to_string();
-        let message = text
-            .split("\n\n")
-            .next()
-            .unwrap_or_default()
-            .trim_start_matches("error: ");
-        return Output::new(true, Verbosity::Normal)
-            .finish(Err(Error::usage(message).hint("see `envbuild --help`")));
+        let first_paragraph = text.split("\n\n").next().unwrap_or_default();
+        let message = first_paragraph.trim_start_matches("error: ");
+        let error = Error::usage(message).hint("see `envbuild --help`");
+        return Output::new(true, Verbosity::Normal).finish(Err(error));
     }
     error.print().ok();
-    ExitCode::from(if error.use_stderr() { 2 } else { 0 })
+    if is_failure {
+        ExitCode::from(ErrorKind::Usage as u8)
+    } else {
+        ExitCode::SUCCESS
+    }
 }

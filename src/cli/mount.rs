@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use super::Output;
+use super::args::MountArg;
 use crate::base::Result;
 use crate::context::Context;
-use crate::deliver::mount::persistent;
-use crate::ops::Subject;
+use crate::ops::{self, Subject};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -22,23 +22,15 @@ pub struct Args {
     /// An empty folder [default: one on the local disk]
     dir: Option<PathBuf>,
     #[command(flatten)]
-    mount: super::run::MountArg,
+    mount: MountArg,
 }
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let subject = Subject::find(context, Some(&self.subject))?;
-        let kept = persistent::keep(
-            context,
-            &subject.image,
-            self.mount.method,
-            self.dir.as_deref(),
-        )?;
-        tracing::debug!("the way of mounting is `{}`", kept.method);
-        output.data(kept.root.display());
-        output.record(
-            &serde_json::json!({ "path": kept.root.to_string_lossy(), "method": kept.method }),
-        );
+        let mount_point = ops::mount(context, &subject, self.mount.method, self.dir.as_deref())?;
+        output.data(mount_point.path.display());
+        output.record(&mount_point);
         Ok(())
     }
 }

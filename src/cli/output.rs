@@ -1,7 +1,11 @@
-//! The one output layer. Data goes to standard output; status, progress and findings go to standard error.
+//! The one output layer.
+//!
+//! A command's result goes to standard output, as text or as one JSON document. Status lines,
+//! progress and findings go to standard error. A command reports its result in both forms, with
+//! `data` and `record`, and this layer prints the one that was asked for.
 
 use std::error::Error as _;
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -11,6 +15,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde_json::{Map, Value, json};
 
 use super::render;
+use crate::base::serialize;
 use crate::base::{Error, IoContext, Result};
 use crate::model::receipt::{Status, TestResult};
 use crate::model::report::{Bar, Reporter, Unit};
@@ -27,18 +32,18 @@ pub struct Output {
     json: bool,
     verbosity: Verbosity,
     bars: MultiProgress,
-    gathered: Mutex<Gathered>,
+    recorded: Mutex<Recorded>,
 }
 
-/// What goes into the JSON document.
+/// What is kept until the command ends.
 #[derive(Default)]
-struct Gathered {
+struct Recorded {
     fields: Map<String, Value>,
     findings: Vec<Value>,
-    /// Takes the place of all that.
+    /// A document in a format of its own, which is printed instead of the fields and findings.
     document: Option<Value>,
     /// Why some of the result could not be written.
-    lost: Option<Error>,
+    write_error: Option<Error>,
 }
 
 impl Output {
@@ -57,120 +62,132 @@ impl Output {
             json,
             verbosity,
             bars: MultiProgress::with_draw_target(target),
-            gathered: Mutex::default(),
+            recorded: Mutex::default(),
         }
     }
 
-    fn gathered(&self) -> MutexGuard<'_, Gathered> {
-        self.gathered.lock().unwrap_or_else(PoisonError::into_inner)
+    fn recorded(&self) -> MutexGuard<'_, Recorded> {
+        self.recorded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A reader that has gone away is no reason to stop, so write errors are dropped here.
-    fn say(&self, from: Verbosity, text: &str) {
-        if self.verbosity >= from {
+    /// Prints a line on standard error if the verbosity is at least `minimum`.
+    fn write_stderr(&self, minimum: Verbosity, text: &str) {
+        if self.verbosity >= minimum {
+            // A reader that has gone away is no reason to stop a build, so errors are dropped.
             self.bars
                 .suspend(|| writeln!(std::io::stderr(), "{text}").ok());
         }
     }
 
+    fn write_stdout(&self, text: &str) {
+        let written = self
+            .bars
+            .suspend(|| std::io::stdout().write_all(text.as_bytes()));
+        // A result that is cut short, as on a full disk, must not pass for a whole one. A closed
+        // pipe is different: `head` has all that it wanted.
+        if let Err(cause) = &written
+            && cause.kind() != ErrorKind::BrokenPipe
+        {
+            self.recorded().write_error = written.on("write to", "standard output").err();
+        }
+    }
+
     /// A line that `-v` or `-vv` has asked for.
     pub fn log(&self, text: &str) {
-        self.say(
-            Verbosity::Verbose,
-            &format!("{:>12} {}", "", style(text).for_stderr().dim()),
-        );
+        let text = style(text).for_stderr().dim();
+        self.write_stderr(Verbosity::Verbose, &format!("{:>12} {text}", ""));
     }
 
     /// A line of the result, for when there is no JSON.
     pub fn data(&self, text: impl std::fmt::Display) {
         if !self.json {
-            self.write(&format!("{text}\n"));
-        }
-    }
-
-    /// A result that is cut short, as on a full disk, must not pass for a whole one.
-    fn write(&self, text: &str) {
-        let written = self
-            .bars
-            .suspend(|| std::io::stdout().write_all(text.as_bytes()));
-        if written
-            .as_ref()
-            .is_err_and(|cause| cause.kind() != std::io::ErrorKind::BrokenPipe)
-        {
-            self.gathered().lost = written.on("write to", "standard output").err();
+            self.write_stdout(&format!("{text}\n"));
         }
     }
 
     /// Adds the fields of a result to the JSON document.
     pub fn record(&self, result: &impl serde::Serialize) {
         if let Value::Object(fields) = json!(result) {
-            self.gathered().fields.extend(fields);
+            self.recorded().fields.extend(fields);
         }
     }
 
     /// A result that is JSON in a format of its own, with or without `--json`.
     pub fn document(&self, document: Value) {
-        self.gathered().document = Some(document);
+        self.recorded().document = Some(document);
     }
 
-    /// Adds a finding to the JSON document, and returns whether it is new. `up` runs some checks twice.
-    pub fn gather(&self, finding: &impl serde::Serialize) -> bool {
-        let (as_json, findings) = (json!(finding), &mut self.gathered().findings);
-        !findings.contains(&as_json) && {
-            findings.push(as_json);
-            true
+    /// Adds a finding to the JSON document, and returns whether it is new.
+    ///
+    /// `up` runs the same checks in `lock` and in `build`, and should show each finding once.
+    pub fn record_finding(&self, finding: &impl serde::Serialize) -> bool {
+        let finding = json!(finding);
+        let findings = &mut self.recorded().findings;
+        let is_new = !findings.contains(&finding);
+        if is_new {
+            findings.push(finding);
         }
+        is_new
     }
 
+    /// Prints the error and the JSON document, if there are any, and returns the exit code.
     pub fn finish(&self, result: Result<()>) -> ExitCode {
-        let Gathered {
-            mut fields,
-            findings,
-            document,
-            lost,
-        } = std::mem::take(&mut *self.gathered());
-        let mut result = result.and(lost.map_or(Ok(()), Err));
-        fields.insert("ok".to_owned(), result.is_ok().into());
-        fields.insert("findings".to_owned(), findings.into());
-        if let Err(error) = &result {
-            self.say(Verbosity::Quiet, &render::error(error));
-            for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
-                tracing::debug!("caused by: {cause}");
-            }
-            let error = json!({ "kind": error.kind, "message": error.message, "hint": error.hint, "location": error.span });
-            fields.insert("error".to_owned(), error);
+        let recorded = std::mem::take(&mut *self.recorded());
+        let mut error = result.err().or(recorded.write_error);
+
+        let mut fields = recorded.fields;
+        fields.insert("ok".to_owned(), error.is_none().into());
+        fields.insert("findings".to_owned(), recorded.findings.into());
+        if let Some(error) = &error {
+            self.print_error(error);
+            let as_json = json!({
+                "kind": error.kind,
+                "message": error.message,
+                "hint": error.hint,
+                "location": error.span,
+            });
+            fields.insert("error".to_owned(), as_json);
         }
-        if let Some(document) = document.or(self.json.then_some(Value::Object(fields))) {
-            self.write(&crate::base::serialize::json(&document));
-            if let Some(error) = self.gathered().lost.take().filter(|_| result.is_ok()) {
-                self.say(Verbosity::Quiet, &render::error(&error));
-                result = Err(error);
+
+        let default_document = self.json.then_some(Value::Object(fields));
+        if let Some(document) = recorded.document.or(default_document) {
+            self.write_stdout(&serialize::json(&document));
+            let write_error = self.recorded().write_error.take();
+            if error.is_none()
+                && let Some(write_error) = write_error
+            {
+                self.print_error(&write_error);
+                error = Some(write_error);
             }
         }
-        ExitCode::from(result.map_or_else(|error| error.kind as u8, |()| 0))
+        error.map_or(ExitCode::SUCCESS, |error| ExitCode::from(error.kind as u8))
+    }
+
+    fn print_error(&self, error: &Error) {
+        self.write_stderr(Verbosity::Quiet, &render::error(error));
+        for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
+            tracing::debug!("caused by: {cause}");
+        }
     }
 }
 
 impl Reporter for Output {
     fn status(&self, verb: &str, what: &str) {
-        self.say(
-            Verbosity::Normal,
-            &format!("{:>12} {what}", style(verb).for_stderr().green().bold()),
-        );
+        let verb = style(verb).for_stderr().green().bold();
+        self.write_stderr(Verbosity::Normal, &format!("{verb:>12} {what}"));
     }
 
     fn warn(&self, text: &str) {
-        self.say(Verbosity::Normal, &render::warning(text));
+        self.write_stderr(Verbosity::Normal, &render::warning(text));
     }
 
     fn finding(&self, finding: &Finding) {
-        if self.gather(finding) {
-            let from = if finding.severity == Severity::Error {
-                Verbosity::Quiet
-            } else {
-                Verbosity::Normal
-            };
-            self.say(from, &render::finding(finding));
+        let minimum = match finding.severity {
+            Severity::Error => Verbosity::Quiet,
+            Severity::Warning | Severity::Note => Verbosity::Normal,
+        };
+        if self.record_finding(finding) {
+            self.write_stderr(minimum, &render::finding(finding));
         }
     }
 
@@ -180,30 +197,26 @@ impl Reporter for Output {
         if failed || self.verbosity > Verbosity::Quiet {
             self.data(render::test(result, elsewhere));
         }
-        let log = outcome
-            .log
-            .iter()
-            .map(|log| format!("{:>12} {log}", "log:"));
-        let lines: Vec<_> = outcome
-            .output
-            .lines()
-            .map(|line| format!("{:>12} {line}", "|"))
-            .chain(log)
-            .collect();
-        if !lines.is_empty() {
-            self.say(
-                if failed {
-                    Verbosity::Quiet
-                } else {
-                    Verbosity::Verbose
-                },
-                &lines.join("\n"),
-            );
+
+        // What a test printed is shown if it failed, and otherwise only with `-v`.
+        let mut lines = Vec::new();
+        for line in outcome.output.lines() {
+            lines.push(format!("{:>12} {line}", "|"));
         }
-        outcome
-            .findings
-            .iter()
-            .for_each(|finding| self.finding(finding));
+        if let Some(log) = &outcome.log {
+            lines.push(format!("{:>12} {log}", "log:"));
+        }
+        let minimum = if failed {
+            Verbosity::Quiet
+        } else {
+            Verbosity::Verbose
+        };
+        if !lines.is_empty() {
+            self.write_stderr(minimum, &lines.join("\n"));
+        }
+        for finding in &outcome.findings {
+            self.finding(finding);
+        }
     }
 
     fn bar(&self, label: &str, unit: Unit, total: u64) -> Box<dyn Bar> {
@@ -213,12 +226,12 @@ impl Reporter for Output {
             (Unit::Bytes, 0) => "{spinner:>12} {decimal_bytes} {wide_msg}",
             (Unit::Bytes, _) => "{bar:12} {decimal_bytes:>9}/{decimal_total_bytes:9} {wide_msg}",
         };
-        let look = ProgressStyle::with_template(template).expect("the templates are valid");
-        let bar = self.bars.add(
-            ProgressBar::new(total)
-                .with_style(look)
-                .with_message(label.to_owned()),
-        );
+        let style = ProgressStyle::with_template(template).expect("the templates are valid");
+        let bar = ProgressBar::new(total)
+            .with_style(style)
+            .with_message(label.to_owned());
+        let bar = self.bars.add(bar);
+        // Nothing advances a spinner while a solver or a compiler runs, so it turns by itself.
         if total == 0 && !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(120));
         }

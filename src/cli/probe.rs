@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use super::Output;
 use crate::base::Result;
-use crate::base::temp::write_atomic;
+use crate::context::Context;
 use crate::model::report::Reporter;
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -27,12 +28,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(&self, output: &Output) -> Result<()> {
-        let file = crate::diagnose::probe::probe(&self.prefixes, !self.no_hashes, output)?;
+    pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
+        let file = ops::probe(context, &self.prefixes, !self.no_hashes)?;
         output.record(&file);
         match &self.output {
             Some(path) => {
-                write_atomic(path, file.render())?;
+                ops::write_site_file(&file, path)?;
                 output.status("Wrote", &format!("`{}`", path.display()));
             }
             None => output.data(file.render().trim_end()),

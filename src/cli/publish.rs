@@ -8,7 +8,7 @@ use crate::base::text::quoted;
 use crate::context::Context;
 use crate::deliver::publish::Destination;
 use crate::model::report::Reporter;
-use crate::ops::{self, Subject};
+use crate::ops::{self, PublishOptions, Subject};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -19,7 +19,8 @@ Examples:
   envbuild publish --to oci://registry.example.org/stacks --sign site.key
   envbuild publish mcdc-rocm --to /shared/images --without-device 'the GPU nodes are down'")]
 pub struct Args {
-    /// An image, or an environment whose image is meant [default: the one locked last, or the only one]
+    /// An image, or an environment whose image is meant [default: the one locked last, or the only
+    /// one]
     #[arg(value_name = "ENV|IMAGE")]
     subject: Option<PathBuf>,
     /// A folder, which gets NAME/VERSION/store.sqfs and a modulefile, or oci://HOST/REPO
@@ -36,41 +37,38 @@ pub struct Args {
     plain_http: bool,
 }
 
-fn ask_password() -> Option<String> {
-    let terminal = Some(console::Term::stderr()).filter(console::Term::is_term)?;
-    terminal
-        .write_str("The key's password: ")
-        .and_then(|()| terminal.read_secure_line())
-        .ok()
-}
-
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let (to, without_device) = (
-            Destination::parse(&self.to, self.plain_http)?,
-            self.without_device.as_deref(),
-        );
-        let subject = Subject::find(context, self.subject.as_deref())?;
-        let options = ops::PublishOptions {
-            to,
-            without_device,
+        let options = PublishOptions {
+            to: Destination::parse(&self.to, self.plain_http)?,
+            without_device: self.without_device.as_deref(),
             key: self.sign.as_deref(),
             ask_password: &ask_password,
         };
+        let subject = Subject::find(context, self.subject.as_deref())?;
         let published = ops::publish(context, &subject, &options)?;
+
         let what = format!("`{}` {}", published.name, published.version);
-        match &published.waiver {
-            _ if published.already_published => {
-                output.status("Unchanged", &format!("{what} is already published"))
-            }
-            Some(waiver) => output.status(
-                "Published",
-                &format!("{what}, without {}", quoted(&waiver.tests, "and")),
-            ),
-            None => output.status("Published", &what),
+        if published.already_published {
+            output.status("Unchanged", &format!("{what} is already published"));
+        } else if let Some(waiver) = &published.waiver {
+            let tests = quoted(&waiver.tests, "and");
+            output.status("Published", &format!("{what}, without {tests}"));
+        } else {
+            output.status("Published", &what);
         }
         output.data(published.path.display());
         output.record(&published);
         Ok(())
     }
+}
+
+/// Gives `None` in a script, where nobody could answer.
+fn ask_password() -> Option<String> {
+    let terminal = console::Term::stderr();
+    if !terminal.is_term() {
+        return None;
+    }
+    terminal.write_str("The key's password: ").ok()?;
+    terminal.read_secure_line().ok()
 }

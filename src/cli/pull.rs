@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::Output;
+use super::{Output, verify};
 use crate::base::Result;
 use crate::context::Context;
 use crate::deliver::publish::Destination;
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -31,13 +32,9 @@ pub struct Args {
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let reference = Destination::parse_reference(&self.reference, self.plain_http)?;
-        let pulled = crate::ops::pull(
-            context,
-            &reference,
-            self.output.as_deref(),
-            self.key.as_deref(),
-        )?;
-        super::verify::print(output, "Pulled", &pulled);
+        let key = self.key.as_deref();
+        let pulled = ops::pull(context, &reference, self.output.as_deref(), key)?;
+        verify::print(output, "Pulled", &pulled);
         output.data(pulled.path.display());
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::base::span::Excerpt;
 use crate::base::{Error, Span};
 use crate::model::receipt::{Status, TestResult};
 use crate::model::{Finding, Severity};
-use crate::ops::describe::Change;
+use crate::ops::Change;
 
 fn colour(severity: Severity) -> Style {
     let style = Style::new().for_stderr().bold();
@@ -21,104 +21,78 @@ fn colour(severity: Severity) -> Style {
 }
 
 pub fn error(error: &Error) -> String {
-    report(
+    let mut lines = diagnostic(
         Severity::Error,
         "error",
         &error.message,
         error.span.as_slice(),
-        [("hint", &error.hint)],
-    )
+    );
+    lines.extend(footer("hint", error.hint.as_deref()));
+    lines.join("\n")
 }
 
 pub fn warning(text: &str) -> String {
-    report(Severity::Warning, "warning", text, &[], [])
+    diagnostic(Severity::Warning, "warning", text, &[]).join("\n")
 }
 
 pub fn finding(finding: &Finding) -> String {
-    let Finding {
-        severity,
-        code,
-        message,
-        ..
-    } = finding;
+    let severity = finding.severity;
+    // A finding of `explain` is a guess at a cause, so it is headed by how sure the guess is.
     let title = match finding.confidence {
-        Some(confidence) => format!("{confidence}[{code}]"),
-        None => format!("{severity}[{code}]"),
+        Some(confidence) => format!("{confidence}[{}]", finding.code),
+        None => format!("{severity}[{}]", finding.code),
     };
-    match severity {
-        Severity::Note => report(*severity, &title, message, &[], [("hint", &finding.hint)]),
-        _ => {
-            report(
-                *severity,
-                &title,
-                message,
-                &finding.spans,
-                [("hint", &finding.hint), ("source", &finding.source)],
-            ) + "\n"
-        }
-    }
-}
-
-fn report<const N: usize>(
-    severity: Severity,
-    title: &str,
-    message: &str,
-    spans: &[Span],
-    endings: [(&str, &Option<String>); N],
-) -> String {
-    let mut lines = vec![format!(
-        "{}: {}",
-        colour(severity).apply_to(title),
-        message.replace('\n', "\n  ")
-    )];
-    lines.extend(excerpts(spans, &colour(severity)));
-    for (label, text) in endings {
-        lines.extend(
-            text.iter()
-                .map(|text| format!("{}: {text}", style(label).for_stderr().cyan().bold())),
-        );
+    // A note needs no action, so it is kept short: no excerpt, no source and no blank line.
+    let is_note = severity == Severity::Note;
+    let spans = if is_note { &[] } else { &finding.spans[..] };
+    let mut lines = diagnostic(severity, &title, &finding.message, spans);
+    lines.extend(footer("hint", finding.hint.as_deref()));
+    if !is_note {
+        lines.extend(footer("source", finding.source.as_deref()));
+        lines.push(String::new());
     }
     lines.join("\n")
 }
 
+/// The heading line, and the excerpts below it.
+fn diagnostic(severity: Severity, title: &str, message: &str, spans: &[Span]) -> Vec<String> {
+    let colour = colour(severity);
+    let message = message.replace('\n', "\n  ");
+    let mut lines = vec![format!("{}: {message}", colour.apply_to(title))];
+    lines.extend(excerpts(spans, &colour));
+    lines
+}
+
+fn footer(label: &str, text: Option<&str>) -> Option<String> {
+    let label = style(label).for_stderr().cyan().bold();
+    Some(format!("{label}: {}", text?))
+}
+
 /// The lines that the spans point at, in a frame for each file.
 fn excerpts(spans: &[Span], colour: &Style) -> Vec<String> {
-    let mut files = BTreeMap::<_, BTreeMap<_, _>>::new();
+    // The maps sort the spans by file and position, and drop any repeats.
+    let mut files = BTreeMap::<_, BTreeMap<_, Excerpt>>::new();
     for span in spans {
-        files
-            .entry(&span.file.path)
-            .or_default()
-            .insert(span.range.start, span.excerpt());
+        let in_file = files.entry(&span.file.path).or_default();
+        in_file.insert(span.range.start, span.excerpt());
     }
-    let numbers = files
-        .values()
-        .flat_map(BTreeMap::values)
-        .map(|excerpt| excerpt.line.to_string().len());
-    let width = numbers.max().unwrap_or(0).max(2);
+    let all = files.values().flat_map(BTreeMap::values);
+    let last_line = all.map(|excerpt| excerpt.line).max().unwrap_or(0);
+    let width = last_line.to_string().len().max(2);
     let margin = " ".repeat(width);
+    // A manifest's line may hold a URL with a password in it.
+    let printable = |text: &str| redact(text).replace('\t', "    ");
+
     let mut lines = Vec::new();
     for (path, excerpts) in files {
-        for (
-            index,
-            Excerpt {
-                line,
-                column,
-                before,
-                marked,
-                after,
-            },
-        ) in excerpts.into_values().enumerate()
-        {
-            if index == 0 {
-                lines.push(format!("{margin} ╭─[{}:{line}:{column}]", path.display()));
-            }
-            let shown = |text: &str| redact(text).replace('\t', "    ");
-            lines.push(format!(
-                "{line:>width$} │ {}",
-                shown(&[before, marked, after].concat())
-            ));
-            let underline = "─".repeat(measure_text_width(&shown(marked)).max(1));
-            let indent = " ".repeat(measure_text_width(&shown(before)));
+        if let Some(Excerpt { line, column, .. }) = excerpts.values().next() {
+            lines.push(format!("{margin} ╭─[{}:{line}:{column}]", path.display()));
+        }
+        for excerpt in excerpts.values() {
+            let text = printable(&[excerpt.before, excerpt.marked, excerpt.after].concat());
+            lines.push(format!("{:>width$} │ {text}", excerpt.line));
+            let indent = " ".repeat(measure_text_width(&printable(excerpt.before)));
+            let underline = "─".repeat(measure_text_width(&printable(excerpt.marked)).max(1));
             lines.push(format!("{margin} · {indent}{}", colour.apply_to(underline)));
         }
         lines.push(format!("{margin} ╰────"));
@@ -126,6 +100,7 @@ fn excerpts(spans: &[Span], colour: &Style) -> Vec<String> {
     lines
 }
 
+/// One line for a test: its status, its name, and the reason or else the time that it took.
 pub fn test(result: &TestResult, with_host: bool) -> String {
     let outcome = &result.outcome;
     let status = match outcome.status {
@@ -133,33 +108,29 @@ pub fn test(result: &TestResult, with_host: bool) -> String {
         Status::Failed => style(outcome.status).red(),
         Status::NotRun => style(outcome.status).yellow(),
     };
-    let host = if with_host {
-        format!(" on {}", result.host)
-    } else {
-        String::new()
-    };
-    let emulated = if outcome.emulated { " [emulated]" } else { "" };
-    let gpus = outcome.devices.first().map(|gpu| {
-        let driver = gpu
-            .driver
-            .as_ref()
-            .map(|driver| format!(", driver {driver}"));
-        format!(
-            ", {} x {}{}",
-            outcome.devices.len(),
-            gpu.name,
-            driver.unwrap_or_default()
-        )
-    });
-    let ending = outcome
-        .reason
-        .clone()
-        .unwrap_or_else(|| format!("{:.1} s{}", result.seconds, gpus.unwrap_or_default()));
-    format!(
-        "{:>12} {}{emulated}{host} ({ending})",
-        status.bold(),
-        result.name
-    )
+    let mut line = format!("{:>12} {}", status.bold(), result.name);
+    if outcome.emulated {
+        line += " [emulated]";
+    }
+    if with_host {
+        line += &format!(" on {}", result.host);
+    }
+    match &outcome.reason {
+        Some(reason) => format!("{line} ({reason})"),
+        None => format!("{line} ({})", time_and_gpus(result)),
+    }
+}
+
+fn time_and_gpus(result: &TestResult) -> String {
+    let mut text = format!("{:.1} s", result.seconds);
+    let gpus = &result.outcome.devices;
+    if let Some(gpu) = gpus.first() {
+        text += &format!(", {} x {}", gpus.len(), gpu.name);
+        if let Some(driver) = &gpu.driver {
+            text += &format!(", driver {driver}");
+        }
+    }
+    text
 }
 
 /// A verb, and what it applies to.
@@ -170,9 +141,9 @@ pub fn change(Change { name, from, to }: &Change) -> (&'static str, String) {
         }
         (Some(from), Some(to)) => ("Changed", format!("{name} {from} -> {to}")),
         (Some(from), None) => ("Removed", format!("{name} {from}")),
-        (None, to) => (
-            "Added",
-            format!("{name} {}", to.as_deref().unwrap_or_default()),
-        ),
+        (None, to) => {
+            let to = to.as_deref().unwrap_or_default();
+            ("Added", format!("{name} {to}"))
+        }
     }
 }

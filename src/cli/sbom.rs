@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
-use crate::ops::{Described, Prefer};
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -19,17 +19,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let described = Described::find(context, self.subject.as_deref(), Prefer::Lock)?;
-        let (version, digest) = match &described.image {
-            Some((image, info)) => (Some(info.version.as_str()), Some(image.verify()?)),
-            None => (None, None),
-        };
-        output.document(crate::ops::describe::sbom(
-            &described.name,
-            version,
-            digest,
-            &described.lock,
-        ));
+        output.document(ops::sbom(context, self.subject.as_deref())?);
         Ok(())
     }
 }

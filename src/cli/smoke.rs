@@ -1,15 +1,18 @@
 //! `envbuild smoke`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::Output;
-use super::run::MountArg;
+use super::args::MountArg;
+use super::values::keyword;
 use crate::base::Result;
+use crate::base::shell::shell_line;
 use crate::context::Context;
 use crate::model::manifest::{Launcher, LauncherKind};
-use crate::model::receipt::{Receipt, Status};
+use crate::model::receipt::{Status, TestResult};
 use crate::model::report::Reporter;
-use crate::ops::{self, SmokeOptions, Smoked, Subject};
+use crate::ops::{self, SmokeOptions, Smoked, Subject, Tested};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -21,7 +24,8 @@ Examples:
   envbuild smoke tuolumne --emulate
   envbuild smoke --launcher slurm --queue mi300 --nodes 2 --dry-run")]
 pub struct Args {
-    /// An image, or an environment whose image is meant [default: the one locked last, or the only one]
+    /// An image, or an environment whose image is meant [default: the one locked last, or the only
+    /// one]
     #[arg(value_name = "ENV|IMAGE")]
     subject: Option<PathBuf>,
     #[command(flatten)]
@@ -34,12 +38,14 @@ pub struct Flags {
     /// Leave out the tests that need a GPU, and exit 0 if the rest pass
     #[arg(long)]
     no_device: bool,
-    /// Run the tests that need a GPU on AMD's emulator, `rocjitsu` in ROCm or on PATH, which never counts as hardware
+    /// Run the tests that need a GPU on AMD's emulator, `rocjitsu` in ROCm or on PATH, which never
+    /// counts as hardware
     /// [default CONFIG: the emulator's own for that GPU]
     #[arg(long, value_name = "CONFIG", conflicts_with = "no_device")]
     emulate: Option<Option<PathBuf>>,
     /// Where the tests run [default: as in the manifest]
-    #[arg(long, value_name = "KIND", value_parser = super::values::keyword::<LauncherKind>(&["local", "slurm", "flux"]))]
+    #[arg(long, value_name = "KIND")]
+    #[arg(value_parser = keyword::<LauncherKind>(&["local", "slurm", "flux"]))]
     launcher: Option<LauncherKind>,
     /// The scheduler's queue or partition
     #[arg(long, value_name = "NAME", visible_alias = "partition")]
@@ -71,99 +77,94 @@ pub struct Flags {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let (flags, subject) = self.flags.with_subject(self.subject.clone());
-        flags.run(
-            context,
-            output,
-            &Subject::find(context, subject.as_deref())?,
-        )
+        let (flags, argument) = self.flags.split_argument(self.subject.clone());
+        let subject = Subject::find(context, argument.as_deref())?;
+        let smoked = ops::smoke(context, &subject, &flags.options())?;
+        finish(output, smoked)
     }
 }
 
 impl Flags {
-    /// In `--emulate mcdc` the word is the environment or image, unless one is `given`: a configuration is JSON.
-    pub fn with_subject(&self, given: Option<PathBuf>) -> (Self, Option<PathBuf>) {
+    /// Returns these flags, and the command's environment or image.
+    ///
+    /// In `smoke --emulate mcdc`, clap takes `mcdc` for the optional value of `--emulate`. The
+    /// emulator's configuration is a JSON file, so any other word there is the missing argument.
+    pub fn split_argument(&self, argument: Option<PathBuf>) -> (Self, Option<PathBuf>) {
         let mut flags = self.clone();
-        let is_subject = |path: &mut PathBuf| path.extension().is_none_or(|end| end != "json");
-        let subject = given.or_else(|| flags.emulate.as_mut()?.take_if(is_subject));
-        (flags, subject)
+        if argument.is_none()
+            && let Some(config) = &mut flags.emulate
+        {
+            let argument = config.take_if(|path| path.extension() != Some("json".as_ref()));
+            return (flags, argument);
+        }
+        (flags, argument)
     }
 
-    pub fn run(&self, context: &Context, output: &Output, subject: &Subject) -> Result<()> {
-        let emulate = self.emulate.as_ref().map(Option::as_deref);
-        let Self {
-            no_device,
-            nodes,
-            gpus,
-            dry_run,
-            fresh,
-            ..
-        } = *self;
-        let (queue, account, time) = (self.queue.clone(), self.account.clone(), self.time.clone());
+    pub fn options(&self) -> SmokeOptions<'_> {
         let launcher = Launcher {
-            queue,
-            account,
-            nodes,
-            gpus,
-            time,
+            queue: self.queue.clone(),
+            account: self.account.clone(),
+            nodes: self.nodes,
+            gpus: self.gpus,
+            time: self.time.clone(),
             ..Launcher::default()
         };
-        let (mount, kind, junit) = (self.mount.method, self.launcher, self.junit.as_deref());
-        match ops::smoke(
-            context,
-            subject,
-            &SmokeOptions {
-                no_device,
-                emulate,
-                mount,
-                kind,
-                launcher,
-                dry_run,
-                fresh,
-                junit,
-            },
-        )? {
-            Smoked::Planned(commands) => {
-                let commands: Vec<Vec<_>> = commands
-                    .iter()
-                    .map(|words| words.iter().map(|word| word.to_string_lossy()).collect())
-                    .collect();
-                commands
-                    .iter()
-                    .for_each(|words| output.data(crate::base::shell::shell_line(words)));
-                if commands.is_empty() {
-                    output.status(
-                        "Planned",
-                        "the tests run on this machine, so there is nothing to submit",
-                    );
-                }
-                output.record(&serde_json::json!({ "commands": commands }));
-                Ok(())
-            }
-            Smoked::Tested(receipt, own) => {
-                let tally = |status| {
-                    own.iter()
-                        .filter(|test| test.outcome.status == status)
-                        .count()
-                };
-                let (passed, failed, not_run) = (
-                    tally(Status::Passed),
-                    tally(Status::Failed),
-                    tally(Status::NotRun),
-                );
-                let path = Receipt::path_for(&subject.image.path);
-                output.status(
-                    "Tested",
-                    &format!("{passed} passed, {failed} failed, {not_run} not run"),
-                );
-                if own.iter().any(|test| test.outcome.emulated) {
-                    output.warn("results from the emulator are marked, and `publish` does not count them as hardware");
-                }
-                output.record(
-                    &serde_json::json!({ "image": receipt.image, "tests": own, "receipt": path.to_string_lossy() }),
-                );
-                ops::verdict(&receipt, &own, no_device)
-            }
+        SmokeOptions {
+            no_device: self.no_device,
+            emulate: self.emulate.as_ref().map(Option::as_deref),
+            mount: self.mount.method,
+            launcher_kind: self.launcher,
+            launcher,
+            dry_run: self.dry_run,
+            fresh: self.fresh,
+            junit: self.junit.as_deref(),
         }
     }
+}
+
+/// Prints the result, and ends the command with its verdict.
+pub fn finish(output: &Output, smoked: Smoked) -> Result<()> {
+    match smoked {
+        Smoked::Planned(commands) => {
+            print_plan(output, &commands);
+            Ok(())
+        }
+        Smoked::Tested(tested) => {
+            print_summary(output, &tested);
+            tested.verdict
+        }
+    }
+}
+
+fn print_plan(output: &Output, commands: &[Vec<OsString>]) {
+    let mut as_text = Vec::new();
+    for command in commands {
+        let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
+        output.data(shell_line(&words));
+        as_text.push(words);
+    }
+    if commands.is_empty() {
+        let reason = "the tests run on this machine, so there is nothing to submit";
+        output.status("Planned", reason);
+    }
+    output.record(&serde_json::json!({ "commands": as_text }));
+}
+
+/// Each test has been printed already, when it ended.
+fn print_summary(output: &Output, tested: &Tested) {
+    let count = |status| {
+        let has_status = |test: &&TestResult| test.outcome.status == status;
+        tested.tests.iter().filter(has_status).count()
+    };
+    let passed = count(Status::Passed);
+    let failed = count(Status::Failed);
+    let not_run = count(Status::NotRun);
+    let summary = format!("{passed} passed, {failed} failed, {not_run} not run");
+    output.status("Tested", &summary);
+    if tested.tests.iter().any(|test| test.outcome.emulated) {
+        output.warn(
+            "results from the emulator are marked, and `publish` does not count them as hardware",
+        );
+    }
+    output.record(tested);
 }

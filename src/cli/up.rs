@@ -1,10 +1,10 @@
 //! `envbuild up`.
 
-use super::{EnvArg, Output, build, lock, smoke};
+use super::args::EnvArg;
+use super::{Output, build, lock, smoke};
 use crate::base::Result;
 use crate::context::Context;
-use crate::formats::image::Image;
-use crate::ops::Subject;
+use crate::ops::{self, UpOptions, UpStep};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,17 +24,17 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let (smoke, env) = self.smoke.with_subject(self.env.env.clone());
+        let (smoke_flags, env) = self.smoke.split_argument(self.env.env.clone());
         let environment = EnvArg { env }.find(context)?;
-        self.lock.run(context, output, &environment)?;
-        let built = self.build.run(context, output, &environment)?;
-        smoke.run(
-            context,
-            output,
-            &Subject {
-                image: Image::open(&built.path)?,
-                environment: Some(environment),
-            },
-        )
+        let options = UpOptions {
+            lock: self.lock.mode(),
+            build: self.build.options(),
+            smoke: smoke_flags.options(),
+        };
+        let smoked = ops::up(context, environment, &options, |step| match step {
+            UpStep::Locked(locked) => lock::print(output, locked),
+            UpStep::Built(built) => build::print(output, built),
+        })?;
+        smoke::finish(output, smoked)
     }
 }

@@ -5,12 +5,12 @@ use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser, 
 use crate::base::fs::expand_home;
 use crate::base::{Error, Result};
 
+/// clap shows a parser's error as one line, so the hint joins the message.
 fn with_hint(error: Error) -> String {
-    [error.message]
-        .into_iter()
-        .chain(error.hint)
-        .collect::<Vec<_>>()
-        .join("; ")
+    match error.hint {
+        Some(hint) => format!("{}; {hint}", error.message),
+        None => error.message,
+    }
 }
 
 /// Parses one of `words`, and lists them in the help.
@@ -28,11 +28,13 @@ pub fn parsed<T: std::str::FromStr<Err = Error>>(text: &str) -> Result<T, String
 
 /// Expands `~` in every path. A shell leaves it as it is in quotes, and after `--flag=`.
 pub fn expanding_home(command: clap::Command) -> clap::Command {
-    let expand = |argument: clap::Arg| match argument.get_value_parser().type_id() {
-        kind if kind == ValueParser::path_buf().type_id() => argument.value_parser(
-            PathBufValueParser::new().try_map(|path| expand_home(&path).map_err(with_hint)),
-        ),
-        _ => argument,
+    let expand = |argument: clap::Arg| {
+        if argument.get_value_parser().type_id() != ValueParser::path_buf().type_id() {
+            return argument;
+        }
+        let parser =
+            PathBufValueParser::new().try_map(|path| expand_home(&path).map_err(with_hint));
+        argument.value_parser(parser)
     };
     command.mut_args(expand).mut_subcommands(expanding_home)
 }

@@ -10,12 +10,14 @@ use crate::ops::{self, Subject, Verified};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-It finds any damage, with or without a receipt. A published image must also be the one in its receipt.
+It finds any damage, with or without a receipt. A published image must also be the one in its \
+receipt.
 
 Examples:
   envbuild verify mcdc-1.sqfs --key site.pub")]
 pub struct Args {
-    /// An image, or an environment whose image is meant [default: the one locked last, or the only one]
+    /// An image, or an environment whose image is meant [default: the one locked last, or the only
+    /// one]
     #[arg(value_name = "ENV|IMAGE")]
     subject: Option<PathBuf>,
     /// Refuse it unless it is signed for this minisign public key, given as a file or as text
@@ -23,25 +25,28 @@ pub struct Args {
     key: Option<PathBuf>,
 }
 
-pub fn print(output: &Output, verb: &str, verified: &Verified) {
-    let with = match (verified.signed, verified.receipt) {
-        (true, _) => "its signed receipt",
-        (_, true) => "its receipt",
-        _ => "no receipt",
-    };
-    output.status(verb, &format!("`{}`, with {with}", verified.path.display()));
-    output.status("", &verified.image);
-    verified
-        .waiver
-        .iter()
-        .for_each(|waiver| output.warn(&format!("this image was {waiver}")));
-    output.record(verified);
-}
-
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         let subject = Subject::find(context, self.subject.as_deref())?;
-        ops::verify(&subject.image, self.key.as_deref())
-            .map(|verified| print(output, "Verified", &verified))
+        let verified = ops::verify(&subject.image, self.key.as_deref())?;
+        print(output, "Verified", &verified);
+        Ok(())
     }
+}
+
+pub fn print(output: &Output, verb: &str, verified: &Verified) {
+    let receipt = if verified.signed {
+        "its signed receipt"
+    } else if verified.receipt {
+        "its receipt"
+    } else {
+        "no receipt"
+    };
+    let path = verified.path.display();
+    output.status(verb, &format!("`{path}`, with {receipt}"));
+    output.status("", &verified.image);
+    if let Some(waiver) = &verified.waiver {
+        output.warn(&format!("this image was {waiver}"));
+    }
+    output.record(verified);
 }

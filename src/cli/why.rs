@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
-use crate::ops::{Described, Prefer};
+use crate::ops;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -25,11 +25,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let described = Described::find(context, self.subject.as_deref(), Prefer::Lock)?;
-        let reasons = crate::ops::describe::why(&described.lock, &self.package)?;
-        reasons.iter().for_each(|reason| {
-            output.data(format!("{}: {}", reason.entry, reason.chain.join(" -> ")))
-        });
+        let reasons = ops::why(context, self.subject.as_deref(), &self.package)?;
+        for reason in &reasons {
+            output.data(format!("{}: {}", reason.entry, reason.chain.join(" -> ")));
+        }
         output.record(&serde_json::json!({ "reasons": reasons }));
         Ok(())
     }

@@ -1,5 +1,7 @@
-//! Feeds any bytes to the parsers that are envbuild's own. `scripts/fuzz` drives this with libFuzzer, and a test
-//! replays `tests/fuzz/`, which holds its seeds and what it has found.
+//! Feeds arbitrary bytes to the parsers that are envbuild's own. It is no part of the program.
+//!
+//! `scripts/fuzz` drives these targets with libFuzzer. A test replays `tests/fuzz/`, which holds
+//! the seeds and the inputs that have once caused a failure.
 
 use std::io::{Cursor, Read};
 use std::sync::LazyLock;
@@ -7,17 +9,17 @@ use std::sync::LazyLock;
 use crate::base::span::SourceFile;
 use crate::base::{Error, ErrorKind};
 use crate::diagnose::audit::{self, Deployment, Tree, Visibility};
-use crate::diagnose::check;
-use crate::diagnose::explain;
+use crate::diagnose::{check, explain};
 use crate::formats::elf;
 use crate::make::packages::pypi;
-use crate::model::Manifest;
 use crate::model::manifest::{Fragment, Site};
-use crate::model::target::Arch;
+use crate::model::target::{Arch, Platform};
+use crate::model::version::Release;
+use crate::model::{Manifest, PackageName, package};
 
-type Target = fn(&[u8]);
+type FuzzTarget = fn(&[u8]);
 
-const TARGETS: [(&str, Target); 7] = [
+const TARGETS: [(&str, FuzzTarget); 7] = [
     ("bundle", bundle),
     ("library", library),
     ("log", log),
@@ -41,59 +43,48 @@ fn library(bytes: &[u8]) {
     elf::ld_cache::parse(bytes, Arch::X86_64);
 }
 
-/// Some inputs are laid across the cut between two chunks.
 fn log(bytes: &[u8]) {
-    let before = if bytes.len() % 16 == 15 {
+    // A log is read in chunks, so one input in sixteen is moved to straddle the first boundary.
+    let padding = if bytes.len() % 16 == 15 {
         explain::CHUNK.saturating_sub(bytes.len() as u64 / 2)
     } else {
         0
     };
-    for finding in explain::explain(std::io::repeat(b'\n').take(before).chain(bytes))
-        .expect("memory can be read")
-    {
+    let log = std::io::repeat(b'\n').take(padding).chain(bytes);
+    for finding in explain::explain(log).expect("memory can be read") {
         assert!(finding.hint.is_some() && !finding.message.contains('\x1b'));
     }
 }
 
+/// Bad input must get a usage error with a next step, and with a location that can be shown.
 fn assert_helps(error: &Error) {
-    assert!(
-        error.kind == ErrorKind::Usage && error.hint.is_some(),
-        "{}",
-        error.message
-    );
-    error
-        .span
-        .iter()
-        .for_each(|span| assert!(span.excerpt().line > 0));
+    assert_eq!(error.kind, ErrorKind::Usage, "{error}");
+    assert!(error.hint.is_some(), "{error}");
+    if let Some(span) = &error.span {
+        assert!(span.excerpt().line > 0);
+    }
 }
 
 fn fragment(bytes: &[u8]) -> Result<Fragment, Error> {
-    Fragment::parse(&SourceFile::new(
-        "input.toml",
-        &String::from_utf8_lossy(bytes),
-    ))
+    let text = String::from_utf8_lossy(bytes);
+    Fragment::parse(&SourceFile::new("input.toml", &text))
 }
 
-/// A program is audited against the machine that the probe describes.
+/// Audits one program against the machine that the probe describes.
 fn probe(bytes: &[u8]) {
-    static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
-        let folder = tempfile::tempdir().expect("there is a temporary folder");
-        std::fs::create_dir(folder.path().join("bin")).expect("it can be written");
-        std::fs::copy("/bin/true", folder.path().join("bin/program")).expect("it has room");
-        folder
+    static PREFIX: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
+        let dir = tempfile::tempdir().expect("there is a temporary directory");
+        std::fs::create_dir(dir.path().join("bin")).expect("it can be written");
+        std::fs::copy("/bin/true", dir.path().join("bin/program")).expect("it has room");
+        dir
     });
-    let Ok((site, allow)) = fragment(bytes)
-        .and_then(|file| Site::read(&file))
-        .inspect_err(assert_helps)
-    else {
+    let read = fragment(bytes).and_then(|file| Site::read(&file));
+    let Ok((site, allow)) = read.inspect_err(assert_helps) else {
         return;
     };
-    let tree = Tree::of_folder(FOLDER.path(), false).expect("it can be read");
-    audit::audit(
-        &tree,
-        &Deployment::new("/image", site, Visibility::Site),
-        &allow,
-    );
+    let tree = Tree::of_folder(PREFIX.path(), false).expect("it can be read");
+    let deployment = Deployment::new("/image", site, Visibility::Site);
+    audit::audit(&tree, &deployment, &allow);
 }
 
 fn manifest(bytes: &[u8]) {
@@ -107,26 +98,24 @@ fn manifest(bytes: &[u8]) {
 }
 
 fn requirement(bytes: &[u8]) {
-    crate::model::package::requirement(&String::from_utf8_lossy(bytes))
-        .map(|parsed| parsed.to_string())
-        .ok();
+    if let Ok(requirement) = package::requirement(&String::from_utf8_lossy(bytes)) {
+        std::hint::black_box(requirement.to_string());
+    }
 }
 
 fn index(bytes: &[u8]) {
-    let base = "https://example.org/simple/a/"
+    let page = String::from_utf8_lossy(bytes);
+    let url = "https://example.org/simple/a/"
         .parse()
-        .expect("it is an address");
-    let (glibc, python) = (
-        crate::model::version::Release::new(2, 28),
-        crate::model::version::Release::new(3, 11),
-    );
-    for file in pypi::index::parse(&String::from_utf8_lossy(bytes), &base).unwrap_or_default() {
-        file.version(&crate::model::PackageName::new("a"));
-        file.fit(&crate::model::target::Platform {
-            arch: Arch::X86_64,
-            glibc,
-            python,
-        });
+        .expect("it is a URL");
+    let platform = Platform {
+        arch: Arch::X86_64,
+        glibc: Release::new(2, 28),
+        python: Release::new(3, 11),
+    };
+    for file in pypi::index::parse(&page, &url).unwrap_or_default() {
+        file.version(&PackageName::new("a"));
+        file.fit(&platform);
     }
 }
 
@@ -150,23 +139,15 @@ unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, len: usize) -> i32 
 
 #[test]
 fn no_kept_input_makes_a_parser_panic() {
+    let corpus = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz");
     for (name, target) in TARGETS {
-        let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("tests/fuzz")
-            .join(name);
-        let inputs: Vec<_> = folder
-            .read_dir()
-            .expect(name)
-            .map(|entry| entry.unwrap().path())
-            .collect();
+        let inputs: Vec<_> = corpus.join(name).read_dir().expect(name).collect();
         assert!(!inputs.is_empty(), "{name}");
         for input in inputs {
-            let bytes = std::fs::read(&input).unwrap();
-            assert!(
-                std::panic::catch_unwind(|| target(&bytes)).is_ok(),
-                "{}",
-                input.display()
-            );
+            let path = input.unwrap().path();
+            let bytes = std::fs::read(&path).unwrap();
+            let result = std::panic::catch_unwind(|| target(&bytes));
+            assert!(result.is_ok(), "{}", path.display());
         }
     }
 }

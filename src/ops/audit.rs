@@ -1,100 +1,127 @@
-//! `audit`, and the audit inside `build`.
+//! `audit`: finds what will fail to load in a venv, a conda prefix or any squashfs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
 
-use crate::base::{Error, IoContext, Result, Sha256};
-use crate::context::Context;
+use crate::base::text::join;
+use crate::base::{Error, IoContext, Result};
 use crate::context::host::machine;
-use crate::context::project;
-use crate::diagnose::audit::{self, Deployment, Tree, Visibility};
+use crate::context::{Context, project};
+use crate::diagnose::audit::{self, Audit, Deployment, Tree, Visibility};
 use crate::formats::image;
 use crate::formats::squashfs::Reader;
-use crate::make::assemble::Draft;
 use crate::model::finding::Allow;
 use crate::model::image::{INFO, ImageInfo, MANIFEST, UENV};
 use crate::model::manifest::{DEFAULT_PREFIX, Site};
 use crate::model::target::Target;
-use crate::model::{Code, Finding, Manifest, Severity};
+use crate::model::{Code, Finding, Severity};
 
 pub struct AuditOptions<'a> {
     pub path: &'a Path,
     /// A site file or a manifest. Without one, the target is this machine.
     pub target: Option<&'a Path>,
     pub imports: &'a [String],
-    pub mount: Option<&'a str>,
+    pub mount_point: Option<&'a str>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Audited {
     pub binaries: usize,
+    /// The GPUs that each file has code for.
     pub gpu_code: BTreeMap<String, BTreeSet<String>>,
     pub target: Target,
+    /// All findings, or an error if one of them is an error. They have been reported either way.
     #[serde(skip)]
-    pub findings: Vec<Finding>,
-    #[serde(skip)]
-    pub allow: Allow,
+    pub verdict: Result<Vec<Finding>>,
 }
 
-pub fn audit(request: &AuditOptions) -> Result<Audited> {
-    let path = request.path;
-    if path.is_dir() {
+/// An audit whose findings have not been reported yet.
+struct Unreported {
+    audit: Audit,
+    target: Target,
+    allow: Allow,
+}
+
+pub fn audit(context: &Context, options: &AuditOptions) -> Result<Audited> {
+    let path = options.path;
+    let Unreported {
+        audit,
+        target,
+        allow,
+    } = if path.is_dir() {
         let root = path.canonicalize().on("find", path)?;
-        return audit_tree(
-            request,
-            &Tree::of_folder(&root, true)?,
-            Some(&root.to_string_lossy()),
-        );
+        let tree = Tree::of_folder(&root, true)?;
+        audit_tree(options, &tree, Some(&root.to_string_lossy()))?
+    } else {
+        audit_squashfs(options)?
+    };
+
+    for (path, gpus) in &audit.gpu_code {
+        tracing::debug!("`{path}` has code for {}", join(gpus, "and"));
     }
+    Ok(Audited {
+        binaries: audit.binaries,
+        gpu_code: audit.gpu_code,
+        target,
+        verdict: context.report_findings(&allow, audit.findings),
+    })
+}
+
+fn audit_squashfs(options: &AuditOptions) -> Result<Unreported> {
+    let path = options.path;
     if !image::is_squashfs(path) {
-        let what = if path.exists() {
+        let problem = if path.exists() {
             "is neither a folder nor a squashfs"
         } else {
             "does not exist"
         };
-        return Err(Error::usage(format!("`{}` {what}", path.display()))
+        return Err(Error::usage(format!("`{}` {problem}", path.display()))
             .hint("give a venv, a conda prefix or an image"));
     }
     let reader = Reader::open(path)?;
-    let mut audited = audit_tree(request, &Tree::of_squashfs(&reader), None)?;
-    let mountable = &audited.target.compressors;
-    if let Some(compressor) = reader
-        .compressor()
-        .filter(|own| !mountable.is_empty() && !mountable.contains(own))
+    let mut result = audit_tree(options, &Tree::of_squashfs(&reader), None)?;
+
+    // An empty list means that the target's compressors are not known.
+    let supported = &result.target.compressors;
+    if let Some(compressor) = reader.compressor()
+        && !supported.is_empty()
+        && !supported.contains(&compressor)
     {
         let message = format!(
             "the target's kernel cannot mount an image that is compressed with `{compressor}`"
         );
-        let finding = Finding::new(
-            Code::CompressorUnsupported,
-            Severity::Error,
-            [compressor],
-            message,
-        );
-        audited
-            .findings
-            .push(finding.hint("make the image again with gzip"));
+        let code = Code::CompressorUnsupported;
+        let finding = Finding::new(code, Severity::Error, [compressor], message)
+            .hint("make the image again with gzip");
+        result.audit.findings.push(finding);
     }
-    Ok(audited)
+    Ok(result)
 }
 
-/// `place` is where a folder is. An image has none.
-fn audit_tree(request: &AuditOptions, tree: &Tree, place: Option<&str>) -> Result<Audited> {
-    let info = tree
-        .read(INFO)
-        .map(|json| ImageInfo::parse(&json))
-        .transpose()?;
+/// `location` is where a directory is on this machine. A squashfs has none.
+fn audit_tree(options: &AuditOptions, tree: &Tree, location: Option<&str>) -> Result<Unreported> {
+    let info = tree.read(INFO).map(|json| ImageInfo::parse(&json));
+    let info = info.transpose()?;
     let uenv: Option<serde_json::Value> = tree
         .read(UENV)
         .and_then(|json| serde_json::from_slice(&json).ok());
-    let (mut site, mut allow) = match request.target {
-        Some(file) => project::load_site(file)?,
-        None => (Site::bare(machine::target()?), Allow::default()),
+
+    let (mut site, mut allow, visibility) = match options.target {
+        Some(file) => {
+            let (site, allow) = project::load_site(file)?;
+            (site, allow, Visibility::Site)
+        }
+        None => {
+            let site = Site::bare(machine::target()?);
+            (site, Allow::default(), Visibility::ThisMachine)
+        }
     };
-    let mut imports = request.imports.to_vec();
+
+    // One of our own images says what it expects of the site, and what must import.
+    let mut imports = options.imports.to_vec();
     if let Some(info) = &info {
         site.runtimes = info.runtimes.clone();
         site.mpi = info.mpi.clone();
@@ -102,101 +129,34 @@ fn audit_tree(request: &AuditOptions, tree: &Tree, place: Option<&str>) -> Resul
             site.target.gpus.clone_from(&info.target.gpus);
         }
         imports.extend(info.smoke.imports.iter().cloned());
-        allow
-            .0
-            .extend(Allow::of_manifest(&tree.text(MANIFEST).unwrap_or_default())?.0);
+        let manifest = tree.text(MANIFEST).unwrap_or_default();
+        allow.0.extend(Allow::of_manifest(&manifest)?.0);
     }
 
-    let is_system = tree.get("etc/os-release").is_some();
-    let usual = if is_system {
+    // A container's root file system is always seen at `/`, wherever it lies now.
+    let is_root_file_system = tree.get("etc/os-release").is_some();
+    let default_mount_point = if is_root_file_system {
         "/"
     } else {
-        uenv.as_ref()
-            .and_then(|uenv| uenv["mount"].as_str())
-            .unwrap_or(DEFAULT_PREFIX)
+        let stated = uenv.as_ref().and_then(|uenv| uenv["mount"].as_str());
+        location.or(stated).unwrap_or(DEFAULT_PREFIX)
     };
-    let mount = request
-        .mount
-        .or(place.filter(|_| !is_system))
-        .unwrap_or(usual);
-    let visibility = if request.target.is_some() {
-        Visibility::Site
-    } else {
-        Visibility::ThisMachine
-    };
+    let mount_point = options.mount_point.unwrap_or(default_mount_point);
+
     let target = site.target.clone();
-    // A uenv is made for one mount point.
-    let mut deployment = Deployment {
-        relocatable: info.is_some() || uenv.is_none(),
-        imports,
-        ..Deployment::new(mount, site, visibility)
-    };
-    if info.is_none() && !is_system {
+    let mut deployment = Deployment::new(mount_point, site, visibility);
+    deployment.imports = imports;
+    // A uenv that envbuild did not build is made for one mount point.
+    deployment.relocatable = info.is_some() || uenv.is_none();
+    if info.is_none() && !is_root_file_system {
         deployment.activate_by_hand();
     }
-    uenv.iter().for_each(|uenv| deployment.activate(uenv));
-    let audit::Audit {
-        findings,
-        binaries,
-        gpu_code,
-        ..
-    } = audit::audit(tree, &deployment, &allow);
-    Ok(Audited {
-        binaries,
-        gpu_code,
+    if let Some(uenv) = &uenv {
+        deployment.activate(uenv);
+    }
+    Ok(Unreported {
+        audit: audit::audit(tree, &deployment, &allow),
         target,
-        findings,
         allow,
-    })
-}
-
-/// The audit of an image that is being built.
-pub struct OfBuild {
-    /// What holds on any build machine, and so travels with the image.
-    pub portable: Vec<Finding>,
-    /// With what this machine or the probe shows of the site.
-    pub here: Vec<Finding>,
-    pub site_files: BTreeMap<String, Sha256>,
-    /// The paths outside the image on which `here` depends.
-    pub looked_at: BTreeSet<String>,
-}
-
-/// Reports the findings, and fails if one is an error.
-pub(super) fn of_draft(context: &Context, manifest: &Manifest, draft: &Draft) -> Result<OfBuild> {
-    let tree = Tree::of_packs(&context.store, draft.files(), &draft.packs)?;
-    let uenv = draft.uenv();
-    let with = |visibility| {
-        let deployment = Deployment::new(&manifest.image.prefix, manifest.site(), visibility);
-        let mut deployment = Deployment {
-            relocatable: true,
-            imports: manifest.smoke.imports.clone(),
-            ..deployment
-        };
-        deployment.activate(&uenv);
-        audit::audit(&tree, &deployment, &manifest.allow)
-    };
-    let (here, portable) = rayon::join(|| with(Visibility::Site), || with(Visibility::Nothing));
-    let digest = |path: String| {
-        let probed = || manifest.probe.as_ref()?.libraries.get(&path)?.sha256;
-        Some((
-            path.clone(),
-            context.store.digest_of(path.as_ref()).or_else(probed)?,
-        ))
-    };
-    let site_files = here.site_files.into_iter().filter_map(digest).collect();
-    let looked_at = here.looked_at;
-    let here = context.report_findings(&manifest.allow, here.findings)?;
-    // What is an error only for want of sight is no fact about the image.
-    let portable = portable
-        .findings
-        .into_iter()
-        .map(|finding| manifest.allow.apply(finding));
-    Ok(OfBuild {
-        portable: portable
-            .filter(|finding| finding.severity != Severity::Error)
-            .collect(),
-        here,
-        site_files,
-        looked_at,
     })
 }

@@ -1,10 +1,13 @@
-//! `build`.
+//! `build`: turns a lock into an audited image, or finds that the image is up to date.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::check::enforce;
+use super::build_audit::audit_draft;
+use super::check::{CheckFindings, enforce_checks};
+use super::fetch::import_bundle;
 use crate::base::fs::{Stamp, stamp};
 use crate::base::process::thread_pool;
 use crate::base::serialize::lossy_path;
@@ -17,62 +20,78 @@ use crate::formats::image;
 use crate::make::assemble::{assemble, identity, write};
 use crate::model::files::Entry;
 use crate::model::image::{BuildRecord, ImageInfo};
-use crate::model::{Compression, Finding};
+use crate::model::{Compression, Finding, Lock, Manifest};
 
-/// More would gain little, and a login node is shared.
-const DEFAULT_JOBS: usize = 16;
+/// More threads would gain little, and a login node is shared.
+const MAX_DEFAULT_JOBS: usize = 16;
+
+pub struct BuildOptions<'a> {
+    pub output: Option<&'a Path>,
+    pub jobs: Option<usize>,
+    /// A file from `fetch --bundle`, to fill the cache from first.
+    pub bundle: Option<&'a Path>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Built {
+    /// The image's digest.
     pub image: String,
     #[serde(serialize_with = "lossy_path")]
     pub path: PathBuf,
     pub size: u64,
     pub files: usize,
     pub compression: Compression,
-    /// The image was there already.
+    /// Whether the image was there already.
     pub unchanged: bool,
+    #[serde(skip)]
+    pub elapsed: Duration,
 }
 
-/// The last build to one path, and the files that it rests on.
+/// What the cache remembers of the last build to one path, so that a repeat costs nothing.
 #[derive(Serialize, Deserialize)]
-struct Last {
+struct LastBuild {
     inputs: Sha256,
+    /// The image, its build record, and the site's files that the audit looked at.
     stamps: Vec<(PathBuf, Option<Stamp>)>,
     built: Built,
     findings: Vec<Finding>,
 }
 
+impl LastBuild {
+    fn is_current(&self, inputs: &Sha256) -> bool {
+        self.inputs == *inputs && self.stamps.iter().all(|(path, then)| stamp(path) == *then)
+    }
+}
+
 pub fn build(
     context: &Context,
     environment: &Environment,
-    output: Option<&Path>,
-    jobs: Option<usize>,
+    options: &BuildOptions,
 ) -> Result<Built> {
-    let manifest = &environment.manifest;
-    let path = output.map_or_else(|| environment.image_path(), Path::to_owned);
-    output.into_iter().try_for_each(image::ensure_replaceable)?;
-    let lock = environment.fresh_lock()?.with_site_of(manifest);
-    let verdict = enforce(context, manifest, Some(&lock))?;
-
-    let place = std::path::absolute(&path).on("find", &path)?;
-    let key = Key::LastBuild { image: &place };
-    let own_program = stamp("/proc/self/exe".as_ref());
-    let checked = (&verdict.versions, &verdict.site);
-    let inputs = Sha256::of_json(&(
-        identity(manifest, &lock)?,
-        &manifest.launcher,
-        &manifest.probe,
-        checked,
-        own_program,
-    ));
-    let holds = |last: &Last| {
-        last.inputs == inputs && last.stamps.iter().all(|(path, then)| stamp(path) == *then)
+    let start = Instant::now();
+    if let Some(bundle) = options.bundle {
+        import_bundle(context, bundle)?;
+    }
+    let path = match options.output {
+        Some(path) => {
+            image::ensure_replaceable(path)?;
+            path.to_owned()
+        }
+        None => environment.image_path(),
     };
-    if let Some(last) = context.store.memo::<Last>(&key).filter(holds) {
-        last.findings
-            .iter()
-            .for_each(|finding| context.report.finding(finding));
+    let manifest = &environment.manifest;
+    let lock = environment.fresh_lock()?.with_site_of(manifest);
+    let checks = enforce_checks(context, manifest, Some(&lock))?;
+
+    let absolute = std::path::absolute(&path).on("find", &path)?;
+    let key = Key::LastBuild { image: &absolute };
+    let inputs = inputs_digest(manifest, &lock, &checks)?;
+    if let Some(last) = context.store.memo::<LastBuild>(&key)
+        && last.is_current(&inputs)
+    {
+        for finding in &last.findings {
+            context.report.finding(finding);
+        }
         return Ok(Built {
             path,
             unchanged: true,
@@ -80,57 +99,63 @@ pub fn build(
         });
     }
 
-    let jobs = jobs.unwrap_or_else(|| {
-        std::thread::available_parallelism()
-            .map_or(1, usize::from)
-            .min(DEFAULT_JOBS)
-    });
-    let (assembly, audited) = thread_pool(jobs)?.install(|| {
+    let pool = thread_pool(options.jobs.unwrap_or_else(default_jobs))?;
+    let (assembly, audit) = pool.install(|| -> Result<_> {
         let draft = assemble(context, environment, &lock)?;
-        let audited = super::audit::of_draft(context, manifest, &draft)?;
-        Result::<_>::Ok((
-            draft.finish([verdict.versions, audited.portable.clone()].concat())?,
-            audited,
-        ))
+        let audit = audit_draft(context, manifest, &draft)?;
+        let assembly = draft.finish([checks.versions, audit.portable.clone()].concat())?;
+        Ok((assembly, audit))
     })?;
     let compression = manifest.image.compression;
     let content = write(&assembly, compression, &path, &*context.report)?;
 
+    // What is true only of this machine goes beside the image, to keep the image reproducible.
+    let local_findings = [&checks.site[..], &assembly.local_findings, &audit.local].concat();
     let record = BuildRecord {
         version: BuildRecord::VERSION,
         image: content.sha256.tagged(),
         launcher: manifest.launcher.clone(),
-        findings: ImageInfo::record(
-            &[&verdict.site[..], &assembly.local_findings, &audited.here].concat(),
-        ),
-        site_files: audited.site_files,
+        findings: ImageInfo::record(&local_findings),
+        site_files: audit.site_files,
     };
     write_json(&BuildRecord::path_for(&path), &record)?;
-    let files = assembly
-        .files
-        .values()
-        .filter(|entry| matches!(entry, Entry::File { .. }))
-        .count();
+
+    let is_file = |entry: &&Entry<_>| matches!(entry, Entry::File { .. });
     let built = Built {
-        image: content.sha256.tagged(),
+        image: record.image,
         path,
         size: content.size,
-        files,
+        files: assembly.files.values().filter(is_file).count(),
         compression,
         unchanged: false,
+        elapsed: start.elapsed(),
     };
-
-    let watched = [BuildRecord::path_for(&place), place.clone()]
+    let watched = [BuildRecord::path_for(&absolute), absolute.clone()]
         .into_iter()
-        .chain(audited.looked_at.into_iter().map(PathBuf::from));
-    let stamps = watched.map(|path| (path.clone(), stamp(&path))).collect();
-    let last = Last {
+        .chain(audit.looked_at.into_iter().map(PathBuf::from));
+    let last = LastBuild {
         inputs,
-        stamps,
+        stamps: watched.map(|path| (path.clone(), stamp(&path))).collect(),
         built,
-        findings: [assembly.local_findings, assembly.findings, audited.here].concat(),
+        findings: [assembly.local_findings, assembly.findings, audit.local].concat(),
     };
-    // Without this the next build only takes longer, as for a path that is not UTF-8.
+    // This fails for a path that is not UTF-8, for example. The next build then only takes longer.
     context.store.remember(&key, &last).ok();
     Ok(last.built)
+}
+
+/// Covers all that decides the image, its build record and its findings, envbuild included.
+fn inputs_digest(manifest: &Manifest, lock: &Lock, checks: &CheckFindings) -> Result<Sha256> {
+    Ok(Sha256::of_json(&(
+        identity(manifest, lock)?,
+        &manifest.launcher,
+        &manifest.probe,
+        (&checks.versions, &checks.site),
+        stamp("/proc/self/exe".as_ref()),
+    )))
+}
+
+fn default_jobs() -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    cores.min(MAX_DEFAULT_JOBS)
 }

@@ -1,10 +1,12 @@
-//! `check`, and the same checks for `lock` and `build`.
+//! `check`: the version rules and the checks of the site, which `lock` and `build` also run.
 
 use serde::Serialize;
 
 use crate::base::Result;
 use crate::context::Context;
 use crate::context::project::{Environment, LockState};
+use crate::diagnose::check;
+use crate::make::assemble::smoke_files;
 use crate::model::{Finding, Lock, Manifest};
 
 #[derive(Serialize)]
@@ -13,38 +15,40 @@ pub struct Checked {
     pub checked: &'static str,
 }
 
+/// Checks the lock if it is fresh, and otherwise the manifest's own pins.
 pub fn check(context: &Context, environment: &Environment) -> Result<Checked> {
     let lock = match environment.lock_state()? {
         LockState::Fresh(lock) => Some(lock),
         LockState::Missing | LockState::Stale(_) => None,
     };
-    enforce(context, &environment.manifest, lock.as_ref())?;
-    crate::make::assemble::smoke_files(&environment.manifest)?;
-    Ok(Checked {
-        checked: if lock.is_some() { "lock" } else { "manifest" },
-    })
+    enforce_checks(context, &environment.manifest, lock.as_ref())?;
+    // Reading the tests' files shows now, and not in `build`, that one is missing.
+    smoke_files(&environment.manifest)?;
+
+    let checked = if lock.is_some() { "lock" } else { "manifest" };
+    Ok(Checked { checked })
 }
 
-/// What the checks found, after `[allow]`.
-pub struct Verdict {
+/// What the checks found, with `[allow]` applied.
+pub struct CheckFindings {
     pub versions: Vec<Finding>,
-    /// About the site's files, and so true of this machine only.
+    /// These are about the site's files, and so true of this machine only.
     pub site: Vec<Finding>,
 }
 
 /// Reports all findings, and fails if one is an error.
-pub fn enforce(context: &Context, manifest: &Manifest, lock: Option<&Lock>) -> Result<Verdict> {
-    let versions = crate::diagnose::check::versions(manifest, lock)?;
-    let site = crate::diagnose::check::site(manifest, lock)?;
+pub fn enforce_checks(
+    context: &Context,
+    manifest: &Manifest,
+    lock: Option<&Lock>,
+) -> Result<CheckFindings> {
+    let versions = check::versions(manifest, lock)?;
+    let site = check::site(manifest, lock)?;
     context.report_findings(&manifest.allow, [site.as_slice(), &versions].concat())?;
-    let allowed = |findings: Vec<Finding>| {
-        findings
-            .into_iter()
-            .map(|finding| manifest.allow.apply(finding))
-            .collect()
-    };
-    Ok(Verdict {
-        versions: allowed(versions),
-        site: allowed(site),
+
+    let allow = |finding| manifest.allow.apply(finding);
+    Ok(CheckFindings {
+        versions: versions.into_iter().map(allow).collect(),
+        site: site.into_iter().map(allow).collect(),
     })
 }

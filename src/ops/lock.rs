@@ -1,77 +1,91 @@
-//! `lock`.
+//! `lock`: solves a manifest, checks the result, and writes the lock.
 
 use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::check::enforce;
+use super::changes::{Change, package_changes};
+use super::check::enforce_checks;
 use crate::base::Result;
 use crate::base::serialize::lossy_path;
 use crate::base::temp::write_atomic;
 use crate::context::Context;
 use crate::context::project::{self, Environment, LockState};
+use crate::diagnose::check;
 use crate::make::resolve::{Update, resolve};
-use crate::model::Severity;
-use crate::ops::describe::{Change, changes};
+use crate::model::{Manifest, Severity};
+
+pub enum LockMode {
+    /// Solve if the lock is missing or stale, or if packages are to be updated.
+    Solve(Update),
+    /// Fail if the lock is missing or stale, and write nothing.
+    Check,
+}
 
 #[derive(Serialize)]
 pub struct Locked {
     #[serde(serialize_with = "lossy_path")]
     pub lock: PathBuf,
     pub packages: usize,
-    /// The file was written.
+    /// Whether the file was written.
     pub changed: bool,
-    /// Against the earlier lock. Empty if there was none.
+    /// The changes from the earlier lock, if there was one.
     pub changes: Vec<Change>,
 }
 
-pub fn lock(context: &Context, environment: &Environment, update: &Update) -> Result<Locked> {
+pub fn lock(context: &Context, environment: &Environment, mode: &LockMode) -> Result<Locked> {
+    match mode {
+        LockMode::Solve(update) => solve(context, environment, update),
+        LockMode::Check => check_only(context, environment),
+    }
+}
+
+fn solve(context: &Context, environment: &Environment, update: &Update) -> Result<Locked> {
     let manifest = &environment.manifest;
-    // A clash among the pins is told in the rules' words, not the solver's. Lesser findings wait for the lock.
-    let early = crate::diagnose::check::versions(manifest, None)?
-        .into_iter()
-        .chain(crate::diagnose::check::site(manifest, None)?);
-    if early
-        .into_iter()
-        .any(|finding| manifest.allow.apply(finding).severity == Severity::Error)
-    {
-        enforce(context, manifest, None)?;
+    // A known incompatibility among the pins gets its own explanation instead of a solver error.
+    // Warnings wait for the lock, so that they are not printed twice.
+    if pins_have_an_error(manifest)? {
+        enforce_checks(context, manifest, None)?;
     }
 
-    let (old, new) = match (environment.lock_state(), update) {
-        (Ok(LockState::Fresh(old)), Update::Nothing) => {
-            (Some(old.clone()), old.with_site_of(manifest))
-        }
-        (Ok(LockState::Fresh(old) | LockState::Stale(old)), _) => {
-            let new = resolve(context, environment, Some(&old), update)?;
-            (Some(old), new)
-        }
+    let (old, is_fresh) = match environment.lock_state() {
+        Ok(LockState::Fresh(old)) => (Some(old), true),
+        Ok(LockState::Stale(old)) => (Some(old), false),
+        Ok(LockState::Missing) => (None, false),
         // Updating everything is the way out of a damaged lock.
-        (Ok(LockState::Missing), _) | (Err(_), Update::All) => {
-            (None, resolve(context, environment, None, update)?)
-        }
-        (Err(error), _) => return Err(error),
+        Err(_) if matches!(update, Update::All) => (None, false),
+        Err(error) => return Err(error),
     };
-    enforce(context, manifest, Some(&new))?;
+    let new = match (&old, update) {
+        (Some(old), Update::Nothing) if is_fresh => old.clone().with_site_of(manifest),
+        _ => resolve(context, environment, old.as_ref(), update)?,
+    };
+    enforce_checks(context, manifest, Some(&new))?;
 
     let changed = old.as_ref() != Some(&new);
     if changed {
         write_atomic(&environment.lock_path(), new.render())?;
     }
     project::remember(environment);
-    let changes = old.map(|old| changes(&old, &new)).unwrap_or_default();
     Ok(Locked {
         lock: environment.lock_path(),
         packages: new.packages.len(),
         changed,
-        changes,
+        changes: old.map_or(Vec::new(), |old| package_changes(&old, &new)),
     })
 }
 
-/// `lock --check`: fails if the lock is missing or stale, and writes nothing.
-pub fn check_lock(context: &Context, environment: &Environment) -> Result<Locked> {
+fn pins_have_an_error(manifest: &Manifest) -> Result<bool> {
+    let mut findings = check::versions(manifest, None)?;
+    findings.extend(check::site(manifest, None)?);
+    Ok(findings
+        .into_iter()
+        .any(|finding| manifest.allow.apply(finding).severity == Severity::Error))
+}
+
+fn check_only(context: &Context, environment: &Environment) -> Result<Locked> {
     let lock = environment.fresh_lock()?;
-    enforce(context, &environment.manifest, Some(&lock))?;
+    enforce_checks(context, &environment.manifest, Some(&lock))?;
     Ok(Locked {
         lock: environment.lock_path(),
         packages: lock.packages.len(),

@@ -1,32 +1,65 @@
-//! What each command does, with no terminal: one function for each, which returns what there is to tell.
+//! What each command does, without a terminal.
+//!
+//! Each command has one function here, in a file of its name. The function decides whether the
+//! command succeeds, and returns a value that `cli` prints or serialises. Where a result has to be
+//! shown even though the command fails, the value carries a `verdict`.
+//!
+//! The other files are shared: `subject` and `contents` resolve a command's argument, `changes`
+//! compares locks, and `build_audit` is the audit inside `build`.
 
 mod audit;
 mod build;
+mod build_audit;
+mod cache;
+mod changes;
 mod check;
-pub mod describe;
+mod contents;
+mod diff;
+mod explain;
 mod fetch;
+mod help;
+mod init;
+mod inspect;
 mod kernel;
+mod list;
 mod lock;
+mod mount;
+mod probe;
 mod publish;
 mod pull;
-mod questions;
 mod rehearse;
 mod run;
+mod sbom;
 mod smoke;
+mod smoke_verdict;
 mod subject;
+mod up;
 mod verify;
+mod why;
 
 pub use audit::{AuditOptions, audit};
-pub use build::{Built, build};
+pub use build::{BuildOptions, Built, build};
+pub use cache::{cache_usage, prune_cache};
+pub use changes::Change;
 pub use check::check;
-pub use fetch::{fetch, import};
+pub use diff::diff;
+pub use explain::explain;
+pub use fetch::{fetch, import_bundle};
+pub use help::{completions, manual};
+pub use init::init;
+pub use inspect::{InspectedImage, inspect};
 pub use kernel::kernel;
-pub use lock::{Locked, check_lock, lock};
-pub use publish::{Options as PublishOptions, list, publish};
+pub use list::list;
+pub use lock::{LockMode, Locked, lock};
+pub use mount::{mount, umount};
+pub use probe::{probe, write_site_file};
+pub use publish::{PublishOptions, publish};
 pub use pull::pull;
-pub use questions::{Described, Prefer, diff};
 pub use rehearse::rehearse;
-pub use run::{Entry, run, shell_line};
-pub use smoke::{Options as SmokeOptions, Smoked, smoke, verdict};
+pub use run::{RunOptions, run, shell};
+pub use sbom::sbom;
+pub use smoke::{SmokeOptions, Smoked, Tested, smoke};
 pub use subject::Subject;
+pub use up::{UpOptions, UpStep, up};
 pub use verify::{Verified, verify};
+pub use why::why;

@@ -1,4 +1,4 @@
-//! `publish` and `list`.
+//! `publish`: passes an image through the gate, and copies it to a directory or a registry.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,21 +6,22 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Subject;
+use super::sbom::bill_of_materials;
 use crate::base::serialize::{json, lossy_path};
-use crate::base::sort::numbers_in;
 use crate::base::time::now;
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::deliver::publish::registry::Registry;
-use crate::deliver::publish::{self, Destination, Listed, Publication, directory, gate, signing};
+use crate::deliver::publish::{self, Destination, Publication, directory, gate, signing};
 use crate::model::files::Content;
 use crate::model::manifest::Name;
-use crate::model::receipt::{Receipt, Waiver};
-use crate::ops::describe::sbom;
+use crate::model::receipt::Waiver;
 
-pub struct Options<'a> {
+pub struct PublishOptions<'a> {
     pub to: Destination,
+    /// The reason for publishing although some tests could not run.
     pub without_device: Option<&'a str>,
+    /// A minisign secret key to sign with.
     pub key: Option<&'a Path>,
     pub ask_password: &'a dyn Fn() -> Option<String>,
 }
@@ -28,6 +29,7 @@ pub struct Options<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Published {
+    /// The image's digest.
     pub image: String,
     pub name: Name,
     pub version: Name,
@@ -38,18 +40,21 @@ pub struct Published {
     pub waiver: Option<Waiver>,
 }
 
-pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Result<Published> {
-    if options
-        .without_device
-        .is_some_and(|reason| reason.trim().is_empty())
-    {
+pub fn publish(
+    context: &Context,
+    subject: &Subject,
+    options: &PublishOptions,
+) -> Result<Published> {
+    if options.without_device.map(str::trim) == Some("") {
         return Err(Error::usage("`--without-device` needs a reason")
             .hint("say why the image was not tested on a GPU"));
     }
-    let key = options
-        .key
-        .map(|path| signing::secret_key(path, options.ask_password))
-        .transpose()?;
+    // The password is asked for now, and not after the wait for a large image to be hashed.
+    let key = match options.key {
+        Some(path) => Some(signing::secret_key(path, options.ask_password)?),
+        None => None,
+    };
+
     let image = &subject.image;
     let content = Content {
         sha256: image.verify()?,
@@ -57,26 +62,22 @@ pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Resul
     };
     let (info, lock) = image.info_and_lock()?;
     subject.warn_if_outdated(context, &info);
-    let receipt = Receipt {
-        published: Some(now()),
-        ..gate::admit(image, &content.sha256, &info, options.without_device)?
-    };
+    let mut receipt = gate::admit(image, &content.sha256, &info, options.without_device)?;
+    receipt.published = Some(now());
 
-    let (name, version) = (info.name.as_str(), info.version.as_str());
+    let name = info.name.as_str();
+    let version = info.version.as_str();
+    let sbom = bill_of_materials(name, Some((version, content.sha256)), &lock);
     let mut files = BTreeMap::from([
         (publish::RECEIPT, json(&receipt).into_bytes()),
         (publish::LOCK, lock.render().into_bytes()),
-        (
-            publish::SBOM,
-            json(&sbom(name, Some(version), Some(content.sha256), &lock)).into_bytes(),
-        ),
+        (publish::SBOM, json(&sbom).into_bytes()),
     ]);
     if let Some(key) = &key {
+        // The receipt holds the image's digest, so one signature covers the image and its tests.
         let comment = format!("{name}:{version} {}", receipt.image);
-        files.insert(
-            publish::SIGNATURE,
-            signing::sign(key, &files[publish::RECEIPT], &comment)?,
-        );
+        let signature = signing::sign(key, &files[publish::RECEIPT], &comment)?;
+        files.insert(publish::SIGNATURE, signature);
     }
     let publication = Publication {
         image: &image.path,
@@ -85,28 +86,8 @@ pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Resul
         receipt: &receipt,
         files,
     };
-    let (already_published, path) = match &options.to {
-        Destination::Folder(to) => (
-            directory::publish(&publication, to)?,
-            directory::image_path(to, name, version),
-        ),
-        Destination::Registry {
-            host,
-            path,
-            plain_http,
-        } => {
-            let registry = Registry {
-                context,
-                host,
-                path,
-                plain_http: *plain_http,
-            };
-            (
-                registry.publish(&publication)?,
-                registry.reference(name, version).into(),
-            )
-        }
-    };
+
+    let (already_published, path) = upload(context, &publication, &options.to)?;
     if already_published && key.is_some() {
         context.report.warn(
             "a published version never changes, so it keeps the signature that it has, or none",
@@ -122,27 +103,32 @@ pub fn publish(context: &Context, subject: &Subject, options: &Options) -> Resul
     })
 }
 
-pub fn list(context: &Context, place: &Destination) -> Result<Vec<Listed>> {
-    let mut listed = match place {
-        Destination::Folder(folder) => directory::list(folder)?,
+/// Returns whether this version was there already, and its path or reference.
+fn upload(
+    context: &Context,
+    publication: &Publication,
+    destination: &Destination,
+) -> Result<(bool, PathBuf)> {
+    let name = publication.info.name.as_str();
+    let version = publication.info.version.as_str();
+    match destination {
+        Destination::Folder(dir) => {
+            let was_there = directory::publish(publication, dir)?;
+            Ok((was_there, directory::image_path(dir, name, version)))
+        }
         Destination::Registry {
             host,
             path,
             plain_http,
-        } => Registry {
-            context,
-            host,
-            path,
-            plain_http: *plain_http,
+        } => {
+            let registry = Registry {
+                context,
+                host,
+                path,
+                plain_http: *plain_http,
+            };
+            let was_there = registry.publish(publication)?;
+            Ok((was_there, registry.reference(name, version).into()))
         }
-        .list()?,
-    };
-    listed.sort_by_cached_key(|one| {
-        (
-            one.name.clone(),
-            numbers_in(&one.version),
-            one.version.clone(),
-        )
-    });
-    Ok(listed)
+    }
 }

@@ -1,129 +1,128 @@
-//! `pull`.
+//! `pull`: fetches a published image with its receipt and signature, and verifies them.
 
 use std::fs::File;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use super::verify::{Verified, signature_path};
 use crate::base::fs::with_suffix;
 use crate::base::temp::AtomicFile;
-use crate::base::{Error, IoContext, Result, Sha256};
+use crate::base::{Error, ErrorKind, IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::deliver::publish::registry::Registry;
-use crate::deliver::publish::{Destination, directory, signing};
+use crate::deliver::publish::{Destination, VersionHeader, directory, signing};
 use crate::formats::image::{self, Image};
 use crate::model::files::Content;
 use crate::model::manifest::Name;
 use crate::model::receipt::Receipt;
 
+/// Where the image is pulled from.
+enum Origin<'a> {
+    Registry(Registry<'a>),
+    File(PathBuf),
+}
+
+impl<'a> Origin<'a> {
+    fn new(context: &'a Context, destination: &'a Destination, name: &str, version: &str) -> Self {
+        match destination {
+            Destination::Registry {
+                host,
+                path,
+                plain_http,
+            } => Self::Registry(Registry {
+                context,
+                host,
+                path,
+                plain_http: *plain_http,
+            }),
+            Destination::Folder(dir) => Self::File(directory::image_path(dir, name, version)),
+        }
+    }
+
+    fn header(&self, name: &str, version: &str) -> Result<Option<VersionHeader>> {
+        match self {
+            Self::Registry(registry) => registry.header(name, version),
+            Self::File(image) => directory::header(image),
+        }
+    }
+}
+
 pub fn pull(
     context: &Context,
-    (place, name, version): &(Destination, Name, Name),
+    (destination, name, version): &(Destination, Name, Name),
     output: Option<&Path>,
     key: Option<&Path>,
 ) -> Result<Verified> {
     let key = key.map(signing::public_key).transpose()?;
     let path = output.map_or_else(|| format!("{name}-{version}.sqfs").into(), Path::to_owned);
     image::ensure_replaceable(&path)?;
-    let registry = match place {
-        Destination::Registry {
-            host,
-            path,
-            plain_http,
-        } => Ok(Registry {
-            context,
-            host,
-            path,
-            plain_http: *plain_http,
-        }),
-        Destination::Folder(folder) => Err(directory::image_path(
-            folder,
-            name.as_str(),
-            version.as_str(),
-        )),
+
+    // The receipt and its signature are small, so they are checked before the image is fetched.
+    let origin = Origin::new(context, destination, name.as_str(), version.as_str());
+    let Some(header) = origin.header(name.as_str(), version.as_str())? else {
+        let message = format!("`{name}` {version} is not published in `{destination}`");
+        return Err(Error::usage(message).hint("`envbuild list DEST` shows what is"));
     };
-    let header = match &registry {
-        Ok(registry) => registry.header(name.as_str(), version.as_str()),
-        Err(source) => directory::header(source),
-    }?
-    .ok_or_else(|| {
-        Error::usage(format!("`{name}` {version} is not published in `{place}`"))
-            .hint("`envbuild list DEST` shows what is")
-    })?;
-    let what = format!("`{name}` {version} in `{place}`");
-    key.iter().try_for_each(|key| {
-        signing::verify(key, &what, &header.receipt, header.signature.as_deref())
-    })?;
+    let what = format!("`{name}` {version} in `{destination}`");
+    if let Some(key) = &key {
+        signing::verify(key, &what, &header.receipt, header.signature.as_deref())?;
+    }
     let receipt = header.parse_receipt()?;
-    let other_image = || {
+    let mismatch = || {
         Error::refused(format!("{what} is not the image in its receipt"))
             .hint("do not use it; ask its publisher")
     };
-    let sha256: Sha256 = receipt.image.parse().map_err(|_| other_image())?;
-    if header.sha256.is_some_and(|own| own != sha256) {
-        return Err(other_image());
+    let sha256: Sha256 = receipt.image.parse().map_err(|_| mismatch())?;
+    if header.sha256.is_some_and(|stated| stated != sha256) {
+        return Err(mismatch());
     }
 
-    // All three files are written before the first gets its name, so that a full disk leaves the last pull's files.
-    let (receipt_path, signature_path) = (Receipt::path_for(&path), signature_path(&path));
+    // All three files are written before the first gets its name, so that a full disk leaves the
+    // files of the last pull as they were.
+    let receipt_path = Receipt::path_for(&path);
+    let signature_path = signature_path(&path);
     let new_receipt = AtomicFile::holding(&receipt_path, &header.receipt)?;
-    let new_signature = header
-        .signature
-        .as_ref()
-        .map(|bytes| AtomicFile::holding(&signature_path, bytes))
-        .transpose()?;
-    // It stays after a failure, so that the next `pull` goes on from there.
+    let new_signature = match &header.signature {
+        Some(bytes) => Some(AtomicFile::holding(&signature_path, bytes)?),
+        None => None,
+    };
     let partial = with_suffix(&path, ".partial");
-    let file = locked(&partial)?;
-    let fetched = match &registry {
-        Ok(registry) => registry.download(
-            name.as_str(),
-            Content {
-                sha256,
-                size: header.size,
-            },
-            &file,
-            &partial,
-        ),
-        Err(source) => {
-            match file
-                .set_len(0)
-                .and_then(|()| directory::copy_file(source, &file))
-                .on("copy the image to", &path)
-            {
-                Ok(found) if found != sha256 => Err(other_image()),
-                copied => copied.map(drop),
+    let file = open_locked(&partial)?;
+
+    let transfer = || {
+        match &origin {
+            Origin::Registry(registry) => {
+                let size = header.size;
+                registry.download(name.as_str(), Content { sha256, size }, &file, &partial)?;
+            }
+            Origin::File(source) => {
+                file.set_len(0).on("copy the image to", &path)?;
+                if directory::copy_file(source, &file).on("copy the image to", &path)? != sha256 {
+                    return Err(mismatch());
+                }
             }
         }
+        ensure_is_version(&partial, name, version)
     };
-    // A signature holds for one version, which must not be passed off as another.
-    let is_asked_for = || match Image::open(&partial)?.info()? {
-        info if info.name.as_str().eq_ignore_ascii_case(name.as_str())
-            && info.version == *version =>
-        {
-            Ok(())
-        }
-        info => Err(Error::refused(format!(
-            "what is published there is `{}` {}",
-            info.name, info.version
-        ))
-        .hint("ask its publisher")),
-    };
-    if let Err(error) = fetched.and_then(|()| is_asked_for()) {
-        if error.kind != crate::base::ErrorKind::Outside
-            || registry.is_err()
-            || file.metadata().is_ok_and(|status| status.len() == 0)
-        {
+    if let Err(error) = transfer() {
+        // A download that the network or the disk cut off stays, for the next `pull` to resume.
+        let can_resume = error.kind == ErrorKind::Outside
+            && matches!(origin, Origin::Registry(_))
+            && !file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+        if !can_resume {
             std::fs::remove_file(&partial).ok();
         }
         return Err(error);
     }
-    file.sync_all()
-        .and_then(|()| std::fs::rename(&partial, &path))
-        .on("write", &path)?;
+
+    file.sync_all().on("write", &path)?;
+    std::fs::rename(&partial, &path).on("write", &path)?;
     new_receipt.commit(&receipt_path)?;
-    match new_signature {
-        Some(signature) => signature.commit(&signature_path)?,
-        None => drop(std::fs::remove_file(signature_path)),
+    if let Some(signature) = new_signature {
+        signature.commit(&signature_path)?;
+    } else {
+        // An earlier pull to this path may have left the signature of another receipt.
+        std::fs::remove_file(signature_path).ok();
     }
     Ok(Verified {
         image: receipt.image,
@@ -134,19 +133,26 @@ pub fn pull(
     })
 }
 
-/// Waits for any other `pull` to this name, which renames the file when it is done.
-fn locked(path: &Path) -> Result<File> {
-    use std::os::unix::fs::MetadataExt;
+/// A signature holds for one version, which must not be passed off as another.
+fn ensure_is_version(image: &Path, name: &Name, version: &Name) -> Result<()> {
+    let info = Image::open(image)?.info()?;
+    // A registry has its repositories' names in lower case.
+    if info.name.as_str().eq_ignore_ascii_case(name.as_str()) && info.version == *version {
+        return Ok(());
+    }
+    let found = format!("`{}` {}", info.name, info.version);
+    Err(Error::refused(format!("what is published there is {found}")).hint("ask its publisher"))
+}
+
+/// Opens the partial file, once any other `pull` to this name has finished with it.
+fn open_locked(path: &Path) -> Result<File> {
     loop {
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .open(path)
-            .on("create", path)?;
+        let opened = File::options().create(true).append(true).open(path);
+        let file = opened.on("create", path)?;
         file.lock().ok();
-        if path
-            .metadata()
-            .is_ok_and(|named| file.metadata().is_ok_and(|own| own.ino() == named.ino()))
+        // The other `pull` renames the file when it is done, and then this one needs a new file.
+        if let (Ok(named), Ok(locked)) = (path.metadata(), file.metadata())
+            && named.ino() == locked.ino()
         {
             return Ok(file);
         }

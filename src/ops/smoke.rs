@@ -1,12 +1,17 @@
-//! `smoke`.
+//! `smoke`: decides where the tests run, runs them, and adds their results to the receipt.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Access, access};
+use serde::Serialize;
+
 use super::Subject;
-use crate::base::fs::{read_optional, remove_tree, with_suffix};
+use super::smoke_verdict::verdict;
+use crate::base::fs::{parent, read_optional, remove_tree, with_suffix};
+use crate::base::serialize::lossy_path;
 use crate::base::temp::{write_atomic, write_json};
-use crate::base::text::join;
 use crate::base::time::now;
 use crate::base::{Error, ErrorKind, IoContext, Result, Sha256};
 use crate::context::Context;
@@ -20,112 +25,66 @@ use crate::model::image::BuildRecord;
 use crate::model::manifest::{Launcher, LauncherKind};
 use crate::model::receipt::{Receipt, Status, TestResult};
 
-pub struct Options<'a> {
-    /// Leave out what needs a GPU.
+pub struct SmokeOptions<'a> {
+    /// Leave out the tests that need a GPU.
     pub no_device: bool,
-    /// Run what needs a GPU on the emulator, with this configuration or its own.
+    /// Run those tests on the emulator, with this configuration or with its own.
     pub emulate: Option<Option<&'a Path>>,
     pub mount: Method,
-    pub kind: Option<LauncherKind>,
-    /// Its values win over the manifest's, but for its `kind`.
+    pub launcher_kind: Option<LauncherKind>,
+    /// Settings that override the manifest's. Its `kind` is not used.
     pub launcher: Launcher,
     pub dry_run: bool,
-    /// Do not add to an earlier receipt.
+    /// Start a new receipt instead of adding to an earlier one.
     pub fresh: bool,
     pub junit: Option<&'a Path>,
 }
 
 pub enum Smoked {
-    /// With this run's own results.
-    Tested(Receipt, Vec<TestResult>),
-    /// The commands of a dry run.
+    Tested(Box<Tested>),
+    /// The scheduler's commands, for a dry run.
     Planned(Vec<Vec<OsString>>),
 }
 
-fn launcher(context: &Context, stated: Launcher, options: &Options) -> Result<Launcher> {
-    // The emulator is there to spare the wait in the queue.
-    let usual = if options.emulate.is_some() {
-        LauncherKind::Local
-    } else {
-        stated.kind
-    };
-    let mut launcher = Launcher {
-        kind: options.kind.unwrap_or(usual),
-        ..options.launcher.clone().or(stated)
-    };
-    let Some(scheduler) = scheduler::of(launcher.kind) else {
-        return Ok(launcher);
-    };
-    let program = scheduler.program();
-    if scheduler.position() == Position::Task {
-        tracing::debug!("this is a task of a job already, so the tests run here");
-        launcher.kind = LauncherKind::Local;
-    } else if !options.dry_run && machine::program(program).is_none() {
-        if options.kind.is_some() {
-            return Err(
-                Error::usage(format!("there is no `{program}` on this machine"))
-                    .hint("run this on the cluster, or pass `--launcher local`"),
-            );
-        }
-        context.report.warn(&format!(
-            "there is no `{program}` on this machine, so the tests run here"
-        ));
-        launcher.kind = LauncherKind::Local;
-    }
-    Ok(launcher)
+#[derive(Serialize)]
+pub struct Tested {
+    /// The image's digest.
+    pub image: String,
+    /// The results of this run alone.
+    pub tests: Vec<TestResult>,
+    #[serde(serialize_with = "lossy_path")]
+    pub receipt: PathBuf,
+    /// Whether `smoke` succeeds, which also depends on the earlier runs in the receipt.
+    #[serde(skip)]
+    pub verdict: Result<()>,
 }
 
-/// Beside the image, or in the cache if that is not writable or the image is published. Nodes can reach both.
-fn log_folder(context: &Context, image: &Image, path: &Path) -> PathBuf {
-    let may_write =
-        rustix::fs::access(crate::base::fs::parent(path), rustix::fs::Access::WRITE_OK).is_ok();
-    let all = if may_write && image.published_receipt().is_none() {
-        with_suffix(path, ".logs")
-    } else {
-        context.store.dir(Bucket::Logs)
-    };
-    all.join(format!(
-        "{}-{}",
-        now().replace([':', '-'], ""),
-        std::process::id()
-    ))
-}
-
-/// Runs the tests and writes the receipt, whatever they show. A run that is cut off adds only its failures.
-pub fn smoke(context: &Context, subject: &Subject, options: &Options) -> Result<Smoked> {
+/// Runs the tests and writes the receipt, whatever they show.
+pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Result<Smoked> {
     let emulation = options.emulate.map(Emulation::new).transpose()?;
     let image = &subject.image;
     let path = std::path::absolute(&image.path).on("find", &image.path)?;
+
+    // A damaged image is still tested where it can be, so that the receipt records the damage.
     let Measurement { sha256, intact } = image.measure()?;
-    let info = image
-        .info()
-        .map_err(|error| if intact { error } else { image.damaged() })?;
+    let info = match image.info() {
+        Err(_) if !intact => return Err(image.damaged()),
+        info => info?,
+    };
     subject.warn_if_outdated(context, &info);
-    let record =
-        read_optional(&BuildRecord::path_for(&path))?.and_then(|json| BuildRecord::parse(&json));
-    let record = record
-        .filter(|record| record.image == sha256.tagged())
-        .unwrap_or_default();
-    let stated = subject
-        .environment
-        .as_ref()
-        .map_or(record.launcher, |environment| {
-            environment.manifest.launcher.clone()
-        });
-    let launcher = launcher(context, stated, options)?;
-    let nodes = scheduler::of(launcher.kind).and_then(|scheduler| {
-        options
-            .launcher
-            .nodes
-            .or(scheduler.allocated_nodes())
-            .or(launcher.nodes)
-    });
+
+    let record = build_record(&path, &sha256)?;
+    let configured = match &subject.environment {
+        Some(environment) => environment.manifest.launcher.clone(),
+        None => record.launcher,
+    };
+    let launcher = choose_launcher(context, configured, options)?;
     let task = Task {
-        folder: log_folder(context, image, &path),
+        folder: log_dir(context, image, &path),
         image: path,
         sha256,
         tests: Vec::new(),
-        nodes: nodes.unwrap_or(1),
+        nodes: node_count(&launcher, options),
         is_rank: false,
         no_device: options.no_device,
         emulation,
@@ -142,41 +101,118 @@ pub fn smoke(context: &Context, subject: &Subject, options: &Options) -> Result<
         return Ok(Smoked::Planned(session.commands()?));
     }
 
-    context
-        .report
-        .status("Testing", &format!("`{}`", image.path.display()));
+    let shown = format!("`{}`", image.path.display());
+    context.report.status("Testing", &shown);
     let mut results = Vec::new();
-    let ending = session.run(context, intact, &mut results);
+    let error = session.run(context, intact, &mut results).err();
     if let Some(file) = options.junit {
-        let error = ending.as_ref().err().map(|error| error.message.as_str());
-        write_atomic(file, junit::render(info.name.as_str(), &results, error))?;
+        let message = error.as_ref().map(|error| error.message.as_str());
+        write_atomic(file, junit::render(info.name.as_str(), &results, message))?;
     }
-    let has_failure = results
-        .iter()
-        .any(|result| result.outcome.status == Status::Failed);
-    if !has_failure
-        && ending
-            .as_ref()
-            .err()
-            .is_none_or(|error| error.kind == ErrorKind::Interrupted)
-    {
-        remove_tree(&session.task.folder)?;
-        session.task.folder.parent().map(std::fs::remove_dir);
+
+    let has_failure = results.iter().any(is_failure);
+    let is_interruption = |error: &Error| error.kind == ErrorKind::Interrupted;
+    if !has_failure && error.as_ref().is_none_or(is_interruption) {
+        remove_logs(&session.task.folder)?;
     }
-    match ending {
-        Ok(()) => Ok(Smoked::Tested(
-            record_results(context, image, &sha256, results.clone(), options.fresh)?,
-            results,
-        )),
-        Err(error) if has_failure => {
-            results.retain(|result| result.outcome.status == Status::Failed);
-            record_results(context, image, &sha256, results, options.fresh).and(Err(error))
+    if let Some(error) = error {
+        // A run that was cut off adds its failures to the receipt, and none of its passes.
+        if has_failure {
+            results.retain(is_failure);
+            update_receipt(context, image, &sha256, results, options.fresh)?;
         }
-        Err(error) => Err(error),
+        return Err(error);
     }
+    let receipt = update_receipt(context, image, &sha256, results.clone(), options.fresh)?;
+    Ok(Smoked::Tested(Box::new(Tested {
+        verdict: verdict(&receipt, &results, options.no_device),
+        image: receipt.image,
+        tests: results,
+        receipt: Receipt::path_for(&image.path),
+    })))
 }
 
-fn record_results(
+fn is_failure(result: &TestResult) -> bool {
+    result.outcome.status == Status::Failed
+}
+
+/// What `build` left beside the image, or an empty record if that is not about these bytes.
+fn build_record(image: &Path, sha256: &Sha256) -> Result<BuildRecord> {
+    let json = read_optional(&BuildRecord::path_for(image))?;
+    Ok(json
+        .and_then(|json| BuildRecord::parse(&json))
+        .filter(|record| record.image == sha256.tagged())
+        .unwrap_or_default())
+}
+
+fn choose_launcher(
+    context: &Context,
+    configured: Launcher,
+    options: &SmokeOptions,
+) -> Result<Launcher> {
+    // The emulator is there to spare the wait in the queue, so it runs here unless told otherwise.
+    let default_kind = if options.emulate.is_some() {
+        LauncherKind::Local
+    } else {
+        configured.kind
+    };
+    let mut launcher = options.launcher.clone().or(configured);
+    launcher.kind = options.launcher_kind.unwrap_or(default_kind);
+    let Some(scheduler) = scheduler::of(launcher.kind) else {
+        return Ok(launcher);
+    };
+
+    let program = scheduler.program();
+    if scheduler.position() == Position::Task {
+        tracing::debug!("this is a task of a job already, so the tests run here");
+        launcher.kind = LauncherKind::Local;
+    } else if !options.dry_run && machine::program(program).is_none() {
+        // A manifest's scheduler is a default, which a laptop may lack. A flag is a demand.
+        let problem = format!("there is no `{program}` on this machine");
+        if options.launcher_kind.is_some() {
+            let hint = "run this on the cluster, or pass `--launcher local`";
+            return Err(Error::usage(problem).hint(hint));
+        }
+        let warning = format!("{problem}, so the tests run here");
+        context.report.warn(&warning);
+        launcher.kind = LauncherKind::Local;
+    }
+    Ok(launcher)
+}
+
+/// The flag wins over the size of the allocation that we are in, and that over the manifest.
+fn node_count(launcher: &Launcher, options: &SmokeOptions) -> u32 {
+    let Some(scheduler) = scheduler::of(launcher.kind) else {
+        return 1;
+    };
+    let nodes = options.launcher.nodes.or(scheduler.allocated_nodes());
+    nodes.or(launcher.nodes).unwrap_or(1)
+}
+
+/// A new directory for this run's logs, in a place that the compute nodes can reach.
+///
+/// It is beside the image, or in the cache if the image is published or its directory read-only.
+fn log_dir(context: &Context, image: &Image, path: &Path) -> PathBuf {
+    let is_writable = access(parent(path), Access::WRITE_OK).is_ok();
+    let all_runs = if is_writable && image.published_receipt().is_none() {
+        with_suffix(path, ".logs")
+    } else {
+        context.store.dir(Bucket::Logs)
+    };
+    let time = now().replace([':', '-'], "");
+    all_runs.join(format!("{time}-{}", std::process::id()))
+}
+
+fn remove_logs(dir: &Path) -> Result<()> {
+    remove_tree(dir)?;
+    if let Some(all_runs) = dir.parent() {
+        // This fails, as it should, while the logs of another run are there.
+        std::fs::remove_dir(all_runs).ok();
+    }
+    Ok(())
+}
+
+fn update_receipt(
     context: &Context,
     image: &Image,
     sha256: &Sha256,
@@ -184,78 +220,21 @@ fn record_results(
     fresh: bool,
 ) -> Result<Receipt> {
     // Two jobs may end at once. Where the file system has no locks, the later one wins.
-    let lock = std::fs::File::open(&image.path).on("read", &image.path)?;
+    let lock = File::open(&image.path).on("read", &image.path)?;
     lock.lock().ok();
+
     let earlier = image.receipt().ok().flatten();
-    let is_published = earlier
-        .as_ref()
-        .is_some_and(|receipt| receipt.published.is_some());
-    let earlier =
-        earlier.filter(|receipt| !fresh && !is_published && receipt.image == sha256.tagged());
-    let receipt = Receipt::new(
-        sha256,
-        earlier.map(|receipt| receipt.tests).unwrap_or_default(),
-        results,
-    );
+    let is_published = earlier.as_ref().is_some_and(|old| old.published.is_some());
+    let earlier_tests = match earlier {
+        Some(old) if !fresh && !is_published && old.image == sha256.tagged() => old.tests,
+        _ => Vec::new(),
+    };
+    let receipt = Receipt::new(sha256, earlier_tests, results);
     if is_published {
-        context
-            .report
-            .warn("this image is published, so its receipt stays as it is");
+        let warning = "this image is published, so its receipt stays as it is";
+        context.report.warn(warning);
     } else {
         write_json(&Receipt::path_for(&image.path), &receipt)?;
     }
     Ok(receipt)
-}
-
-/// Fails if the receipt has a failure, or a test that did not run and that `no_device` does not excuse.
-pub fn verdict(receipt: &Receipt, own: &[TestResult], no_device: bool) -> Result<()> {
-    let has_several_hosts = receipt
-        .tests
-        .iter()
-        .any(|test| test.host != receipt.tests[0].host);
-    let name = |test: &&TestResult| {
-        let emulated = if test.outcome.emulated {
-            " (emulated)"
-        } else {
-            ""
-        };
-        let host = if has_several_hosts {
-            format!(" on {}", test.host)
-        } else {
-            String::new()
-        };
-        format!("`{}`{emulated}{host}", test.name)
-    };
-    let named = |tests: &[&TestResult]| join(tests.iter().map(name), "and");
-    if own.iter().any(|test| test.outcome.status == Status::Failed) {
-        let failed: Vec<_> = receipt.with_status(Status::Failed).collect();
-        return Err(Error::refused(format!("{} failed", named(&failed)))
-            .hint("`envbuild run IMAGE -- bash` gives a shell in which to look into it"));
-    }
-    let failed: Vec<_> = receipt.failures().collect();
-    if !failed.is_empty() {
-        return Err(
-            Error::refused(format!("{} failed in an earlier run", named(&failed))).hint(
-                "test there again; or if that node is at fault, start a new receipt with `--fresh`",
-            ),
-        );
-    }
-    let missed: Vec<_> = receipt
-        .with_status(Status::NotRun)
-        .filter(|test| !(no_device && test.needs_gpu))
-        .collect();
-    if missed.is_empty() {
-        return Ok(());
-    }
-    let hint = match missed.iter().all(|test| test.needs_gpu) {
-        true => {
-            "test on a node with that GPU, as with `--launcher`, or pass `--no-device` to test without one"
-        }
-        false => "run `envbuild smoke` on the target",
-    };
-    Err(Error::new(
-        ErrorKind::Incomplete,
-        format!("{} could not run here", named(&missed)),
-    )
-    .hint(hint))
 }

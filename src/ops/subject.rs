@@ -7,68 +7,52 @@ use crate::context::Context;
 use crate::context::project::{self, Environment, LockState};
 use crate::deliver::publish::directory::{self, IMAGE_NAME};
 use crate::formats::image::{self, Image};
+use crate::make::assemble::identity;
 use crate::model::image::ImageInfo;
 
 pub struct Subject {
     pub image: Image,
+    /// `None` if the image was given as a file.
     pub environment: Option<Environment>,
 }
 
 impl Subject {
-    /// The image's file, unless the argument names an environment.
-    pub fn as_image(argument: Option<&Path>) -> Option<PathBuf> {
-        argument.and_then(|path| {
-            let named_so = path
-                .extension()
-                .is_some_and(|extension| extension == "sqfs" || extension == "squashfs");
-            let published = Some(path.join(IMAGE_NAME)).filter(|inside| inside.is_file());
-            published.or_else(|| (named_so || image::is_squashfs(path)).then(|| path.to_owned()))
-        })
+    /// The image's file, or `None` if the argument names an environment.
+    pub fn image_path(argument: Option<&Path>) -> Option<PathBuf> {
+        let path = argument?;
+        let published = path.join(IMAGE_NAME);
+        if published.is_file() {
+            return Some(published);
+        }
+        // The extension counts too, so that a missing image is not called a missing manifest.
+        let extension = path.extension().unwrap_or_default();
+        let is_image = extension == "sqfs" || extension == "squashfs" || image::is_squashfs(path);
+        is_image.then(|| path.to_owned())
     }
 
-    /// `argument` is an image, the folder of a published version, or what names an environment.
+    /// `argument` is an image, the directory of a published version, or an environment.
     pub fn find(context: &Context, argument: Option<&Path>) -> Result<Self> {
-        let (path, environment) = match Self::as_image(argument) {
-            Some(path) => (path, None),
-            None => {
-                let versions = argument
-                    .filter(|path| path.is_dir() && !path.with_extension("toml").exists())
-                    .and_then(|folder| Some((folder, directory::list(folder).ok()?)));
-                if let Some((folder, [.., last])) = versions
-                    .as_ref()
-                    .map(|(folder, versions)| (folder, &versions[..]))
-                {
-                    let named = if folder.ends_with(&last.name) {
-                        folder.to_path_buf()
-                    } else {
-                        folder.join(&last.name)
-                    };
-                    return Err(Error::usage(format!(
-                        "`{}` holds published versions, and is none itself",
-                        folder.display()
-                    ))
-                    .hint(format!(
-                        "name one, such as `{}`",
-                        named.join(&last.version).display()
-                    )));
-                }
-                let environment = project::find(argument, &*context.report)?;
-                (environment.image_path(), Some(environment))
-            }
-        };
+        if let Some(path) = Self::image_path(argument) {
+            return Self::open(&path, None);
+        }
+        if let Some(path) = argument {
+            refuse_directory_of_versions(path)?;
+        }
+        let environment = project::find(argument, &*context.report)?;
+        Self::open(&environment.image_path(), Some(environment))
+    }
+
+    fn open(path: &Path, environment: Option<Environment>) -> Result<Self> {
         if !path.is_file() {
             let hint = match &environment {
                 Some(environment) => format!("run `envbuild build {}`", environment.argument()),
                 None => "check the path; `envbuild build` prints where it puts an image".to_owned(),
             };
-            return Err(
-                Error::usage(format!("there is no image at `{}`", path.display())).hint(hint),
-            );
+            let message = format!("there is no image at `{}`", path.display());
+            return Err(Error::usage(message).hint(hint));
         }
-        Ok(Self {
-            image: Image::open(&path)?,
-            environment,
-        })
+        let image = Image::open(path)?;
+        Ok(Self { image, environment })
     }
 
     /// Warns if the environment has changed since its image was built.
@@ -77,18 +61,36 @@ impl Subject {
             return;
         };
         let manifest = &environment.manifest;
-        let is_current = match environment.lock_state() {
-            Ok(LockState::Fresh(lock)) => {
-                crate::make::assemble::identity(manifest, &lock.with_site_of(manifest))
-                    .is_ok_and(|id| id == info.id)
-            }
-            _ => false,
-        };
-        if !is_current {
-            let (image, argument) = (self.image.path.display(), environment.argument());
-            context.report.warn(&format!(
-                "`{image}` is older than its manifest or lock; `envbuild up {argument}` renews it"
-            ));
+        if let Ok(LockState::Fresh(lock)) = environment.lock_state()
+            && identity(manifest, &lock.with_site_of(manifest)).is_ok_and(|id| id == info.id)
+        {
+            return;
         }
+        let image = self.image.path.display();
+        let argument = environment.argument();
+        context.report.warn(&format!(
+            "`{image}` is older than its manifest or lock; `envbuild up {argument}` renews it"
+        ));
     }
+}
+
+/// Helps a user who gave `/shared/images/mcdc` for `/shared/images/mcdc/1`.
+fn refuse_directory_of_versions(dir: &Path) -> Result<()> {
+    // With `mcdc.toml` beside the directory `mcdc`, the environment is meant.
+    if !dir.is_dir() || dir.with_extension("toml").exists() {
+        return Ok(());
+    }
+    let versions = directory::list(dir).unwrap_or_default();
+    let Some(last) = versions.last() else {
+        return Ok(());
+    };
+    let mut example = dir.to_owned();
+    if !dir.ends_with(&last.name) {
+        example.push(&last.name);
+    }
+    example.push(&last.version);
+
+    let dir = dir.display();
+    let message = format!("`{dir}` holds published versions, and is none itself");
+    Err(Error::usage(message).hint(format!("name one, such as `{}`", example.display())))
 }

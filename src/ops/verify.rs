@@ -1,4 +1,4 @@
-//! `verify`.
+//! `verify`: checks that an image is intact, that its receipt is its own, and who signed that.
 
 use std::path::{Path, PathBuf};
 
@@ -13,12 +13,13 @@ use crate::model::receipt::{Receipt, Waiver};
 
 #[derive(Serialize)]
 pub struct Verified {
+    /// The image's digest.
     pub image: String,
     #[serde(serialize_with = "lossy_path")]
     pub path: PathBuf,
-    /// There is a receipt for these bytes.
+    /// Whether there is a receipt for these bytes.
     pub receipt: bool,
-    /// Its signature was checked.
+    /// Whether its signature was checked.
     pub signed: bool,
     pub waiver: Option<Waiver>,
 }
@@ -27,43 +28,39 @@ pub(super) fn signature_path(image: &Path) -> PathBuf {
     with_suffix(&Receipt::path_for(image), ".minisig")
 }
 
+/// With a public `key`, the receipt must exist and be signed for it.
 pub fn verify(image: &Image, key: Option<&Path>) -> Result<Verified> {
     let key = key.map(signing::public_key).transpose()?;
     let digest = image.verify()?.tagged();
-    let path = Receipt::path_for(&image.path);
-    let json = read_optional_bytes(&path)?;
+    let shown = format!("`{}`", image.path.display());
+
+    let receipt_path = Receipt::path_for(&image.path);
+    let json = read_optional_bytes(&receipt_path)?;
     if let Some(key) = &key {
-        let signature =
-            read_optional_bytes(&signature_path(&image.path))?.filter(|_| json.is_some());
-        let what = format!("`{}`", image.path.display());
-        signing::verify(
-            key,
-            &what,
-            json.as_deref().unwrap_or_default(),
-            signature.as_deref(),
-        )?;
+        let signature = read_optional_bytes(&signature_path(&image.path))?;
+        match &json {
+            Some(json) => signing::verify(key, &shown, json, signature.as_deref())?,
+            // A signature is of the receipt, so without that the image counts as unsigned.
+            None => signing::verify(key, &shown, &[], None)?,
+        }
     }
-    let receipt = json.map(|json| Receipt::parse(&path, &json)).transpose()?;
-    // A rebuilt image has outdated its receipt, which is no damage. A published one never changes.
-    if receipt.as_ref().is_some_and(|receipt| {
-        receipt.image != digest && (receipt.published.is_some() || key.is_some())
-    }) {
-        return Err(Error::refused(format!(
-            "`{}` is not the image in its receipt",
-            image.path.display()
-        ))
-        .hint("pull it again"));
+
+    let mut receipt = match json {
+        Some(json) => Some(Receipt::parse(&receipt_path, &json)?),
+        None => None,
+    };
+    // A rebuild outdates a receipt, which is no damage. But a published image never changes.
+    if let Some(other) = receipt.take_if(|receipt| receipt.image != digest)
+        && (other.published.is_some() || key.is_some())
+    {
+        let message = format!("{shown} is not the image in its receipt");
+        return Err(Error::refused(message).hint("pull it again"));
     }
-    let receipt = receipt.filter(|receipt| receipt.image == digest);
-    let (has_receipt, waiver) = (
-        receipt.is_some(),
-        receipt.and_then(|receipt| receipt.waiver),
-    );
     Ok(Verified {
         image: digest,
         path: image.path.clone(),
-        receipt: has_receipt,
+        receipt: receipt.is_some(),
         signed: key.is_some(),
-        waiver,
+        waiver: receipt.and_then(|receipt| receipt.waiver),
     })
 }

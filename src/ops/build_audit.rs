@@ -1,0 +1,62 @@
+//! The audit of an image that is being built, which runs before any of it is written.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::base::{Result, Sha256};
+use crate::context::Context;
+use crate::diagnose::audit::{self, Deployment, Tree, Visibility};
+use crate::make::assemble::Draft;
+use crate::model::{Finding, Manifest, Severity};
+
+pub struct BuildAudit {
+    /// The findings that are the same on any build machine, and so can go into the image.
+    pub portable: Vec<Finding>,
+    /// The findings given what this machine, or the probe, shows of the site.
+    pub local: Vec<Finding>,
+    /// The digests of the site's libraries that the image loads, for `smoke` to compare.
+    pub site_files: BTreeMap<String, Sha256>,
+    /// The paths outside the image on which `local` depends.
+    pub looked_at: BTreeSet<String>,
+}
+
+/// Reports the findings, and fails if one is an error.
+pub fn audit_draft(context: &Context, manifest: &Manifest, draft: &Draft) -> Result<BuildAudit> {
+    let tree = Tree::of_packs(&context.store, draft.files(), &draft.packs)?;
+    let uenv = draft.uenv();
+    let audit_with = |visibility| {
+        let mut deployment = Deployment::new(&manifest.image.prefix, manifest.site(), visibility);
+        deployment.relocatable = true;
+        deployment.imports = manifest.smoke.imports.clone();
+        deployment.activate(&uenv);
+        audit::audit(&tree, &deployment, &manifest.allow)
+    };
+    // The image's bytes must not depend on the build machine, so the findings that it carries come
+    // from a second audit, which sees nothing of the site.
+    let (with_site, without_site) = rayon::join(
+        || audit_with(Visibility::Site),
+        || audit_with(Visibility::Nothing),
+    );
+
+    let mut site_files = BTreeMap::new();
+    for path in with_site.site_files {
+        let probed = || manifest.probe.as_ref()?.libraries.get(&path)?.sha256;
+        if let Some(digest) = context.store.digest_of(path.as_ref()).or_else(probed) {
+            site_files.insert(path, digest);
+        }
+    }
+    let local = context.report_findings(&manifest.allow, with_site.findings)?;
+
+    // The first audit has passed, so an error in the second only says that the site was hidden.
+    let portable = without_site
+        .findings
+        .into_iter()
+        .map(|finding| manifest.allow.apply(finding))
+        .filter(|finding| finding.severity != Severity::Error)
+        .collect();
+    Ok(BuildAudit {
+        portable,
+        local,
+        site_files,
+        looked_at: with_site.looked_at,
+    })
+}

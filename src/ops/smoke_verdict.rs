@@ -1,0 +1,57 @@
+//! Decides how `smoke` ends, from this run's results and the earlier ones in the receipt.
+
+use crate::base::text::join;
+use crate::base::{Error, ErrorKind, Result};
+use crate::model::receipt::{Receipt, Status, TestResult};
+
+/// Fails if the receipt has a failure, or a test that did not run and `no_device` does not excuse.
+pub fn verdict(receipt: &Receipt, this_run: &[TestResult], no_device: bool) -> Result<()> {
+    let is_failure = |test: &TestResult| test.outcome.status == Status::Failed;
+    if this_run.iter().any(is_failure) {
+        let failed: Vec<_> = receipt.with_status(Status::Failed).collect();
+        let message = format!("{} failed", list(receipt, &failed));
+        return Err(Error::refused(message)
+            .hint("`envbuild run IMAGE -- bash` gives a shell in which to look into it"));
+    }
+
+    let failed: Vec<_> = receipt.failures().collect();
+    if !failed.is_empty() {
+        let message = format!("{} failed in an earlier run", list(receipt, &failed));
+        return Err(Error::refused(message).hint(
+            "test there again; or if that node is at fault, start a new receipt with `--fresh`",
+        ));
+    }
+
+    let not_run: Vec<_> = receipt
+        .with_status(Status::NotRun)
+        .filter(|test| !(no_device && test.needs_gpu))
+        .collect();
+    if not_run.is_empty() {
+        return Ok(());
+    }
+    let hint = if not_run.iter().all(|test| test.needs_gpu) {
+        "test on a node with that GPU, as with `--launcher`, or pass `--no-device` to test \
+         without one"
+    } else {
+        "run `envbuild smoke` on the target"
+    };
+    let message = format!("{} could not run here", list(receipt, &not_run));
+    Err(Error::new(ErrorKind::Incomplete, message).hint(hint))
+}
+
+/// Names the tests, with their hosts if the receipt has results from more than one.
+fn list(receipt: &Receipt, tests: &[&TestResult]) -> String {
+    let all = &receipt.tests;
+    let has_several_hosts = all.iter().any(|test| test.host != all[0].host);
+    let names = tests.iter().map(|test| {
+        let mut name = format!("`{}`", test.name);
+        if test.outcome.emulated {
+            name += " (emulated)";
+        }
+        if has_several_hosts {
+            name += &format!(" on {}", test.host);
+        }
+        name
+    });
+    join(names, "and")
+}
