@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tracing::{Event, Level, Subscriber};
+use tracing_log::NormalizeEvent;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::FormatFields;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
@@ -27,7 +28,8 @@ pub fn start(verbose: u8, output: Arc<Output>) {
             .with_target(OWN_TARGET, Level::TRACE)
             .with_targets(NOISY_TARGETS.map(|target| (target, Level::INFO))),
     };
-    // This fails only if the program that calls `main` has a subscriber, which then gets the events.
+    // This fails only if the program that calls `main` has a subscriber, which then gets the
+    // events.
     tracing_subscriber::registry()
         .with(filter)
         .with(Printer(output))
@@ -42,9 +44,13 @@ impl<S: Subscriber> Layer<S> for Printer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let fields = debug_fn(|writer, field, value| match field.name() {
             "message" => write!(writer, "{value:?}"),
+            // These only say where in a library's source the `log` crate was called.
+            name if name.starts_with("log.") => Ok(()),
             name => write!(writer, " {name}={value:?}"),
         });
-        let target = event.metadata().target();
+        // An event that came through the `log` crate has its real target among its fields.
+        let normalized = event.normalized_metadata();
+        let target = normalized.as_ref().unwrap_or(event.metadata()).target();
         let mut line = if target.starts_with(OWN_TARGET) {
             String::new()
         } else {

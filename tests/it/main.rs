@@ -15,6 +15,7 @@ mod kills;
 mod layers;
 mod limits;
 mod locking;
+mod logging;
 mod project;
 mod questions;
 mod reference;

@@ -116,13 +116,21 @@ fn what_is_ambiguous_gets_a_message_that_names_the_cause() {
             .exits(2)
             .says(message);
     }
-    let utf16: Vec<_> = format!("\u{feff}{PYTHON}")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
+    // In Latin-1, which has no mark to recognise it by, this byte is "é".
+    let latin1 = [PYTHON.as_bytes(), b"# caf\xe9\n"].concat();
     project
-        .write("env.toml", utf16)
+        .write("env.toml", latin1)
         .run("check")
         .exits(2)
         .says("save it as UTF-8");
+}
+
+#[test]
+fn a_manifest_that_powershell_saved_as_utf16_reads_like_any_other() {
+    let project = Project::new();
+    let text = format!("\u{feff}{PYTHON}[pypi]\nnumba.verison = '*' # café\n");
+    let utf8 = project.write("env.toml", &text).run("check").exits(2);
+    let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let ran = project.write("env.toml", utf16).run("check").exits(2);
+    assert_eq!(ran.says("# café").stderr, utf8.stderr);
 }
