@@ -10,6 +10,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 
 use super::{IoContext, Result, serde_as_text};
 
+/// A digest. It prints as 64 hexadecimal digits, and parses with or without a leading `sha256:`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Sha256(pub [u8; 32]);
 
@@ -29,21 +30,22 @@ impl Sha256 {
         Ok((sink.digest(), sink.len()))
     }
 
+    /// The digest and the length of a file.
     pub fn of_file(path: &Path) -> Result<(Self, u64)> {
         File::open(path).and_then(Self::of_reader).on("read", path)
     }
 
-    /// The digest of everything in `parts`.
+    /// The digest of `parts` as compact JSON, which is how cache keys are made.
     pub fn of_json(parts: &impl serde::Serialize) -> Self {
         Self::of(serde_json::to_vec(parts).expect("key parts are plain data"))
     }
 
-    /// Enough of the digest to name a folder.
+    /// The first 20 digits, which are enough to name a directory.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..10])
     }
 
-    /// The form that receipts and registries use.
+    /// The form `sha256:DIGITS`, which receipts and registries use.
     pub fn tagged(&self) -> String {
         format!("sha256:{self}")
     }
@@ -66,7 +68,8 @@ impl FromStr for Sha256 {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut bytes = [0; 32];
-        hex::decode_to_slice(text.strip_prefix("sha256:").unwrap_or(text), &mut bytes)
+        let digits = text.strip_prefix("sha256:").unwrap_or(text);
+        hex::decode_to_slice(digits, &mut bytes)
             .map_err(|_| format!("`{text}` is not a SHA-256 digest of 64 hexadecimal digits"))?;
         Ok(Self(bytes))
     }

@@ -23,12 +23,13 @@ pub enum ErrorKind {
     Usage = 2,
     /// A required test could not run here.
     Incomplete = 3,
-    /// Trouble with the network or a disk.
+    /// Something outside envbuild failed, such as the network or a disk.
     Outside = 4,
     /// A signal asked envbuild to stop.
     Interrupted = 130,
 }
 
+/// An error for the user: a message, a hint that gives the next step, and the input line at fault.
 #[derive(Clone, Debug)]
 pub struct Error {
     pub kind: ErrorKind,
@@ -80,7 +81,7 @@ impl Error {
         self
     }
 
-    /// For an error about a file that the user has named.
+    /// Reclassifies the error as bad usage, for example because the user named the file at fault.
     pub fn into_usage(self) -> Self {
         Self {
             kind: ErrorKind::Usage,
@@ -107,15 +108,16 @@ impl std::error::Error for Error {
     }
 }
 
-const MAKE_ROOM: &str = "free some space there, or choose another place; `--cache-dir` moves the cache, and \
-                         `ENVBUILD_LOCAL_DIR` the working files";
+const DISK_FULL_HINT: &str = "free some space there, or choose another place; `--cache-dir` moves \
+                              the cache, and `ENVBUILD_LOCAL_DIR` the working files";
 
-/// The error for a full disk, if that is what a tool or a library that writes in `place` complains of.
-pub fn disk_full(complaint: &str, place: &Path) -> Option<Error> {
+/// Recognises a full disk in the error `output` of a tool or a library that writes in `dir`.
+pub fn disk_full(output: &str, dir: &Path) -> Option<Error> {
     let cause = ["No space left on device", "Disk quota exceeded"]
         .into_iter()
-        .find(|text| complaint.contains(text))?;
-    Some(Error::outside(format!("cannot write in `{}`: {cause}", place.display())).hint(MAKE_ROOM))
+        .find(|text| output.contains(text))?;
+    let message = format!("cannot write in `{}`: {cause}", dir.display());
+    Some(Error::outside(message).hint(DISK_FULL_HINT))
 }
 
 /// Turns an I/O error into one that names the file.
@@ -128,37 +130,38 @@ impl<T, E: Into<io::Error>> IoContext<T> for std::result::Result<T, E> {
     fn on(self, verb: &str, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|cause| {
             let cause = cause.into();
-            // With no code from the system, the fault lies in what was read.
-            let (kind, hint) = match (cause.kind(), cause.raw_os_error()) {
-                (StorageFull | QuotaExceeded, _) => (ErrorKind::Outside, MAKE_ROOM),
-                (PermissionDenied | ReadOnlyFilesystem, _) => (
-                    ErrorKind::Outside,
-                    "check the permissions of that path, or choose another",
-                ),
-                (FileTooLarge, None) => (
-                    ErrorKind::Refused,
-                    "check that it is the right file, and not damaged",
-                ),
-                (InvalidData | InvalidInput | UnexpectedEof, None) => (
-                    ErrorKind::Refused,
-                    "it is damaged; get it again, or use another release of it",
-                ),
-                _ => (
-                    ErrorKind::Outside,
-                    "check that path, then run the command again",
-                ),
-            };
-            Error::new(
-                kind,
-                format!("cannot {verb} `{}`: {cause}", path.as_ref().display()),
-            )
-            .hint(hint)
-            .caused_by(cause)
+            let (kind, hint) = kind_and_hint(&cause);
+            let message = format!("cannot {verb} `{}`: {cause}", path.as_ref().display());
+            Error::new(kind, message).hint(hint).caused_by(cause)
         })
     }
 }
 
-/// An error and its causes on one line, each said once.
+fn kind_and_hint(cause: &io::Error) -> (ErrorKind, &'static str) {
+    // An error without an errno comes from a parser or a size limit, so the data is at fault.
+    let is_about_data = cause.raw_os_error().is_none();
+    match cause.kind() {
+        StorageFull | QuotaExceeded => (ErrorKind::Outside, DISK_FULL_HINT),
+        PermissionDenied | ReadOnlyFilesystem => (
+            ErrorKind::Outside,
+            "check the permissions of that path, or choose another",
+        ),
+        FileTooLarge if is_about_data => (
+            ErrorKind::Refused,
+            "check that it is the right file, and not damaged",
+        ),
+        InvalidData | InvalidInput | UnexpectedEof if is_about_data => (
+            ErrorKind::Refused,
+            "it is damaged; get it again, or use another release of it",
+        ),
+        _ => (
+            ErrorKind::Outside,
+            "check that path, then run the command again",
+        ),
+    }
+}
+
+/// An error and its causes on one line. A cause that the text already includes is not repeated.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
     let mut next = error.source();

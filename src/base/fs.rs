@@ -1,7 +1,8 @@
 //! Small file operations whose errors name the file.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -11,41 +12,44 @@ pub fn create_dir_all(path: &Path) -> Result<()> {
     fs::create_dir_all(path).on("create", path)
 }
 
-/// The folder that holds `path`; `.` for a bare name.
+/// The directory that contains `path`, which is `.` for a bare name.
 pub fn parent(path: &Path) -> &Path {
     path.parent()
         .filter(|parent| !parent.as_os_str().is_empty())
         .unwrap_or(Path::new("."))
 }
 
-/// `path` with `suffix` added to its last name.
+/// Appends `suffix` to the last component of `path`, keeping any extension.
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
 }
 
-/// `path` with the home folder in place of a leading `~`.
+/// Replaces a leading `~` with the home directory. A path such as `~user/dir` is an error.
 pub fn expand_home(path: &Path) -> Result<PathBuf> {
-    let text = path.to_string_lossy();
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => Ok(home.components().chain(rest.components()).collect()),
-        _ if text.starts_with('~') && text.contains('/') => Err(Error::usage(format!(
-            "only a shell knows the home folder in `{text}`"
-        ))
-        .hint("write the path in full")),
-        _ => Ok(path.to_owned()),
+    if let Ok(rest) = path.strip_prefix("~")
+        && let Some(home) = std::env::home_dir()
+    {
+        return Ok(home.components().chain(rest.components()).collect());
     }
+
+    let text = path.to_string_lossy();
+    if text.starts_with('~') && text.contains('/') {
+        let message = format!("only a shell knows the home folder in `{text}`");
+        return Err(Error::usage(message).hint("write the path in full"));
+    }
+    Ok(path.to_owned())
 }
 
-/// The file's bytes, unless they are more than `limit`.
+/// Reads a whole file, and fails if it has more than `limit` bytes.
 pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
     if file.metadata()?.len() > limit {
-        Err(limits::too_large(limit))
-    } else {
-        limits::read_up_to(file, limit)
+        return Err(limits::too_large(limit));
     }
+    // A pipe or a device reports no length, so the read itself is limited too.
+    limits::read_up_to(file, limit)
 }
 
 /// The file's bytes, or `None` if there is no such file.
@@ -58,7 +62,8 @@ pub fn read_optional(path: &Path) -> Result<Option<String>> {
     read_text(path, limits::IN_MEMORY_BYTES)
 }
 
-/// Like `read_optional`, for a file that people type. A folder in its place is a wrong path too.
+/// Like [`read_optional`], with the lower size limit for files that people write. A directory at
+/// `path` counts as a missing file.
 pub fn read_user_file(path: &Path) -> Result<Option<String>> {
     if path.is_dir() {
         Ok(None)
@@ -82,6 +87,8 @@ fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
     let Some(bytes) = read_if_present(path, limit)? else {
         return Ok(None);
     };
+    // encoding_rs itself picks UTF-8 or UTF-16 by the byte-order mark, and strips the mark. `UTF_8`
+    // is only the encoding that it assumes when there is none.
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {
         return Err(
@@ -92,7 +99,8 @@ fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
     Ok(Some(text.into_owned()))
 }
 
-/// Writes a file inside a scratch folder, where nobody can see it half-written.
+/// Writes a file and creates its parent directories. The write is not atomic, so use it only inside
+/// a scratch directory, where nobody can see a half-written file.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     create_dir_all(parent(path))?;
     fs::write(path, content).on("write", path)
@@ -102,15 +110,13 @@ pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode)).on("set the permissions of", path)
 }
 
-/// Adds permissions and keeps the rest, such as the setgid bit of a shared folder.
+/// Adds permission bits and keeps the others, such as the setgid bit of a shared directory.
 pub fn add_mode(path: &Path, mode: u32) -> Result<()> {
-    set_mode(
-        path,
-        path.metadata().on("read", path)?.mode() & 0o7777 | mode,
-    )
+    let current = path.metadata().on("read", path)?.mode() & 0o7777;
+    set_mode(path, current | mode)
 }
 
-/// Removes a folder and all in it, read-only folders too. A missing one is no error.
+/// Removes a directory tree, even if parts of it are read-only. A missing one is not an error.
 pub fn remove_tree(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -126,18 +132,19 @@ pub fn remove_tree(path: &Path) -> Result<()> {
     }
 }
 
-/// Creates a folder for this user alone, and refuses one that somebody else has put there.
+/// Creates a directory for this user alone. One that already exists is accepted only if this user
+/// owns it and nobody else can write to it.
 pub fn create_private_dir(path: &Path) -> Result<()> {
     create_dir_all(parent(path))?;
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         other => other.on("create", path)?,
     }
-    let status = fs::symlink_metadata(path).on("read", path)?;
-    if !status.is_dir()
-        || status.uid() != rustix::process::geteuid().as_raw()
-        || status.mode() & 0o022 != 0
-    {
+
+    let metadata = fs::symlink_metadata(path).on("read", path)?;
+    let is_ours = metadata.uid() == rustix::process::geteuid().as_raw();
+    let others_can_write = metadata.mode() & 0o022 != 0;
+    if !metadata.is_dir() || !is_ours || others_can_write {
         return Err(Error::outside(format!(
             "`{}` is not a folder that only you can change",
             path.display()
@@ -158,30 +165,24 @@ pub fn lock(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// What changes whenever a file does, or the names in a folder: its device, inode, size and time of last change.
+/// A file's device, inode, size and ctime (seconds and nanoseconds). It changes whenever the file
+/// does, or for a directory, whenever the names in it do.
 pub type Stamp = (u64, u64, u64, i64, i64);
 
+/// The file's current [`Stamp`], or `None` if its metadata cannot be read.
 pub fn stamp(path: &Path) -> Option<Stamp> {
-    path.metadata().ok().map(|status| {
-        (
-            status.dev(),
-            status.ino(),
-            status.len(),
-            status.ctime(),
-            status.ctime_nsec(),
-        )
-    })
+    let metadata = path.metadata().ok()?;
+    Some((
+        metadata.dev(),
+        metadata.ino(),
+        metadata.len(),
+        metadata.ctime(),
+        metadata.ctime_nsec(),
+    ))
 }
 
-/// Has the disk start on what has been written, so that a later sync has less to wait for.
+/// Asks the kernel to start writing the file to disk, so that a later sync has less to wait for.
 pub fn start_writeback(file: &File) {
     // SAFETY: the descriptor is open, and the call touches no memory.
-    unsafe {
-        libc::sync_file_range(
-            std::os::fd::AsRawFd::as_raw_fd(file),
-            0,
-            0,
-            libc::SYNC_FILE_RANGE_WRITE,
-        )
-    };
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }

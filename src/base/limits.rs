@@ -1,25 +1,28 @@
-//! How much input envbuild takes. Each limit is far above real use, and keeps faulty input from filling the memory or
-//! the disk.
+//! Limits on the size of input. Each is far above real use, and keeps faulty input from filling the
+//! memory or the disk.
 
 use std::io::{self, Read};
 
 use super::{Error, Result};
 
-/// The bytes of a file that people type. For a manifest, those of all the files that it extends count too.
+/// The size of a file that people write. For a manifest, the files that it extends count too.
 pub const USER_FILE_BYTES: u64 = 16 << 20;
+/// The length of a chain of manifests that extend each other.
 pub const EXTENDS_DEPTH: usize = 32;
-/// A file counts each time that it is named.
+/// The files that one manifest extends. A file counts each time that it is named.
 pub const EXTENDS_FILES: usize = 256;
-/// In one table or list of a manifest.
+/// The entries in one table or list of a manifest.
 pub const MANIFEST_ENTRIES: usize = 10_000;
 
-/// The files, folders and links of one package, source archive, bundle or image.
+/// The files, directories and links in one package, source archive, bundle or image.
 pub const ENTRIES: u64 = 4_000_000;
-/// Their bytes.
+/// The total size of those entries, once unpacked.
 pub const UNPACKED_BYTES: u64 = 1 << 40;
-/// What must be held whole: a file that is parsed or edited, or the Python sources of one package.
+/// The size of anything that must be held in memory whole: a file that is parsed or edited, or the
+/// Python sources of one package.
 pub const IN_MEMORY_BYTES: u64 = 1 << 30;
 
+/// Formats a limit for a message, as in `16 MiB`.
 pub fn size(bytes: u64) -> String {
     indicatif::BinaryBytes(bytes).to_string().replace(".00", "")
 }
@@ -32,6 +35,7 @@ pub struct EntryCounter {
 }
 
 impl EntryCounter {
+    /// `what` names the archive or the image in the error.
     pub fn new(what: impl Into<String>) -> Self {
         Self {
             what: what.into(),
@@ -40,36 +44,35 @@ impl EntryCounter {
         }
     }
 
+    /// Adds to the totals, and fails if either exceeds its limit.
     pub fn add(&mut self, entries: u64, bytes: u64) -> Result<()> {
-        (self.entries, self.bytes) = (
-            self.entries.saturating_add(entries),
-            self.bytes.saturating_add(bytes),
-        );
-        let excess = match () {
-            () if self.entries > ENTRIES => {
-                format!("has more than {} million entries", ENTRIES / 1_000_000)
-            }
-            () if self.bytes > UNPACKED_BYTES => {
-                format!("unpacks to more than {}", size(UNPACKED_BYTES))
-            }
-            () => return Ok(()),
+        self.entries = self.entries.saturating_add(entries);
+        self.bytes = self.bytes.saturating_add(bytes);
+
+        let excess = if self.entries > ENTRIES {
+            format!("has more than {} million entries", ENTRIES / 1_000_000)
+        } else if self.bytes > UNPACKED_BYTES {
+            format!("unpacks to more than {}", size(UNPACKED_BYTES))
+        } else {
+            return Ok(());
         };
-        Err(
-            Error::refused(format!("{} {excess}, which is envbuild's limit", self.what))
-                .hint("check that it is not damaged; keep data of that size outside the image"),
-        )
+        let message = format!("{} {excess}, which is envbuild's limit", self.what);
+        Err(Error::refused(message)
+            .hint("check that it is not damaged; keep data of that size outside the image"))
     }
 }
 
-/// All that `reader` yields, unless that is more than `limit`.
+/// Reads to the end, and fails if there are more than `limit` bytes.
 pub fn read_up_to(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+    reader.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
         return Err(too_large(limit));
     }
     Ok(bytes)
 }
 
+/// Reads to the end, within [`IN_MEMORY_BYTES`].
 pub fn read_whole(reader: impl Read) -> io::Result<Vec<u8>> {
     read_up_to(reader, IN_MEMORY_BYTES)
 }
@@ -89,20 +92,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tally_takes_all_up_to_its_limits_and_no_more() {
-        let full = || {
-            let mut tally = EntryCounter::new("it");
-            tally.add(ENTRIES, UNPACKED_BYTES).map(|()| tally).unwrap()
+    fn a_counter_accepts_everything_up_to_its_limits_and_no_more() {
+        let error_after_adding = |entries, bytes| {
+            let mut counter = EntryCounter::new("it");
+            counter.add(ENTRIES, UNPACKED_BYTES).unwrap();
+            counter.add(entries, bytes).unwrap_err().message
         };
-        assert!(
-            full()
-                .add(1, 0)
-                .is_err_and(|error| error.message.contains("4 million entries"))
-        );
-        assert!(
-            full()
-                .add(0, u64::MAX)
-                .is_err_and(|error| error.message.contains("more than 1 TiB"))
-        );
+        assert!(error_after_adding(1, 0).contains("4 million entries"));
+        assert!(error_after_adding(0, u64::MAX).contains("more than 1 TiB"));
     }
 }

@@ -1,4 +1,10 @@
-//! Digests, errors, atomic files and subprocesses. Nothing here knows of environments.
+//! General utilities. Nothing here knows about environments, packages or images.
+//!
+//! - [`error`] defines the crate's one error type, which can point at a [`span`] of an input file.
+//! - [`fs`], [`temp`] and [`process`] wrap the operating system, with errors that name the file or
+//!   the program. [`limits`] bounds how much input they accept.
+//! - [`text`], [`spelling`], [`shell`] and [`secrets`] prepare text for messages and scripts.
+//! - The other files hold small helpers for digests, JSON, patterns, sorting and the clock.
 
 pub mod digest;
 pub mod error;

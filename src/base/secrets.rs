@@ -1,11 +1,11 @@
-//! Finds and hides the credentials in addresses.
+//! Detects and redacts the credentials in URLs.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 use url::Url;
 
-/// Parts of the names under which a query carries a secret.
+/// A query parameter is a secret if its name contains one of these.
 const SECRET_KEYS: [&str; 8] = [
     "token",
     "signature",
@@ -17,20 +17,27 @@ const SECRET_KEYS: [&str; 8] = [
     "accesskey",
 ];
 
-/// Hides the user, the password and any token in the query of every address in `text`.
+/// Hides the user, the password and any secret query parameter of every URL in `text`.
 pub fn redact(text: &str) -> String {
     let mut parts = text.split("://");
-    let mut clean = parts.next().unwrap_or_default().to_owned();
+    let mut redacted = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        let (address, after) = part.split_at(part.find(char::is_whitespace).unwrap_or(part.len()));
-        // For ssh a user is no secret, and mostly `git`.
-        let is_secret = |at: &usize| !clean.ends_with("ssh") || address[..*at].contains(':');
-        let (login, rest) = login_end(address)
-            .filter(is_secret)
-            .map_or(("", address), |at| ("***", &address[at..]));
-        clean.extend(["://", login, &without_tokens(rest), after]);
+        let url_end = part.find(char::is_whitespace).unwrap_or(part.len());
+        let (mut url, after) = part.split_at(url_end);
+        let is_ssh = redacted.ends_with("ssh");
+        redacted.push_str("://");
+
+        // An ssh user without a password is not a secret, and is usually just `git`.
+        if let Some(at) = login_end(url)
+            && (!is_ssh || url[..at].contains(':'))
+        {
+            redacted.push_str("***");
+            url = &url[at..];
+        }
+        redacted.push_str(&redact_query(url));
+        redacted.push_str(after);
     }
-    clean
+    redacted
 }
 
 /// Like `redact`, and also hides the token that conda's servers take in a path: `HOST/t/TOKEN/`.
@@ -43,47 +50,53 @@ pub fn redact_with_conda_tokens(text: &str) -> String {
     TOKEN.replace_all(&redact(text), "${1}***/").into_owned()
 }
 
+/// Whether `text` contains a URL with a login or a secret query parameter.
 pub fn holds_credentials(text: &str) -> bool {
-    // A parser takes a space in a login, where `redact` takes the address to end.
+    // A URL parser accepts a space in a login, whereas `redact` takes a space to end the URL.
     let has_login = |url: Url| {
         url.password().is_some() || (url.scheme().starts_with("http") && url.username() != "")
     };
     redact(text) != text || Url::parse(text.trim_start_matches("git+")).is_ok_and(has_login)
 }
 
-/// Where the `@` after a user and password is.
-fn login_end(address: &str) -> Option<usize> {
-    let authority = address.split('/').next().unwrap_or_default();
-    // What looks like a port and is none is the start of a password with a slash in it.
-    let is_cut = !authority.starts_with('[')
-        && authority
-            .split_once(':')
-            .is_some_and(|(_, port)| !port.bytes().all(|byte| byte.is_ascii_digit()));
-    authority
-        .rfind('@')
-        .or_else(|| address.rfind('@').filter(|_| is_cut))
+/// The position of the `@` that ends the login, in a URL without its scheme.
+fn login_end(url: &str) -> Option<usize> {
+    let authority = url.split('/').next().unwrap_or_default();
+    if let Some(at) = authority.rfind('@') {
+        return Some(at);
+    }
+
+    // A "port" that is not a number is the start of a password that contains a slash.
+    let is_ipv6 = authority.starts_with('[');
+    let (_, port) = authority.split_once(':')?;
+    if is_ipv6 || port.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    url.rfind('@')
 }
 
-fn without_tokens(address: &str) -> String {
-    let Some((start, query)) = address.split_once('?') else {
-        return address.to_owned();
+fn redact_query(url: &str) -> String {
+    let Some((start, query)) = url.split_once('?') else {
+        return url.to_owned();
     };
-    let is_secret = |key: &str| {
-        key == "sig"
-            || SECRET_KEYS
-                .iter()
-                .any(|part| key.to_lowercase().contains(part))
-    };
-    let pairs = query.split('&').map(|pair| match pair.split_once('=') {
-        Some((key, value)) if is_secret(key) => {
-            format!(
-                "{key}=***{}",
-                &value[value.find(['"', '\'', '`', ')']).unwrap_or(value.len())..]
-            )
+    let parameters: Vec<_> = query.split('&').map(redact_parameter).collect();
+    format!("{start}?{}", parameters.join("&"))
+}
+
+fn redact_parameter(parameter: &str) -> String {
+    match parameter.split_once('=') {
+        Some((key, value)) if is_secret_key(key) => {
+            // A closing quote or bracket belongs to the text around the URL, so it stays.
+            let end = value.find(['"', '\'', '`', ')']).unwrap_or(value.len());
+            format!("{key}=***{}", &value[end..])
         }
-        _ => pair.to_owned(),
-    });
-    format!("{start}?{}", pairs.collect::<Vec<_>>().join("&"))
+        _ => parameter.to_owned(),
+    }
+}
+
+fn is_secret_key(key: &str) -> bool {
+    let lowercase = key.to_lowercase();
+    key == "sig" || SECRET_KEYS.iter().any(|part| lowercase.contains(part))
 }
 
 #[cfg(test)]

@@ -1,16 +1,16 @@
-//! The forms that envbuild gives to values in JSON and TOML.
+//! Helpers for writing values as JSON and TOML.
 
 /// Indented JSON that ends in a newline.
 pub fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("documents are plain data") + "\n"
 }
 
-/// A path in JSON, even if it is not UTF-8.
+/// Serializes a path even if it is not UTF-8, which serde would refuse.
 pub fn lossy_path<S: serde::Serializer>(path: &std::path::Path, to: S) -> Result<S::Ok, S::Error> {
     to.collect_str(&path.display())
 }
 
-/// Gives a type that parses from and prints as text the same form in TOML and JSON.
+/// Implements `Serialize` and `Deserialize` through a type's `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($type:ty) => {
         impl serde::Serialize for $type {

@@ -1,28 +1,24 @@
-//! Quotes text so that a shell takes it as text.
+//! Quoting for POSIX shells.
 
-/// `text` as one word of a shell script, whatever it holds.
+/// Quotes `text` so that a shell reads it as one word, and expands nothing in it.
 pub fn shell_quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// Words as a line to paste into a shell, quoted only where they need it.
+/// Joins words into a line to paste into a shell, quoting only those that need it.
 pub fn shell_line(words: &[impl AsRef<str>]) -> String {
-    let is_plain = |word: &str| {
-        !word.is_empty()
-            && word
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-_=./:,+@".contains(&byte))
-    };
-    let word = |word: &str| {
-        if is_plain(word) {
-            word.to_owned()
-        } else {
-            shell_quote(word)
-        }
-    };
-    words
+    let words: Vec<_> = words
         .iter()
-        .map(|one| word(one.as_ref()))
-        .collect::<Vec<_>>()
-        .join(" ")
+        .map(|word| quote_if_needed(word.as_ref()))
+        .collect();
+    words.join(" ")
+}
+
+fn quote_if_needed(word: &str) -> String {
+    let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"-_=./:,+@".contains(&byte);
+    if !word.is_empty() && word.bytes().all(is_safe) {
+        word.to_owned()
+    } else {
+        shell_quote(word)
+    }
 }

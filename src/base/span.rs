@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+/// An input file with its text, which all the spans in it share.
 #[derive(Debug)]
 pub struct SourceFile {
     pub path: PathBuf,
@@ -19,13 +20,15 @@ impl SourceFile {
     }
 }
 
+/// A range of bytes in an input file.
 #[derive(Clone, Debug)]
 pub struct Span {
     pub file: Arc<SourceFile>,
     pub range: Range<usize>,
 }
 
-/// The first line of a span, cut into what is before, inside and after it.
+/// The first line of a span, split into the text before, inside and after the span.
+/// Lines and columns count from 1.
 pub struct Excerpt<'a> {
     pub line: usize,
     pub column: usize,
@@ -66,6 +69,7 @@ impl Span {
 impl serde::Serialize for Span {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let Excerpt { line, column, .. } = self.excerpt();
-        serde_json::json!({ "file": self.file.path.to_string_lossy(), "line": line, "column": column }).serialize(to)
+        let file = self.file.path.to_string_lossy();
+        serde_json::json!({ "file": file, "line": line, "column": column }).serialize(to)
     }
 }

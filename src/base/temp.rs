@@ -1,8 +1,10 @@
-//! Temporary files and folders that do not pile up.
+//! Temporary files and directories that are cleaned up even after a process is killed.
 //!
-//! Each is locked while its process lives. Making a new one sweeps away the unlocked ones beside it, which a
-//! killed process has left. Names hold the host's, because a lock on a shared file system may be local to it: what
-//! another host has left goes only after a day.
+//! Each one stays locked while its process lives, so an unlocked one was left by a killed process.
+//! Creating a new one removes those leftovers from the same directory.
+//!
+//! A lock on a shared file system may be visible only on the host that took it. Each name therefore
+//! includes a hash of the host's name, and another host's leftovers are removed only after a day.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -13,55 +15,64 @@ use std::time::Duration;
 use tempfile::NamedTempFile;
 
 use super::fs::{create_dir_all, parent, remove_tree};
+use super::process::host_name;
 use super::{IoContext, Result, Sha256};
 
-const OURS: &str = ".envbuild-";
-/// How rattler and uv start the names of theirs.
-const THEIRS: &str = ".tmp";
+const OWN_PREFIX: &str = ".envbuild-";
+/// How the names of rattler's and uv's temporary files start.
+const TOOL_PREFIX: &str = ".tmp";
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
+/// The number of hexadecimal digits that identify the host in a name.
+const HOST_DIGITS: usize = 6;
+
+/// How the names of this host's temporary files start.
 fn prefix() -> String {
-    format!(
-        "{OURS}{}-",
-        &Sha256::of(super::process::host_name()).short()[..6]
-    )
+    let host = Sha256::of(host_name()).short();
+    format!("{OWN_PREFIX}{}-", &host[..HOST_DIGITS])
 }
 
-fn temporaries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> {
-    let is_ours = |entry: &fs::DirEntry| {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let host = name
-            .strip_prefix(OURS)
-            .and_then(|rest| rest.split_once('-'))
-            .map(|(host, _)| host);
-        host.is_some_and(|host| {
-            host.len() == 6 && host.bytes().all(|byte| byte.is_ascii_hexdigit())
-        })
+fn is_temporary_name(name: &str) -> bool {
+    let Some(rest) = name.strip_prefix(OWN_PREFIX) else {
+        return false;
     };
-    fs::read_dir(dir)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(is_ours)
+    rest.split_once('-').is_some_and(|(host, _)| {
+        host.len() == HOST_DIGITS && host.bytes().all(|byte| byte.is_ascii_hexdigit())
+    })
 }
 
-/// A leftover that cannot be removed harms nothing.
+/// envbuild's temporary files and directories in `dir`, from any host.
+fn temporaries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> {
+    let readable_entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    readable_entries.filter(|entry| is_temporary_name(&entry.file_name().to_string_lossy()))
+}
+
+fn is_older_than_a_day(metadata: &fs::Metadata) -> bool {
+    let age = metadata
+        .modified()
+        .ok()
+        .and_then(|time| time.elapsed().ok());
+    age.is_some_and(|age| age > DAY)
+}
+
+/// Ignores errors, because a leftover that cannot be removed does no harm.
 fn remove(path: &Path) {
     if fs::remove_file(path).is_err() {
         remove_tree(path).ok();
     }
 }
 
-/// Removes what killed processes have left in `dir`. Returns whether there was any.
+/// Removes what killed processes have left in `dir`. Returns whether there was anything.
 pub fn sweep(dir: &Path) -> bool {
-    let (prefix, mut found) = (prefix(), false);
+    let prefix = prefix();
+    let mut found = false;
     for entry in temporaries(dir) {
-        if let Ok(status) = entry.metadata()
-            && (status.is_dir() || status.is_file())
-            && (entry.file_name().to_string_lossy().starts_with(&prefix)
-                || status
-                    .modified()
-                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > DAY)))
+        let Ok(metadata) = entry.metadata() else {
+            continue;
+        };
+        let is_from_this_host = entry.file_name().to_string_lossy().starts_with(&prefix);
+        if (metadata.is_dir() || metadata.is_file())
+            && (is_from_this_host || is_older_than_a_day(&metadata))
             && let Ok(file) = File::open(entry.path())
             && file.try_lock().is_ok()
         {
@@ -72,27 +83,38 @@ pub fn sweep(dir: &Path) -> bool {
     found
 }
 
-/// Marks a tool's folder as in use, until the mark is dropped. If its last user was killed and nobody else is at
-/// work there, the tool's own temporary files go.
+/// Marks the cache directory of rattler or uv as in use, until the returned file is dropped.
+///
+/// If an earlier user of the directory was killed, and no other process is using it, this also
+/// removes the tool's own temporary files.
 pub fn mark_in_use(dir: &Path) -> Result<AtomicFile> {
     let was_killed = sweep(dir);
     let mark = AtomicFile::new_in(dir)?;
-    if was_killed {
-        let all = walkdir::WalkDir::new(dir)
-            .min_depth(1)
-            .into_iter()
-            .flatten();
-        let left: Vec<_> = all
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(THEIRS))
-            .collect();
-        if temporaries(dir).count() == 1 {
-            left.iter().for_each(|entry| remove(entry.path()));
+    if !was_killed {
+        return Ok(mark);
+    }
+
+    // Listing comes before counting the marks, so that the files of a process that starts in
+    // between are never removed.
+    let leftovers: Vec<_> = walkdir::WalkDir::new(dir)
+        .min_depth(1)
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(TOOL_PREFIX))
+        .collect();
+    let is_only_user = temporaries(dir).count() == 1;
+    if is_only_user {
+        for entry in &leftovers {
+            remove(entry.path());
         }
     }
     Ok(mark)
 }
 
-/// Sweeps `dir`, then calls `create` until what it made is locked before another sweep takes it.
+/// Sweeps `dir`, then creates a temporary file or directory in it and locks that.
+///
+/// Another process's sweep can remove it before it is locked, and then this tries again. `create`
+/// receives the name's prefix, and returns `None` if what it created is already gone.
 fn create_locked<T>(
     dir: &Path,
     create: impl Fn(&str) -> io::Result<Option<(T, File)>>,
@@ -104,7 +126,7 @@ fn create_locked<T>(
         let Some((made, handle)) = create(&prefix).on("write in", dir)? else {
             continue;
         };
-        // Where the file system has no locks, nothing is swept either.
+        // A file system without locks is safe too, because `sweep` removes only what it can lock.
         handle.lock().ok();
         if handle.metadata().on("write in", dir)?.nlink() > 0 {
             return Ok((made, handle));
@@ -112,7 +134,7 @@ fn create_locked<T>(
     }
 }
 
-/// A file that gets its name only once it is whole and on the disk.
+/// A temporary file that gets its final name only once it is complete.
 pub struct AtomicFile(NamedTempFile);
 
 impl AtomicFile {
@@ -128,10 +150,11 @@ impl AtomicFile {
         Ok(Self(file))
     }
 
-    /// A file that is ready to be committed as `path`.
+    /// Writes `content` to a temporary file beside `path`, ready to be committed as `path`.
     pub fn holding(path: &Path, content: &[u8]) -> Result<Self> {
         let mut file = Self::new_in(parent(path))?;
-        file.write_all(content).on("write", path).map(|()| file)
+        file.write_all(content).on("write", path)?;
+        Ok(file)
     }
 
     pub fn file(&mut self) -> &mut File {
@@ -142,12 +165,14 @@ impl AtomicFile {
         self.0.path()
     }
 
+    /// Flushes the file to disk, and renames it to `path`.
     pub fn commit(self, path: &Path) -> Result<()> {
         self.0.as_file().sync_data().on("write", path)?;
         self.commit_unsynced(path)
     }
 
-    /// For files whose readers check them, so that one torn by a power cut is simply made again.
+    /// Renames without flushing. This suits files whose readers validate them, so that one damaged
+    /// by a power cut is simply created again.
     pub fn commit_unsynced(self, path: &Path) -> Result<()> {
         self.0.persist(path).map(drop).on("write", path)
     }
@@ -163,7 +188,7 @@ impl Write for AtomicFile {
     }
 }
 
-/// Replaces `path` in one step.
+/// Replaces `path` so that a reader sees either the old content or all of the new.
 pub fn write_atomic(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     AtomicFile::holding(path, content.as_ref())?.commit(path)
 }
@@ -172,7 +197,7 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
     write_atomic(path, super::serialize::json(value))
 }
 
-/// A folder that is removed when it is dropped.
+/// A temporary directory, which is removed when it is dropped.
 pub struct Scratch {
     path: PathBuf,
     _lock: File,
@@ -232,13 +257,18 @@ mod tests {
     fn another_host_s_leftovers_go_after_a_day() {
         let dir = tempfile::tempdir().unwrap();
         let [old, new, unrelated] = ["000000-old", "000000-new", "my-notes"]
-            .map(|name| dir.path().join(format!("{OURS}{name}")));
+            .map(|name| dir.path().join(format!("{OWN_PREFIX}{name}")));
         for (path, age) in [(&old, 2 * DAY), (&new, DAY / 2), (&unrelated, 2 * DAY)] {
             File::create(path)
                 .unwrap()
                 .set_modified(std::time::SystemTime::now() - age)
                 .unwrap();
         }
-        assert!(sweep(dir.path()) && !old.exists() && new.exists() && unrelated.exists());
+
+        assert!(sweep(dir.path()));
+
+        assert!(!old.exists());
+        assert!(new.exists());
+        assert!(unrelated.exists());
     }
 }

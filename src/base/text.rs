@@ -1,8 +1,8 @@
-//! Lists, counts and excerpts, as messages word them.
+//! Formats lists, counts and excerpts for messages.
 
 use std::fmt::Display;
 
-/// "a", "a and b", "a, b and c".
+/// Joins items as prose, with `word` before the last: "a", "a and b", "a, b and c".
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, word: &str) -> String {
     let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     match items.pop() {
@@ -19,24 +19,21 @@ pub fn quoted<T: Display>(items: impl IntoIterator<Item = T>, word: &str) -> Str
 /// The first few items in backticks, and how many more there are.
 pub fn some_of<T: Display>(items: &[T]) -> String {
     const SHOWN: usize = 3;
-    let more = items
-        .len()
-        .checked_sub(SHOWN)
-        .filter(|more| *more > 0)
-        .map(|more| format!("{more} more"));
-    join(
-        items
-            .iter()
-            .take(SHOWN)
-            .map(|item| format!("`{item}`"))
-            .chain(more),
-        "and",
-    )
+    let mut parts: Vec<_> = items
+        .iter()
+        .take(SHOWN)
+        .map(|item| format!("`{item}`"))
+        .collect();
+    if items.len() > SHOWN {
+        parts.push(format!("{} more", items.len() - SHOWN));
+    }
+    join(parts, "and")
 }
 
-/// "1 test", "2 tests".
+/// A number with its noun: "1 test", "2 tests".
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{plural}")
 }
 
 /// The last `lines` lines.

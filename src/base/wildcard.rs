@@ -1,6 +1,6 @@
 //! Patterns whose only special character is `*`, as the built-in rules use them.
 
-/// Whether `text` fits a `pattern` in which `*` stands for any run of characters.
+/// Whether `text` matches a `pattern` in which `*` stands for any run of characters.
 pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else {
         return pattern == text;
@@ -9,13 +9,18 @@ pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
     let between = text
         .strip_prefix(start)
         .and_then(|text| text.strip_suffix(end));
-    between
-        .and_then(|text| {
-            middle
-                .split('*')
-                .try_fold(text, |text, part| Some(text.split_once(part)?.1))
-        })
-        .is_some()
+    let Some(mut remaining) = between else {
+        return false;
+    };
+
+    // Taking each part's first occurrence leaves the most text for the parts after it.
+    for part in middle.split('*') {
+        match remaining.split_once(part) {
+            Some((_, after)) => remaining = after,
+            None => return false,
+        }
+    }
+    true
 }
 
 pub fn matches_any_wildcard(patterns: &[String], text: &str) -> bool {
@@ -30,16 +35,13 @@ mod tests {
 
     #[test]
     fn a_star_stands_for_anything() {
-        assert!(
-            matches_wildcard("lib*.so*", "libm.so.6")
-                && matches_wildcard("*", "")
-                && matches_wildcard("a*b*c", "abc")
-                && matches_wildcard("a", "a")
-        );
-        assert!(
-            !matches_wildcard("lib*.so", "libm.so.6")
-                && !matches_wildcard("ab*ba", "aba")
-                && !matches_wildcard("a*b*c", "acb")
-        );
+        assert!(matches_wildcard("lib*.so*", "libm.so.6"));
+        assert!(matches_wildcard("*", ""));
+        assert!(matches_wildcard("a*b*c", "abc"));
+        assert!(matches_wildcard("a", "a"));
+
+        assert!(!matches_wildcard("lib*.so", "libm.so.6"));
+        assert!(!matches_wildcard("ab*ba", "aba"));
+        assert!(!matches_wildcard("a*b*c", "acb"));
     }
 }
