@@ -1,4 +1,4 @@
-//! The user's configuration: the addresses that a lock leaves out.
+//! The user's configuration: the URLs of mirrors and indexes, which a lock leaves out.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,10 +6,11 @@ use std::sync::Arc;
 use url::Url;
 
 use super::tree::{Node, Table};
+use crate::base::Result;
 use crate::base::secrets::redact;
 use crate::base::span::SourceFile;
-use crate::base::{Error, Result};
 
+/// The contents of the configuration file.
 #[derive(Debug, Default)]
 pub struct Config {
     pub indexes: BTreeMap<String, Url>,
@@ -24,8 +25,8 @@ impl Config {
         let mirrors = root.section("mirrors", "`[mirrors]`", &["conda-forge", "pypi"])?;
         Ok(Self {
             indexes: indexes(&root)?,
-            conda_mirror: mirrors.optional("conda-forge", folder_address)?,
-            pypi_mirror: mirrors.optional("pypi", folder_address)?,
+            conda_mirror: mirrors.optional("conda-forge", dir_url)?,
+            pypi_mirror: mirrors.optional("pypi", dir_url)?,
         })
     }
 }
@@ -35,31 +36,31 @@ pub(super) fn indexes(root: &Table) -> Result<BTreeMap<String, Url>> {
     let mut indexes = BTreeMap::new();
     for field in root.entries("index")? {
         let table = field.node.table("an index", &["url"])?;
-        indexes.insert(
-            field.key.clone(),
-            folder_address(table.require("url", "\"https://HOST/simple\"")?)?,
-        );
+        let url = table.require("url", "\"https://HOST/simple\"")?;
+        indexes.insert(field.key.clone(), dir_url(url)?);
     }
     Ok(indexes)
 }
 
-pub(super) fn address(node: &Node) -> Result<Url> {
+/// Reads a URL with a scheme that envbuild can fetch.
+pub(super) fn read_url(node: &Node) -> Result<Url> {
     let text = node.text()?;
-    Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "https" | "http" | "file"))
-        .ok_or_else(|| {
-            Error::usage(format!("`{}` is not an address", redact(text)))
-                .at(&node.span)
-                .hint("start it with `https://`, `http://` or `file:///`")
-        })
+    let invalid = || {
+        node.error(format!("`{}` is not an address", redact(text)))
+            .hint("start it with `https://`, `http://` or `file:///`")
+    };
+    let url = Url::parse(text).map_err(|cause| invalid().caused_by(cause))?;
+    if !matches!(url.scheme(), "https" | "http" | "file") {
+        return Err(invalid());
+    }
+    Ok(url)
 }
 
-fn folder_address(node: &Node) -> Result<Url> {
-    address(node).map(as_folder)
+fn dir_url(node: &Node) -> Result<Url> {
+    read_url(node).map(as_folder)
 }
 
-/// The address with a final slash, so that names join below it.
+/// Gives the URL a final slash. Without one, `Url::join` would replace its last segment.
 pub fn as_folder(mut url: Url) -> Url {
     url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
     url

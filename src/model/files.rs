@@ -1,4 +1,4 @@
-//! Paths inside an image, the table of its files, and the interface through which packages yield theirs.
+//! The files of a package or an image: their paths, their table, and the sink that receives them.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -10,23 +10,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Error, Result, Sha256, serde_as_text};
 
-/// The time of every file in an image: 1980-01-02, because Python's zipfile refuses a local time before 1980.
+/// The modification time of every file in an image. It is 1980-01-02, because Python's zipfile
+/// refuses a local time before 1980.
 pub const FILE_TIME: u32 = 315_619_200;
 
-/// As many links as Linux follows in one path.
+/// The most symbolic links that Linux follows in one path.
 pub const LINK_LIMIT: usize = 40;
 
-/// A path below the image's root. It cannot lead out: it is relative, and has no `.` or `..`.
+/// A path below the image's root. It is relative and has no `.` or `..`, so it cannot lead outside.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ImagePath(String);
 
 impl ImagePath {
+    /// Validates a path, and drops any `.` components and repeated slashes.
     pub fn new(text: &str) -> Result<Self> {
         let names: Vec<_> = text
             .split('/')
             .filter(|name| !matches!(*name, "" | "."))
             .collect();
-        let fault = if text.starts_with('/') || names.contains(&"..") {
+        let problem = if text.starts_with('/') || names.contains(&"..") {
             "leads outside its folder"
         } else if names.is_empty() || text.contains('\0') {
             "is not a file name"
@@ -36,7 +38,7 @@ impl ImagePath {
             return Ok(Self(names.join("/")));
         };
         Err(
-            Error::refused(format!("the path `{}` {fault}", text.escape_debug()))
+            Error::refused(format!("the path `{}` {problem}", text.escape_debug()))
                 .hint("the archive is faulty or hostile; use another release of it"),
         )
     }
@@ -45,17 +47,17 @@ impl ImagePath {
         &self.0
     }
 
-    /// The folder, which is empty at the root, and the last name.
+    /// The directory, which is empty at the root, and the file name.
     pub fn split(&self) -> (&str, &str) {
         self.0.rsplit_once('/').unwrap_or(("", &self.0))
     }
 
-    /// The folders above this path, outermost first.
+    /// The directories above this path, outermost first.
     pub fn ancestors(&self) -> impl Iterator<Item = &str> {
         self.0.match_indices('/').map(|(at, _)| &self.0[..at])
     }
 
-    /// The relative way from this file's folder to the root.
+    /// The relative path from this file's directory to the image's root, such as `../..`.
     pub fn way_to_root(&self) -> String {
         match self.ancestors().count() {
             0 => ".".to_owned(),
@@ -68,11 +70,15 @@ impl ImagePath {
         if target.starts_with('/') {
             return None;
         }
+
+        let (dir, _) = self.split();
         let mut names = Vec::new();
-        for name in self.split().0.split('/').chain(target.split('/')) {
+        for name in dir.split('/').chain(target.split('/')) {
             match name {
                 "" | "." => {}
-                ".." => drop(names.pop()?),
+                ".." => {
+                    names.pop()?;
+                }
                 name => names.push(name),
             }
         }
@@ -102,7 +108,7 @@ impl Borrow<str> for ImagePath {
 
 serde_as_text!(ImagePath);
 
-/// What a file holds.
+/// Identifies a file's contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Content {
     pub sha256: Sha256,
@@ -118,7 +124,7 @@ impl Content {
     }
 }
 
-/// One name in a file table. `D` says where a file's bytes are kept.
+/// One entry in a [`FileTable`]. `D` says where a file's bytes are kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry<D> {
     Dir,
@@ -148,7 +154,7 @@ impl<D> Entry<D> {
     }
 }
 
-/// One name in a tree whose files have not been hashed.
+/// Like [`Entry`], for a tree whose files have not been hashed.
 #[derive(Clone, Debug)]
 pub enum FileNode<D> {
     Dir,
@@ -156,16 +162,16 @@ pub enum FileNode<D> {
     File { executable: bool, data: D },
 }
 
-/// Every name in a package or an image. Folders that hold something need no entry.
+/// Every path in a package or an image. Only an empty directory needs an entry of its own.
 pub type FileTable<D> = BTreeMap<ImagePath, Entry<D>>;
 
-/// Takes a package's files as they stream out of its archive.
+/// Receives a package's files as they stream out of its archive.
 pub trait Sink {
     fn file(&mut self, path: &ImagePath, executable: bool, bytes: &mut dyn Read)
     -> Result<Content>;
     fn symlink(&mut self, path: &ImagePath, target: &str) -> Result<()>;
     fn dir(&mut self, path: &ImagePath) -> Result<()>;
-    /// A second name for a file that came earlier.
+    /// Adds a second path for a file that came earlier.
     fn duplicate(&mut self, path: &ImagePath, original: &ImagePath) -> Result<()>;
 }
 

@@ -1,4 +1,4 @@
-//! Findings: the one shape in which every check reports, and the rules by which a manifest accepts them.
+//! Findings, in which every check reports a problem, and the `[allow]` rules that accept them.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use super::keywords;
 use crate::base::Span;
 
 keywords!(
-    /// Each has a page in the book.
+    /// The kind of a finding. Each has a page in the book, which a test checks against this list.
     Code {
         BuildNotReproducible = "build-not-reproducible",
         CompressorUnsupported = "compressor-unsupported",
@@ -44,11 +44,11 @@ keywords!(
 );
 
 keywords!(Severity {
-    /// Certain. It stops the command.
+    /// The problem is certain, and stops the command.
     Error = "error",
-    /// Likely, or it depends on use.
+    /// The problem is likely, or depends on how the stack is used.
     Warning = "warning",
-    /// What could not be checked, or what `[allow]` accepted.
+    /// Something could not be checked, or `[allow]` accepted it.
     Note = "note",
 });
 
@@ -57,10 +57,12 @@ keywords!(
     Confidence { Certain = "certain", Likely = "likely", Possible = "possible" }
 );
 
+/// One problem with a stack.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
     pub code: Code,
     pub severity: Severity,
+    /// The packages or files that it is about, which `[allow]` can match.
     pub subjects: Vec<String>,
     pub message: String,
     pub hint: Option<String>,
@@ -113,6 +115,7 @@ impl Finding {
     }
 }
 
+/// One entry of `[allow]`.
 #[derive(Debug)]
 pub struct Allowance {
     /// `None` accepts the code whatever it is about.
@@ -125,16 +128,14 @@ pub struct Allowance {
 pub struct Allow(pub BTreeMap<Code, Allowance>);
 
 impl Allow {
-    /// What accepts the finding. All its subjects must be accepted.
+    /// The entry that accepts the finding, if any. It must match every one of the subjects.
     pub fn covering(&self, finding: &Finding) -> Option<&Allowance> {
-        self.0.get(&finding.code).filter(|allowance| {
-            allowance.subjects.as_ref().is_none_or(|globs| {
-                finding
-                    .subjects
-                    .iter()
-                    .all(|one| globs.iter().any(|glob| names(glob, one)))
-            })
-        })
+        let allowance = self.0.get(&finding.code)?;
+        let Some(globs) = &allowance.subjects else {
+            return Some(allowance);
+        };
+        let is_allowed = |subject: &String| globs.iter().any(|glob| matches_subject(glob, subject));
+        finding.subjects.iter().all(is_allowed).then_some(allowance)
     }
 
     /// An accepted finding becomes a note that carries the reason.
@@ -151,8 +152,9 @@ impl Allow {
     }
 }
 
-/// Whether an entry of `subjects` in `[allow]` means this subject. A package may be spelled in any way.
-fn names(glob: &GlobMatcher, subject: &str) -> bool {
-    glob.is_match(subject)
-        || (!subject.contains('/') && PackageName::new(subject).is(glob.glob().glob()))
+/// Whether a glob from `[allow]` matches the subject. A package's name matches in any spelling.
+fn matches_subject(glob: &GlobMatcher, subject: &str) -> bool {
+    let pattern = glob.glob().glob();
+    let is_path = subject.contains('/');
+    glob.is_match(subject) || (!is_path && PackageName::new(subject).is(pattern))
 }

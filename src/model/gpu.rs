@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::vendor::Vendor;
 use crate::base::{Error, Result, serde_as_text};
 
-/// The names under which people know the GPUs of clusters.
+/// The product names that a manifest may use in place of each architecture.
 const PRODUCTS: &[(&str, &[&str])] = &[
     ("gfx906", &["mi50", "mi60"]),
     ("gfx908", &["mi100"]),
@@ -50,14 +50,7 @@ impl FromStr for GpuArch {
 
     fn from_str(text: &str) -> Result<Self> {
         let mut name = text.trim().to_lowercase();
-        let words: Vec<_> = name.split([' ', ',', ';', '/']).collect();
-        if words.len() > 1
-            && words
-                .iter()
-                .filter(|word| word.parse::<Self>().is_ok())
-                .count()
-                > 1
-        {
+        if names_several_gpus(&name) {
             return Err(Error::usage(format!("`{text}` names several GPUs"))
                 .hint("list each GPU by itself, like `[\"gfx90a\", \"gfx942\"]`"));
         }
@@ -66,19 +59,11 @@ impl FromStr for GpuArch {
         for feature in [":xnack+", ":xnack-", ":sramecc+", ":sramecc-"] {
             name = name.replace(feature, "");
         }
-        // Only the last word names the product, as in `AMD Instinct MI300A`.
-        let product = name.rsplit(' ').next().unwrap_or_default();
-        if let Some((arch, _)) = PRODUCTS
-            .iter()
-            .find(|(_, products)| products.contains(&product))
-        {
-            name = (*arch).to_owned();
+        if let Some(architecture) = architecture_of_product(&name) {
+            name = architecture.to_owned();
         }
 
-        match Vendor::ALL
-            .into_iter()
-            .find(|vendor| (vendor.info().is_architecture)(&name))
-        {
+        match Vendor::find(|info| (info.is_architecture)(&name)) {
             Some(vendor) => Ok(Self { name, vendor }),
             None => Err(Error::usage(format!("`{text}` is not a GPU architecture"))
                 .hint("write it like `gfx942` (MI300), `gfx90a` (MI250X) or `sm_90` (H100)")),
@@ -87,3 +72,22 @@ impl FromStr for GpuArch {
 }
 
 serde_as_text!(GpuArch);
+
+fn names_several_gpus(text: &str) -> bool {
+    let words: Vec<_> = text.split([' ', ',', ';', '/']).collect();
+    // Parsing a word calls this function again, so a single word must end the recursion.
+    if words.len() == 1 {
+        return false;
+    }
+    let gpus = words.iter().filter(|word| word.parse::<GpuArch>().is_ok());
+    gpus.count() > 1
+}
+
+fn architecture_of_product(name: &str) -> Option<&'static str> {
+    // Only the last word names the product, as in `AMD Instinct MI300A`.
+    let product = name.rsplit(' ').next().unwrap_or_default();
+    let (architecture, _) = PRODUCTS
+        .iter()
+        .find(|(_, products)| products.contains(&product))?;
+    Some(architecture)
+}

@@ -1,4 +1,4 @@
-//! `meta/image.json`: what an image says of itself.
+//! An image's metadata: `meta/image.json` inside it, and the build record beside it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Finding;
 use super::files::ImagePath;
+use super::format_version::parse_versioned_json;
 use super::manifest::{Launcher, Name, Smoke};
 use super::runtime::{Mpi, Runtimes};
 use super::target::Target;
@@ -17,14 +18,16 @@ use crate::base::{Result, Sha256};
 /// The newest format. An image is written in the oldest one that can hold it.
 const FORMAT: u32 = 2;
 
+// The paths of envbuild's own files inside an image.
 pub const ACTIVATE: &str = "activate";
 pub const INFO: &str = "meta/image.json";
 pub const LOCK: &str = "meta/envbuild.lock";
 pub const MANIFEST: &str = "meta/manifest.toml";
 pub const UENV: &str = "meta/env.json";
-/// Holds a folder for each smoke test that has files.
+/// Contains a directory for each smoke test that has files.
 pub const SMOKE: &str = "meta/smoke";
 
+/// The contents of `meta/image.json`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct ImageInfo {
@@ -42,11 +45,13 @@ pub struct ImageInfo {
     /// The prefix that is written into `fixed_prefix_files`.
     pub prefix: String,
     pub fixed_prefix_files: Vec<ImagePath>,
-    /// What the build found, but for what depends on the build machine. Notes hold the reasons from `[allow]`.
+    /// The build's findings, except those that depend on the build machine. A finding that
+    /// `[allow]` accepted is here as a note with its reason.
     pub findings: Vec<serde_json::Value>,
 }
 
-/// `IMAGE.build.json`: what depends on the build machine, and so stays beside the image.
+/// The contents of `IMAGE.build.json`. These facts depend on the build machine, so storing them
+/// inside the image would make it irreproducible.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct BuildRecord {
@@ -65,9 +70,9 @@ impl BuildRecord {
         with_suffix(image, ".build.json")
     }
 
-    /// An image is whole without its record, so one that cannot be read counts as missing.
+    /// An image is usable without its record, so a record that cannot be read counts as missing.
     pub fn parse(json: &str) -> Option<Self> {
-        super::parse_versioned_json(
+        parse_versioned_json(
             "the build record",
             json.as_bytes(),
             "version",
@@ -78,7 +83,8 @@ impl BuildRecord {
 }
 
 impl ImageInfo {
-    /// A reader of format 1 would pass over a test's `rehearse`, and publish without that rehearsal.
+    /// The oldest format that can hold these tests. A reader of format 1 would ignore a test's
+    /// `rehearse`, and publish the image without that rehearsal.
     pub fn format_for(smoke: &Smoke) -> u32 {
         if smoke.tests.iter().any(|test| test.rehearse) {
             2
@@ -88,10 +94,10 @@ impl ImageInfo {
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {
-        super::parse_versioned_json("the image", json, "format", FORMAT)
+        parse_versioned_json("the image", json, "format", FORMAT)
     }
 
-    /// Findings are kept as plain JSON, so that an image with codes from a later release still opens.
+    /// Converts findings to plain JSON, so that an image with a later release's codes still opens.
     pub fn record(findings: &[Finding]) -> Vec<serde_json::Value> {
         findings
             .iter()

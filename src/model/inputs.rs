@@ -1,4 +1,4 @@
-//! What of a manifest affects resolution. A lock records this, and is stale when it differs.
+//! The parts of a manifest that affect solving. A lock records them, and is stale once they differ.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -18,45 +18,36 @@ use crate::base::Result;
 pub struct Inputs(BTreeMap<String, String>);
 
 impl Inputs {
-    /// `fingerprint` hashes a local file or tree, which is known by its content and not by where it is.
+    /// Collects a manifest's inputs. `fingerprint` hashes a local file or tree, so that the lock
+    /// depends on its content and not on its path.
     pub fn of(manifest: &Manifest, fingerprint: impl Fn(&Path) -> Result<String>) -> Result<Self> {
         let mut lines = BTreeMap::from([
             ("python".to_owned(), manifest.python.value.to_string()),
             ("target.arch".to_owned(), manifest.target.arch.to_string()),
             ("target.glibc".to_owned(), manifest.target.glibc.to_string()),
         ]);
+
         for (vendor, runtime) in manifest.runtimes.iter() {
-            let line = format!(
-                "{} from {}",
-                runtime.value.version, runtime.value.supply.from
-            );
+            let runtime = &runtime.value;
+            let line = format!("{} from {}", runtime.version, runtime.supply.from);
             lines.insert(vendor.info().section.to_owned(), line);
         }
-        if let Some(mpi) = manifest
-            .mpi
-            .as_ref()
-            .map(|mpi| &mpi.value)
-            .filter(|mpi| mpi.supply.from == Provider::Conda)
+        if let Some(mpi) = &manifest.mpi
+            && mpi.value.supply.from == Provider::Conda
         {
-            lines.insert(
-                "mpi".to_owned(),
-                format!("{} {}", mpi.name, mpi.conda_version()),
-            );
+            let line = format!("{} {}", mpi.value.name, mpi.value.conda_version());
+            lines.insert("mpi".to_owned(), line);
         }
-        lines.extend(
-            manifest
-                .conda
-                .iter()
-                .map(|(name, spec)| (format!("conda.{name}"), spec.value.clone())),
-        );
-        lines.extend(
-            manifest
-                .substitute
-                .iter()
-                .map(|(old, new)| (format!("substitute.{old}"), new.value.to_string())),
-        );
-        for (name, request) in &manifest.pypi {
-            let line = describe(request, &fingerprint).map_err(|error| error.at(&request.span))?;
+
+        for (name, spec) in &manifest.conda {
+            lines.insert(format!("conda.{name}"), spec.value.clone());
+        }
+        for (old, new) in &manifest.substitute {
+            lines.insert(format!("substitute.{old}"), new.value.to_string());
+        }
+        for (name, dependency) in &manifest.pypi {
+            let line = dependency_line(dependency, &fingerprint)
+                .map_err(|error| error.at(&dependency.span))?;
             lines.insert(format!("pypi.{name}"), line);
         }
         Ok(Self(lines))
@@ -68,68 +59,102 @@ impl Inputs {
             .map(|(key, line)| (key.as_str(), line.as_str()))
     }
 
-    /// The packages that the manifest asks for, each with its key.
+    /// The packages that the manifest asks for directly, as pairs of an input's key and a name.
     pub fn roots(&self) -> Vec<(&str, &str)> {
-        let roots = self.lines().flat_map(|(key, line)| {
-            let names = match key.split_once('.') {
-                Some(("conda" | "pypi", name)) => vec![name],
-                None if key == "python" => vec![key],
-                None if key == "mpi" => line.split(' ').take(1).collect(),
-                None if line.ends_with("conda") => {
-                    match Vendor::of_section(key).map(Vendor::info) {
-                        Some(vendor) => {
-                            [vendor.conda_packages, &[vendor.conda_version_package]].concat()
-                        }
-                        None => Vec::new(),
-                    }
-                }
-                _ => Vec::new(),
-            };
-            names.into_iter().map(move |name| (key, name))
-        });
-        roots.collect()
+        let mut roots = Vec::new();
+        for (key, line) in self.lines() {
+            for name in requested_packages(key, line) {
+                roots.push((key, name));
+            }
+        }
+        roots
     }
 
     pub fn agree_on(&self, other: &Self, key: &str) -> bool {
         self.0.get(key) == other.0.get(key)
     }
 
-    /// What differs in `now`, a phrase for each input.
+    /// A phrase for each input that is different in `now`.
     pub fn changes(&self, now: &Self) -> Vec<String> {
         let keys: BTreeSet<_> = self.0.keys().chain(now.0.keys()).collect();
-        (keys.into_iter())
-            .filter_map(|key| match (self.0.get(key), now.0.get(key)) {
-                (Some(old), Some(new)) if old == new => None,
-                (Some(old), Some(new)) if old.len() + new.len() < 60 => {
-                    Some(format!("`{key}` went from `{old}` to `{new}`"))
-                }
-                (Some(_), Some(_)) => Some(format!("`{key}` changed")),
-                (None, _) => Some(format!("`{key}` was added")),
-                (_, None) => Some(format!("`{key}` was removed")),
-            })
-            .collect()
+        let describe_change = |key: &String| match (self.0.get(key), now.0.get(key)) {
+            (Some(old), Some(new)) if old == new => None,
+            (Some(old), Some(new)) if old.len() + new.len() < 60 => {
+                Some(format!("`{key}` went from `{old}` to `{new}`"))
+            }
+            (Some(_), Some(_)) => Some(format!("`{key}` changed")),
+            (None, _) => Some(format!("`{key}` was added")),
+            (_, None) => Some(format!("`{key}` was removed")),
+        };
+        keys.into_iter().filter_map(describe_change).collect()
     }
 }
 
-fn describe(request: &Dependency, fingerprint: impl Fn(&Path) -> Result<String>) -> Result<String> {
-    let version = request.line("");
-    let mut words = vec![if version.is_empty() {
-        "*".to_owned()
-    } else {
-        version
-    }];
-    let address = request.source.remote_address().unwrap_or("local");
-    match &request.source {
+/// The packages that one input asks for.
+fn requested_packages<'a>(key: &'a str, line: &'a str) -> Vec<&'a str> {
+    if let Some(("conda" | "pypi", name)) = key.split_once('.') {
+        return vec![name];
+    }
+    // A GPU runtime's line is `VERSION from PROVIDER`.
+    if let Some(vendor) = Vendor::of_section(key)
+        && line.ends_with("conda")
+    {
+        let info = vendor.info();
+        return [info.conda_packages, &[info.conda_version_package]].concat();
+    }
+    match key {
+        "python" => vec![key],
+        // The MPI's line is `NAME VERSION`.
+        "mpi" => line.split(' ').take(1).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The line for an entry of `[pypi]`: its extras and version, then words such as `tag=v1`.
+fn dependency_line(
+    dependency: &Dependency,
+    fingerprint: impl Fn(&Path) -> Result<String>,
+) -> Result<String> {
+    let mut version = dependency.line("");
+    if version.is_empty() {
+        version.push('*');
+    }
+
+    let mut words = vec![version];
+    words.extend(source_words(&dependency.source, fingerprint)?);
+    if let Some(dir) = &dependency.subdirectory {
+        words.push(format!("subdirectory={dir}"));
+    }
+    if let Some(requirements) = &dependency.build_requires {
+        words.push(format!("build-requires={}", sorted_list(requirements)));
+    }
+    Ok(words.join(" "))
+}
+
+fn source_words(
+    source: &DependencySource,
+    fingerprint: impl Fn(&Path) -> Result<String>,
+) -> Result<Vec<String>> {
+    // A lock must be valid on other machines, so it never holds a local path.
+    let location = source.remote_address().unwrap_or("local");
+    let mut words = Vec::new();
+    match source {
         DependencySource::Index { name, sdist } => {
-            words.extend(name.iter().map(|name| format!("index={name}")));
-            words.extend(sdist.then(|| "build=source".to_owned()));
+            if let Some(name) = name {
+                words.push(format!("index={name}"));
+            }
+            if *sdist {
+                words.push("build=source".to_owned());
+            }
         }
         DependencySource::Url { url, sha256 } => {
-            words.push(format!("url={address}"));
-            match (sha256, url.to_file_path()) {
-                (Some(sha256), _) => words.push(sha256.tagged()),
-                (None, Ok(path)) if url.scheme() == "file" => words.push(fingerprint(&path)?),
-                _ => {}
+            words.push(format!("url={location}"));
+            if let Some(sha256) = sha256 {
+                words.push(sha256.tagged());
+            } else if url.scheme() == "file"
+                && let Ok(path) = url.to_file_path()
+            {
+                words.push(fingerprint(&path)?);
             }
         }
         DependencySource::Path(path) => words.push(format!("path={}", fingerprint(path)?)),
@@ -138,36 +163,23 @@ fn describe(request: &Dependency, fingerprint: impl Fn(&Path) -> Result<String>)
             declared,
             ..
         } => {
-            words.push(format!("git={address}"));
+            words.push(format!("git={location}"));
             match reference {
                 Reference::Head => {}
                 Reference::Rev(rev) => words.push(format!("rev={rev}")),
                 Reference::Tag(tag) => words.push(format!("tag={tag}")),
                 Reference::Branch(branch) => words.push(format!("branch={branch}")),
             }
-            words.extend(
-                declared
-                    .iter()
-                    .map(|declared| format!("requires={}", unordered(&declared.requires))),
-            );
+            if let Some(declared) = declared {
+                words.push(format!("requires={}", sorted_list(&declared.requires)));
+            }
         }
     }
-    words.extend(
-        request
-            .subdirectory
-            .iter()
-            .map(|folder| format!("subdirectory={folder}")),
-    );
-    words.extend(
-        request
-            .build_requires
-            .iter()
-            .map(|list| format!("build-requires={}", unordered(list))),
-    );
-    Ok(words.join(" "))
+    Ok(words)
 }
 
-fn unordered(requirements: &[String]) -> String {
+/// Formats requirements as `(a)(b)`. They are sorted, so that reordering them keeps a lock fresh.
+fn sorted_list(requirements: &[String]) -> String {
     let sorted: BTreeSet<_> = requirements.iter().map(String::as_str).collect();
     format!("({})", Vec::from_iter(sorted).join(")("))
 }

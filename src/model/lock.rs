@@ -1,4 +1,6 @@
-//! The lockfile: exactly one file or source for each package, and no address of a channel or an index.
+//! The lockfile, which records exactly one file or source for each package.
+//!
+//! It holds no URL of a channel or an index, so that the same lock works with any mirror.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Manifest;
 use super::PackageName;
 use super::files::Content;
+use super::format_version::check_format;
 use super::inputs::Inputs;
 use super::manifest::pypi::is_commit;
 use super::runtime::Provider;
@@ -19,9 +22,10 @@ use crate::base::{Error, Result, Sha256, Span};
 
 /// Raised for a change that an older release would misread.
 const VERSION: u32 = 1;
-/// Raised for an addition that an older release can pass over.
+/// Raised for an addition that an older release can ignore.
 const REVISION: u32 = 0;
 
+/// The only conda channel that envbuild uses.
 pub const CHANNEL: &str = "conda-forge";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,17 +40,18 @@ pub struct Lock {
     pub packages: Vec<Package>,
 }
 
-/// Something that the site provides.
+/// A runtime that the site provides, and that is therefore not in the image.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SitePackage {
     pub name: String,
     pub version: Option<String>,
 }
 
+/// Where a locked package comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Package {
-    /// As its channel spells it. To compare it with a name from elsewhere, use [`Self::normal_name`].
+    /// The name as its channel spells it. Compare it with other names by [`Self::normal_name`].
     pub name: String,
     pub version: String,
     #[serde(flatten)]
@@ -62,6 +67,7 @@ pub struct Package {
     pub build_requires: Vec<BuildRequirement>,
 }
 
+/// Where a locked package comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(
     tag = "source",
@@ -75,13 +81,13 @@ pub enum Source {
         #[serde(flatten)]
         archive: Archive,
     },
-    /// An index: the default one, unless it is named.
+    /// A file from the named index, or else from the default one.
     Pypi {
         index: Option<String>,
         #[serde(flatten)]
         archive: Archive,
     },
-    /// The address is left out if it is on the locking machine.
+    /// A file at a URL. The URL is left out if it points into the locking machine.
     Url {
         url: Option<String>,
         #[serde(flatten)]
@@ -102,6 +108,7 @@ pub enum Source {
     },
 }
 
+/// A package's file: a conda package, a wheel or an sdist.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Archive {
     pub file: String,
@@ -109,6 +116,7 @@ pub struct Archive {
     pub size: u64,
 }
 
+/// A wheel that is needed to build a package from source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BuildRequirement {
     pub name: PackageName,
@@ -134,14 +142,11 @@ impl Archive {
 impl BuildRequirement {
     /// Build requirements come from the default index.
     pub fn to_package(&self) -> Package {
-        Package::new(
-            self.name.as_str(),
-            &self.version,
-            Source::Pypi {
-                index: None,
-                archive: self.archive.clone(),
-            },
-        )
+        let source = Source::Pypi {
+            index: None,
+            archive: self.archive.clone(),
+        };
+        Package::new(self.name.as_str(), &self.version, source)
     }
 }
 
@@ -176,47 +181,52 @@ impl Package {
     }
 
     pub fn commit(&self) -> Option<&str> {
-        if let Source::Git { commit, .. } = &self.source {
-            Some(commit)
-        } else {
-            None
+        match &self.source {
+            Source::Git { commit, .. } => Some(commit),
+            _ => None,
         }
     }
 
+    /// Whether a wheel has to be built from source first.
     pub fn needs_build(&self) -> bool {
         !self.is_conda() && !self.archive().is_some_and(Archive::is_wheel)
     }
 
-    /// Whether every name that becomes part of a path, an address or a command is only a name.
-    fn is_plain(&self) -> bool {
-        let plain = |name: &str| {
-            !name.is_empty() && !name.starts_with(['.', '-']) && !name.contains(['/', '\0'])
-        };
-        let archives = self
-            .archive()
-            .into_iter()
-            .chain(self.build_requires.iter().map(|needed| &needed.archive));
-        let source_is_plain = match &self.source {
+    /// Whether every name in it is safe to put in a path, a URL or a command line.
+    fn has_safe_names(&self) -> bool {
+        let source_is_safe = match &self.source {
             Source::Conda {
                 channel, subdir, ..
-            } => channel == CHANNEL && plain(subdir),
+            } => channel == CHANNEL && is_safe_name(subdir),
             Source::Git { commit, .. } => is_commit(commit),
             _ => true,
         };
-        source_is_plain
-            && plain(&self.name)
-            && archives.into_iter().all(|archive| plain(&archive.file))
+        let build_archives = self.build_requires.iter().map(|wheel| &wheel.archive);
+        let mut archives = self.archive().into_iter().chain(build_archives);
+
+        source_is_safe
+            && is_safe_name(&self.name)
+            && archives.all(|archive| is_safe_name(&archive.file))
     }
 }
 
-/// The conda package `name` and all that it depends on.
+/// A safe name cannot lead to another directory, or be mistaken for a command's option.
+fn is_safe_name(name: &str) -> bool {
+    !name.is_empty() && !name.starts_with(['.', '-']) && !name.contains(['/', '\0'])
+}
+
+fn find_conda<'a>(packages: &'a [Package], name: &str) -> Option<&'a Package> {
+    packages
+        .iter()
+        .find(|package| package.is_conda() && package.name == name)
+}
+
+/// The conda package `name` and all that it depends on, in the order of `packages`.
 pub fn conda_closure<'a>(packages: &'a [Package], name: &str) -> Vec<&'a Package> {
     let mut found = BTreeSet::new();
     let mut queue = vec![name];
     while let Some(name) = queue.pop() {
-        if let Some(package) = packages
-            .iter()
-            .find(|package| package.is_conda() && package.name == name)
+        if let Some(package) = find_conda(packages, name)
             && found.insert(package.name.as_str())
         {
             queue.extend(package.dependencies.iter().map(String::as_str));
@@ -230,10 +240,8 @@ pub fn conda_closure<'a>(packages: &'a [Package], name: &str) -> Vec<&'a Package
 
 /// The release of the conda package `name`.
 pub fn conda_release(packages: &[Package], name: &str) -> Option<Release> {
-    let package = packages
-        .iter()
-        .find(|package| package.is_conda() && package.name == name)?;
-    Some(Release::of(&package.version.parse().ok()?))
+    let version = find_conda(packages, name)?.version.parse().ok()?;
+    Some(Release::of(&version))
 }
 
 /// The ROCm that the environment runs on: the site's as declared, or the one among `packages`.
@@ -246,7 +254,7 @@ pub fn rocm_release(manifest: &Manifest, packages: &[Package]) -> Option<Release
     }
 }
 
-/// The target's platform, with the very Python that is among `packages`.
+/// The target's platform, with the exact Python version that is among `packages`.
 pub fn platform(manifest: &Manifest, packages: &[Package]) -> Platform {
     let python = conda_release(packages, "python").unwrap_or(manifest.python.value);
     Platform {
@@ -258,18 +266,20 @@ pub fn platform(manifest: &Manifest, packages: &[Package]) -> Platform {
 
 impl Lock {
     pub fn new(manifest: &Manifest, inputs: Inputs, mut packages: Vec<Package>) -> Self {
-        packages.sort_by(|a, b| (&a.name, !a.is_conda()).cmp(&(&b.name, !b.is_conda())));
-        Self {
+        // Of two packages with the same name, the conda one comes first.
+        packages.sort_by_cached_key(|package| (package.name.clone(), !package.is_conda()));
+        let lock = Self {
             version: VERSION,
             revision: REVISION,
             inputs,
             site: Vec::new(),
             packages,
-        }
-        .with_site_of(manifest)
+        };
+        lock.with_site_of(manifest)
     }
 
-    /// Records what the site provides. Much of that affects no solve, so it can change while the lock stays fresh.
+    /// Records what the site provides. Much of that does not affect solving, so it can change
+    /// without making the lock stale.
     pub fn with_site_of(self, manifest: &Manifest) -> Self {
         let mut site = Vec::new();
         for (vendor, runtime) in manifest.runtimes.iter() {
@@ -280,12 +290,11 @@ impl Lock {
                 });
             }
         }
-        // Released locks have the GPU runtimes by name, and then the MPI.
+
+        // Released locks list the GPU runtimes sorted by name, and then the MPI.
         site.sort_by(|a, b| a.name.cmp(&b.name));
-        if let Some(mpi) = manifest
-            .mpi
-            .as_ref()
-            .filter(|mpi| mpi.value.supply.from == Provider::Site)
+        if let Some(mpi) = &manifest.mpi
+            && mpi.value.supply.from == Provider::Site
         {
             site.push(SitePackage {
                 name: mpi.value.name.to_string(),
@@ -295,49 +304,55 @@ impl Lock {
         Self { site, ..self }
     }
 
+    /// Parses and validates a lock.
     pub fn parse(file: &Arc<SourceFile>) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {
             version: u32,
         }
+
         let name = format!("the lock `{}`", file.path.display());
-        let damaged = |cause: &str| {
-            Error::usage(format!("{name} is damaged: {cause}")).hint(
+        let damaged = |reason: &str| {
+            Error::usage(format!("{name} is damaged: {reason}")).hint(
                 "restore it from version control, or solve anew with `envbuild lock --update`",
             )
         };
         let unreadable = |cause: toml::de::Error| {
-            damaged(cause.message()).at(&Span::new(file, cause.span().unwrap_or_default()))
+            let span = Span::new(file, cause.span().unwrap_or_default());
+            damaged(cause.message()).at(&span).caused_by(cause)
         };
-        super::check_format(
-            &name,
-            toml::from_str::<Header>(&file.text)
-                .map_err(unreadable)?
-                .version,
-            VERSION,
-        )?;
+
+        let header: Header = toml::from_str(&file.text).map_err(unreadable)?;
+        check_format(&name, header.version, VERSION)?;
+
         let lock: Self = toml::from_str(&file.text).map_err(unreadable)?;
-        if let Some(package) = lock.packages.iter().find(|package| !package.is_plain()) {
-            return Err(damaged(&format!(
-                "`{}` has a name, file, channel or commit that cannot be",
-                package.name
-            )));
+        lock.validate().map_err(|reason| damaged(&reason))?;
+        Ok(lock)
+    }
+
+    /// Checks what parsing cannot. The error says what is wrong with the lock.
+    fn validate(&self) -> Result<(), String> {
+        for package in &self.packages {
+            if !package.has_safe_names() {
+                let name = &package.name;
+                return Err(format!(
+                    "`{name}` has a name, file, channel or commit that cannot be"
+                ));
+            }
         }
-        if conda_release(&lock.packages, "python").is_none() {
-            return Err(damaged("it has no Python"));
+        if conda_release(&self.packages, "python").is_none() {
+            return Err("it has no Python".to_owned());
         }
-        let names: BTreeSet<_> = lock.packages.iter().map(|package| &package.name).collect();
-        match lock
+
+        let names: BTreeSet<_> = self.packages.iter().map(|package| &package.name).collect();
+        let mut needed = self
             .packages
             .iter()
-            .flat_map(|package| &package.dependencies)
-            .find(|needed| !names.contains(needed))
-        {
-            Some(missing) => Err(damaged(&format!(
-                "it lacks `{missing}`, which another package needs"
-            ))),
-            None => Ok(lock),
+            .flat_map(|package| &package.dependencies);
+        if let Some(missing) = needed.find(|name| !names.contains(name)) {
+            return Err(format!("it lacks `{missing}`, which another package needs"));
         }
+        Ok(())
     }
 
     pub fn render(&self) -> String {
@@ -345,7 +360,8 @@ impl Lock {
         format!("# Written by `envbuild lock`. Commit it, and do not edit it.\n{body}")
     }
 
-    /// Where a conda and a Python package share a name, each is needed by its own kind.
+    /// The packages that `package` depends on directly. If a conda package and a Python package
+    /// share a name, the one of the same kind as `package` is meant.
     pub fn dependencies<'a>(&'a self, package: &'a Package) -> impl Iterator<Item = &'a Package> {
         package.dependencies.iter().filter_map(|name| {
             self.packages
@@ -355,6 +371,7 @@ impl Lock {
         })
     }
 
+    /// Finds a Python package, whatever its source. Conda packages are not searched.
     pub fn pypi(&self, name: &PackageName) -> Option<&Package> {
         self.packages
             .iter()

@@ -1,4 +1,4 @@
-//! What is known of a package beside its files.
+//! A package's metadata and requirements.
 
 use pep508_rs::{Pep508Error, Requirement};
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::PackageName;
 use super::files::ImagePath;
 
-/// What came to light while a package was unpacked.
+/// What unpacking a package found out about it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UnpackNotes {
     /// Files in which the prefix could not be made relative.
@@ -29,11 +29,9 @@ impl Metadata {
     /// Reads `METADATA` or `PKG-INFO`. `None` if it lacks a name or a version.
     pub fn parse(text: &str) -> Option<Self> {
         let mut metadata = Self::default();
-        for (key, value) in text
-            .lines()
-            .take_while(|line| !line.is_empty())
-            .filter_map(|line| line.split_once(':'))
-        {
+        // An empty line separates the headers from the description.
+        let headers = text.lines().take_while(|line| !line.is_empty());
+        for (key, value) in headers.filter_map(|line| line.split_once(':')) {
             let value = value.trim().to_owned();
             match key.to_lowercase().as_str() {
                 "name" => metadata.name = PackageName::new(value),
@@ -44,60 +42,60 @@ impl Metadata {
                 _ => {}
             }
         }
-        (!metadata.name.is_empty() && !metadata.version.is_empty()).then_some(metadata)
+
+        let is_complete = !metadata.name.is_empty() && !metadata.version.is_empty();
+        is_complete.then_some(metadata)
     }
 
+    /// Formats it as a `METADATA` file.
     pub fn render(&self) -> String {
-        let mut text = format!(
-            "Metadata-Version: 2.1\nName: {}\nVersion: {}\n",
-            self.name, self.version
-        );
-        text.extend(
-            self.requires_python
-                .iter()
-                .map(|python| format!("Requires-Python: {python}\n")),
-        );
-        text.extend(
-            self.requires
-                .iter()
-                .map(|requirement| format!("Requires-Dist: {requirement}\n")),
-        );
-        text.extend(
-            self.extras
-                .iter()
-                .map(|extra| format!("Provides-Extra: {extra}\n")),
-        );
+        let Self { name, version, .. } = self;
+        let mut text = format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n");
+        if let Some(python) = &self.requires_python {
+            text += &format!("Requires-Python: {python}\n");
+        }
+        for requirement in &self.requires {
+            text += &format!("Requires-Dist: {requirement}\n");
+        }
+        for extra in &self.extras {
+            text += &format!("Provides-Extra: {extra}\n");
+        }
         text
     }
 }
 
-/// Parses a line such as `numba[cuda]>=0.58; os_name == "posix"`. The error is the cause.
+/// Parses a line such as `numba[cuda]>=0.58; os_name == "posix"`. The error gives the reason.
 pub fn requirement(line: &str) -> Result<Requirement, String> {
-    // The library panics on these.
-    let names = line
-        .split(['<', '>', '=', '!', '~', '@', ';', '('])
-        .next()
-        .unwrap_or_default();
-    let mut names = names.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c));
-    if let Some(name) = names.find(|name| name.ends_with(['.', '_', '-'])) {
-        return Err(format!(
-            "the name `{name}` does not end in a letter or a digit"
-        ));
-    }
-    let address = line
-        .split(';')
-        .next()
-        .and_then(|start| start.split_once('@'))
-        .map_or("", |(_, address)| address);
-    if let Some(foreign) = line
-        .replacen(address, "", 1)
-        .chars()
-        .find(|c| !c.is_ascii())
-    {
-        return Err(format!("it has `{foreign}`, which is not ASCII"));
-    }
+    // pep508_rs panics on the lines that these two checks refuse.
+    check_name_endings(line)?;
+    check_ascii_outside_url(line)?;
     line.parse()
         .map_err(|cause: Pep508Error| cause.message.to_string())
+}
+
+/// The package's name and each of its extras must end in a letter or a digit.
+fn check_name_endings(line: &str) -> Result<(), String> {
+    let end = line.find(['<', '>', '=', '!', '~', '@', ';', '(']);
+    let name_and_extras = &line[..end.unwrap_or(line.len())];
+    let is_separator = |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c);
+    for name in name_and_extras.split(is_separator) {
+        if name.ends_with(['.', '_', '-']) {
+            return Err(format!(
+                "the name `{name}` does not end in a letter or a digit"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn check_ascii_outside_url(line: &str) -> Result<(), String> {
+    let before_marker = line.split(';').next().unwrap_or_default();
+    let url = before_marker.split_once('@').map_or("", |(_, url)| url);
+    let without_url = line.replacen(url, "", 1);
+    match without_url.chars().find(|c| !c.is_ascii()) {
+        Some(character) => Err(format!("it has `{character}`, which is not ASCII")),
+        None => Ok(()),
+    }
 }
 
 /// Whether a requirement holds only when an extra is asked for.

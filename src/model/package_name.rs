@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 /// A package's name in the normal form of PEP 503: `ROCm_LLVM.Python` is `rocm-llvm-python`.
 ///
-/// conda-forge tells `_` from `-`, so a lock keeps a conda package's own spelling as text. Wherever
-/// such a name meets one that a user has typed, both become a `PackageName` first. There is no
-/// `Borrow<str>` on purpose: it would let a table of these be searched with any spelling.
+/// conda-forge distinguishes `_` from `-`, so a lock keeps a conda package's own spelling as text.
+/// To compare such a name with one that a user has typed, convert both to a `PackageName`. There is
+/// no `Borrow<str>` on purpose: it would allow map lookups with a name that is not normalised.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String")]
 pub struct PackageName(String);

@@ -1,9 +1,13 @@
-//! The `[probe]` section of a site file: enough of a machine's libraries to audit an image against it elsewhere.
+//! The `[probe]` section of a site file, which `envbuild probe` writes.
+//!
+//! It records enough about a machine's libraries to audit an image against that machine from
+//! somewhere else.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::format_version::check_format;
 use super::tree::Node;
 use crate::base::{Result, Sha256};
 
@@ -18,6 +22,7 @@ pub struct Linkage {
     /// The loader that a program names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interpreter: Option<String>,
+    /// The libraries that it needs, from `DT_NEEDED`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,22 +37,24 @@ pub struct Linkage {
     /// The symbol versions that it defines.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub versions: Vec<String>,
-    /// Of the symbols that it defines and uses, those that the audit knows.
+    /// The symbols that it defines, limited to those that the audit knows about.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub exports: BTreeSet<String>,
+    /// The undefined symbols that it uses, limited in the same way.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub imports: BTreeSet<String>,
-    /// Such as `gfx90a`, `sm_80`, or `compute_80` for PTX.
+    /// The GPUs that it has code for, such as `gfx90a`, `sm_80`, or `compute_80` for PTX.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub gpu_code: BTreeSet<String>,
     /// The release of the LLVM inside it, such as `19.0.0git`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub llvm: Option<String>,
-    /// The symbol versions that it cannot do without, by library.
+    /// The symbol versions that it requires from each library. Weak requirements are left out.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub needs_versions: BTreeMap<String, Vec<String>>,
 }
 
+/// A record of one machine.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Probe {
@@ -59,11 +66,11 @@ pub struct Probe {
     pub user_namespaces: bool,
     #[serde(rename = "runtime")]
     pub runtimes: Vec<Installation>,
-    /// The loader's cache: where each soname leads.
+    /// The loader's cache, which maps each soname to a path.
     pub cache: BTreeMap<String, String>,
     /// The symbolic links on the way to the libraries.
     pub links: BTreeMap<String, String>,
-    /// By real path.
+    /// Each library, under its path with all symbolic links resolved.
     #[serde(rename = "library")]
     pub libraries: BTreeMap<String, Library>,
 }
@@ -74,13 +81,14 @@ pub struct Installation {
     pub name: String,
     pub version: Option<String>,
     pub prefix: String,
-    /// Where its libraries are, as its module would put them on the search path.
+    /// Its library directories, as its environment module would put them on the search path.
     pub folders: Vec<String>,
-    /// Of the files that rules ask of a ROCm, those that it does not have.
+    /// The files that version rules look for in a ROCm, and that this one does not have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lacks: Vec<String>,
 }
 
+/// One shared library of the probed machine.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Library {
@@ -93,15 +101,16 @@ pub struct Library {
 
 impl Probe {
     pub(super) fn read(node: &Node) -> Result<Self> {
-        let format = node.fields()?.iter().find(|field| field.key == "format");
-        super::check_format(
-            "`[probe]`",
-            format.map_or(Ok(FORMAT), |field| field.node.positive())?,
-            FORMAT,
-        )?;
+        let format = match node.fields()?.iter().find(|field| field.key == "format") {
+            Some(field) => field.node.positive()?,
+            None => FORMAT,
+        };
+        check_format("`[probe]`", format, FORMAT)?;
+
         node.to_toml().try_into().map_err(|cause: toml::de::Error| {
             node.error(format!("`[probe]` is damaged: {}", cause.message()))
                 .hint("run `envbuild probe` again")
+                .caused_by(cause)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Property tests of the manifest and the lock. Their seed is fixed.
+//! Property tests of the manifest and the lock. They use a fixed seed, so every run is the same.
 
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -34,7 +34,8 @@ fn inputs(manifest: &Manifest) -> Inputs {
     Inputs::of(manifest, |_| Ok("the content".to_owned())).unwrap()
 }
 
-/// Each row holds ways of typing one setting, the clean one first. The first row is needed.
+/// Each row lists equivalent ways to write one setting, with the canonical way first. Only the
+/// first row is required in a manifest.
 const SETTINGS: &[&[&str]] = &[
     &[
         "environment.python = '3.10'",
@@ -116,15 +117,17 @@ const SETTINGS: &[&[&str]] = &[
     ],
 ];
 
-/// Some settings, each in its clean form and in any form.
+/// Some of the settings in a random order, each as its canonical form and a random form.
 fn settings() -> impl Strategy<Value = Vec<(&'static str, &'static str)>> {
-    let rows = subsequence(&SETTINGS[1..], 0..SETTINGS.len())
-        .prop_map(|rows| [&SETTINGS[..1], &rows].concat());
+    let (required, optional) = SETTINGS.split_at(1);
+    let rows =
+        subsequence(optional, 0..SETTINGS.len()).prop_map(move |rows| [required, &rows].concat());
     let forms = |row: &&'static [&'static str]| (Just(row[0]), select(*row));
     rows.prop_flat_map(move |rows| Vec::from_iter(rows.iter().map(forms)))
         .prop_shuffle()
 }
 
+/// A manifest with each setting in its random form.
 fn typed(settings: &[(&str, &str)]) -> String {
     settings
         .iter()
@@ -177,21 +180,23 @@ fn packages() -> impl Strategy<Value = Vec<Package>> {
         provides,
         build_requires,
     };
-    (
-        collection::btree_map("[a-o][a-z0-9._+-]{0,8}", details, 0..6),
-        archive(),
-    )
-        .prop_map(move |(all, archive)| {
-            let source = Source::Conda {
-                channel: CHANNEL.into(),
-                subdir: "linux-64".into(),
-                archive,
-            };
-            all.into_iter()
-                .map(package)
-                .chain([Package::new("python", "3.10.8", source)])
-                .collect()
-        })
+    // No name can be `python`, since each starts with a letter before `p`.
+    let others = collection::btree_map("[a-o][a-z0-9._+-]{0,8}", details, 0..6);
+    (others, archive()).prop_map(move |(all, archive)| {
+        let source = Source::Conda {
+            channel: CHANNEL.into(),
+            subdir: "linux-64".into(),
+            archive,
+        };
+        all.into_iter()
+            .map(package)
+            .chain([Package::new("python", "3.10.8", source)])
+            .collect()
+    })
+}
+
+fn packages_in_two_orders() -> impl Strategy<Value = (Vec<Package>, Vec<Package>)> {
+    packages().prop_flat_map(|all| (Just(all.clone()), Just(all).prop_shuffle()))
 }
 
 proptest! {
@@ -203,46 +208,59 @@ proptest! {
         start in select(&["", "\u{feff}", "# é\n\n"][..]),
         line_end in select(&["\n", "\r\n", "\t # note\n"][..]),
     ) {
-        let mut clean: Vec<_> = settings.iter().map(|(clean, _)| *clean).collect();
-        clean.sort();
-        let clean = manifest(&clean.join("\n")).unwrap();
-        let typed = manifest(&(start.to_owned() + &typed(&settings).replace('\n', line_end))).unwrap();
-        prop_assert_eq!((inputs(&typed), typed.portable()), (inputs(&clean), clean.portable()));
+        let mut canonical: Vec<_> = settings.iter().map(|(canonical, _)| *canonical).collect();
+        canonical.sort();
+        let canonical = manifest(&canonical.join("\n")).unwrap();
+        let text = start.to_owned() + &typed(&settings).replace('\n', line_end);
+        let typed = manifest(&text).unwrap();
+
+        prop_assert_eq!(inputs(&typed), inputs(&canonical));
+        prop_assert_eq!(typed.portable(), canonical.portable());
     }
 
     #[test]
     fn the_manifest_in_an_image_reads_back_as_itself(settings in settings()) {
         let first = manifest(&typed(&settings)).unwrap();
         let second = manifest(&first.portable()).unwrap();
-        prop_assert_eq!((inputs(&first), first.portable()), (inputs(&second), second.portable()));
+
+        prop_assert_eq!(inputs(&first), inputs(&second));
+        prop_assert_eq!(first.portable(), second.portable());
     }
 
     #[test]
-    fn it_makes_no_difference_which_file_holds_a_setting(settings in settings(), cut in any::<prop::sample::Index>()) {
+    fn it_makes_no_difference_which_file_holds_a_setting(
+        settings in settings(),
+        cut in any::<prop::sample::Index>(),
+    ) {
         let (base, own) = settings.split_at(cut.index(settings.len()));
         let merged = fragment(&typed(own)).unwrap().over(fragment(&typed(base)).ok()).unwrap();
-        prop_assert_eq!(Manifest::read(&merged, "env").unwrap().portable(), manifest(&typed(&settings)).unwrap().portable());
+        let from_two_files = Manifest::read(&merged, "env").unwrap();
+        let from_one_file = manifest(&typed(&settings)).unwrap();
+
+        prop_assert_eq!(from_two_files.portable(), from_one_file.portable());
     }
 
     #[test]
-    fn a_slip_gives_a_manifest_or_an_error_with_a_next_step(
+    fn a_typo_gives_a_manifest_or_an_error_with_a_next_step(
         settings in settings(),
         place in any::<prop::sample::Index>(),
         lost in 0..4usize,
-        slip in "[ -~é\n]{0,3}",
+        typo in "[ -~é\n]{0,3}",
     ) {
         let mut text = typed(&settings);
         let start = place.index(text.len());
-        text.replace_range(start..text.len().min(start + lost), &slip);
+        text.replace_range(start..text.len().min(start + lost), &typo);
         if let Err(error) = manifest(&text) {
             prop_assert!(error.kind == ErrorKind::Usage && error.hint.is_some(), "{error:?}");
-            prop_assert!(error.span.is_some_and(|span| span.excerpt().line <= text.lines().count() + 1));
+            let last_line = text.lines().count() + 1;
+            prop_assert!(error.span.is_some_and(|span| span.excerpt().line <= last_line));
         }
     }
 
     #[test]
     fn a_variable_keeps_any_text(value in "[^{\0:]*") {
-        let text = format!("environment.python = '3.11'\nenv.A = {}", toml::Value::from(value.as_str()));
+        let quoted = toml::Value::from(value.as_str());
+        let text = format!("environment.python = '3.11'\nenv.A = {quoted}");
         let again = manifest(&manifest(&text).unwrap().portable()).unwrap();
         prop_assert_eq!(EnvPart::join(&again.env["A"], ""), value);
     }
@@ -250,10 +268,11 @@ proptest! {
     #[test]
     fn a_lock_reads_back_as_itself_whatever_the_order_of_its_packages(
         settings in settings(),
-        (packages, shuffled) in packages().prop_flat_map(|all| (Just(all.clone()), Just(all).prop_shuffle())),
+        (packages, shuffled) in packages_in_two_orders(),
     ) {
         let manifest = manifest(&typed(&settings)).unwrap();
-        let [lock, other] = [packages, shuffled].map(|packages| Lock::new(&manifest, inputs(&manifest), packages));
+        let lock = Lock::new(&manifest, inputs(&manifest), packages);
+        let other = Lock::new(&manifest, inputs(&manifest), shuffled);
         let text = lock.render();
         prop_assert_eq!(&other.render(), &text);
         prop_assert_eq!(Lock::parse(&SourceFile::new("env.lock", &text)).unwrap(), lock);
@@ -261,11 +280,16 @@ proptest! {
 
     #[test]
     fn each_key_of_a_lock_is_in_the_book(settings in settings(), packages in packages()) {
-        let page = include_str!("../../book/src/locking.md").replace(['[', ']'], "").replace("package.", "");
+        let page = include_str!("../../book/src/locking.md")
+            .replace(['[', ']'], "")
+            .replace("package.", "");
         let manifest = manifest(&typed(&settings)).unwrap();
         let lock = serde_json::json!(Lock::new(&manifest, inputs(&manifest), packages));
-        let tables = ["site", "package"].into_iter().filter_map(|key| lock[key].as_array()).flatten().chain([&lock]);
+
+        let lists = ["site", "package"].into_iter().filter_map(|key| lock[key].as_array());
+        let tables = lists.flatten().chain([&lock]);
         for (key, value) in tables.flat_map(|table| table.as_object().unwrap()) {
+            // For `source`, the book must list each value instead of the key.
             let word = value.as_str().filter(|_| key == "source").unwrap_or(key);
             prop_assert!(page.contains(&format!("`{word}`")), "{word}");
         }

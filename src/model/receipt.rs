@@ -1,44 +1,52 @@
-//! The receipt: what was tested on exactly which bytes.
+//! The receipt, which records the smoke tests' results for one exact image.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::format_version::parse_versioned_json;
 use super::gpu::GpuArch;
 use super::{Code, Finding, keywords};
 use crate::base::fs::with_suffix;
+use crate::base::text::quoted;
 use crate::base::{Result, Sha256};
 
 /// The newest format. A receipt is written in the oldest one that can hold it.
 const VERSION: u32 = 2;
 
-keywords!(Level {
-    Integrity = "integrity",
-    Import = "import",
-    Run = "run",
-    Compile = "compile",
-    Link = "link",
-    Device = "device",
-    Mpi = "mpi",
-});
+keywords!(
+    /// The kind of a smoke test.
+    Level {
+        Integrity = "integrity",
+        Import = "import",
+        Run = "run",
+        Compile = "compile",
+        Link = "link",
+        Device = "device",
+        Mpi = "mpi",
+    }
+);
 
 keywords!(Status { Passed = "passed", Failed = "failed", NotRun = "not-run" });
 
+/// The contents of `IMAGE.smoke.json`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Receipt {
     pub version: u32,
     /// `sha256:` and the digest of the whole file.
     pub image: String,
+    /// The version of envbuild that wrote it.
     pub envbuild: String,
     pub tests: Vec<TestResult>,
-    /// When the image was published. Only the copy beside a published image has this and a waiver.
+    /// When the image was published. Only the copy beside a published image has this or a waiver.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub published: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiver: Option<Waiver>,
 }
 
+/// One test's result on one host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct TestResult {
@@ -53,17 +61,18 @@ pub struct TestResult {
     pub needs_gpu: bool,
     #[serde(default)]
     pub host: String,
-    /// When it ended, as in RFC 3339.
+    /// When it ended, in RFC 3339 form.
     #[serde(default)]
     pub time: String,
     #[serde(default)]
     pub seconds: f64,
 }
 
+/// How a test ended, and what it showed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
     pub status: Status,
-    /// Its GPU was an emulator's.
+    /// Whether it ran on an emulated GPU.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
     /// Why it failed or did not run.
@@ -72,15 +81,15 @@ pub struct Outcome {
     /// The signal that ended it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signal: Option<String>,
-    /// Where all that a failed test printed is kept.
+    /// The path of a failed test's full output.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<Device>,
-    /// Leaks, and what `explain` makes of a failure.
+    /// Libraries that leaked in from the host, and the causes that `explain` finds for a failure.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
-    /// What it loaded. `{prefix}` is the image's root.
+    /// The libraries that it loaded. `{prefix}` stands for the image's root.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub libraries: BTreeSet<String>,
     /// The end of what it printed.
@@ -99,8 +108,23 @@ pub struct Device {
 }
 
 impl TestResult {
+    fn has_run(&self) -> bool {
+        self.outcome.status != Status::NotRun
+    }
+
+    /// The same test on the emulator and on hardware counts as two different tests.
     fn is_same_test_as(&self, other: &Self) -> bool {
         self.name == other.name && self.outcome.emulated == other.outcome.emulated
+    }
+
+    /// Whether the result `new`, from a later run, takes the place of this one.
+    fn is_replaced_by(&self, new: &Self) -> bool {
+        if !self.has_run() {
+            // A run reports on every test unless a failure cuts it short, so any result that is
+            // not a failure makes all the earlier `not-run` entries obsolete.
+            return new.name == self.name || new.outcome.status != Status::Failed;
+        }
+        new.has_run() && new.is_same_test_as(self) && new.host == self.host
     }
 }
 
@@ -127,14 +151,13 @@ impl Outcome {
         }
     }
 
-    /// Whether a reader of format 1 would take this for a result on hardware, or fail to read it.
+    /// Whether a reader of format 1 would mistake this for a result on hardware, or reject it.
     fn needs_format_2(&self) -> bool {
+        let is_new_code =
+            |finding: &Finding| matches!(finding.code, Code::JitIncomplete | Code::LlvmMismatch);
         self.emulated
             || self.devices.iter().any(|device| device.driver.is_none())
-            || self
-                .findings
-                .iter()
-                .any(|finding| matches!(finding.code, Code::JitIncomplete | Code::LlvmMismatch))
+            || self.findings.iter().any(is_new_code)
     }
 }
 
@@ -147,15 +170,12 @@ pub struct Waiver {
 
 impl std::fmt::Display for Waiver {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "published without {}: {}",
-            crate::base::text::quoted(&self.tests, "and"),
-            self.reason
-        )
+        let tests = quoted(&self.tests, "and");
+        write!(f, "published without {tests}: {}", self.reason)
     }
 }
 
+/// The oldest format that can hold these results.
 fn format_for(tests: &[TestResult]) -> u32 {
     if tests.iter().any(|test| test.outcome.needs_format_2()) {
         2
@@ -167,25 +187,13 @@ fn format_for(tests: &[TestResult]) -> u32 {
 impl Receipt {
     /// Adds a run's `results` to the `earlier` ones for the same image.
     ///
-    /// A test that ran replaces its earlier result on that host, and no other: a failure stands until that host
-    /// passes. A test that did not run is left out if it has run before. Emulated results and real ones never take
-    /// each other's place.
+    /// A test that ran replaces only its own earlier result on the same host, so a failure stands
+    /// until that host passes. A test that did not run is left out if it has run before. Emulated
+    /// results and real ones never replace each other, unless the earlier one is `not-run`.
     pub fn new(image: &Sha256, mut earlier: Vec<TestResult>, mut results: Vec<TestResult>) -> Self {
-        let has_run = |test: &TestResult| test.outcome.status != Status::NotRun;
-        let is_redone = |old: &TestResult| {
-            results
-                .iter()
-                .any(|new| has_run(new) && new.is_same_test_as(old) && new.host == old.host)
-        };
-        // Every run tells of every test, unless it is cut off.
-        let is_restated = |old: &TestResult| {
-            !has_run(old)
-                && results
-                    .iter()
-                    .any(|new| new.outcome.status != Status::Failed || new.name == old.name)
-        };
-        earlier.retain(|old| !is_redone(old) && !is_restated(old));
-        results.retain(|new| has_run(new) || !earlier.iter().any(|old| old.is_same_test_as(new)));
+        earlier.retain(|old| !results.iter().any(|new| old.is_replaced_by(new)));
+        results.retain(|new| new.has_run() || !earlier.iter().any(|old| old.is_same_test_as(new)));
+
         let tests = [earlier, results].concat();
         Self {
             version: format_for(&tests),
@@ -197,7 +205,8 @@ impl Receipt {
         }
     }
 
-    /// As it is published, so that every release can read its waiver. What ran only on the emulator is `not-run`.
+    /// Drops the emulated results for publishing, so that releases that know only format 1 can
+    /// still read the waiver. A test that ran only on the emulator becomes `not-run`.
     pub fn without_emulated(self) -> Self {
         let (emulated, mut tests): (Vec<_>, Vec<_>) = self
             .tests
@@ -227,12 +236,8 @@ impl Receipt {
     }
 
     pub fn parse(path: &Path, json: &[u8]) -> Result<Self> {
-        super::parse_versioned_json(
-            &format!("the receipt `{}`", path.display()),
-            json,
-            "version",
-            VERSION,
-        )
+        let what = format!("the receipt `{}`", path.display());
+        parse_versioned_json(&what, json, "version", VERSION)
     }
 
     pub fn with_status(&self, status: Status) -> impl Iterator<Item = &TestResult> {
@@ -241,20 +246,21 @@ impl Receipt {
             .filter(move |test| test.outcome.status == status)
     }
 
-    /// Whether the test has passed with no emulator.
+    /// Whether the test has passed on real hardware.
     pub fn has_passed(&self, name: &str) -> bool {
         self.with_status(Status::Passed)
             .any(|test| test.name == name && !test.outcome.emulated)
     }
 
-    /// The failures that count. An emulator has faults of its own, so one seen there gives way to a pass on hardware.
+    /// The failures that count. An emulator has bugs of its own, so a failure there is ignored once
+    /// the test has passed on hardware.
     pub fn failures(&self) -> impl Iterator<Item = &TestResult> {
         self.with_status(Status::Failed)
             .filter(|test| !(test.outcome.emulated && self.has_passed(&test.name)))
     }
 }
 
-/// The tests' names, each once.
+/// The tests' names in order, without duplicates.
 pub fn names<'a>(tests: impl IntoIterator<Item = &'a TestResult>) -> Vec<String> {
     let mut seen = BTreeSet::new();
     tests
@@ -266,75 +272,231 @@ pub fn names<'a>(tests: impl IntoIterator<Item = &'a TestResult>) -> Vec<String>
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::base::ErrorKind;
+    use crate::model::Severity;
 
-    /// The receipt after one run for each result. A result is a status, with `~` before it if it is emulated.
-    fn after(runs: &str) -> Receipt {
-        let empty = Receipt::new(&Sha256::of(""), Vec::new(), Vec::new());
-        runs.split(' ').fold(empty, |receipt, run| {
-            let (status, emulated) = (run.trim_start_matches('~'), run.starts_with('~'));
-            let result =
-                serde_json::json!({ "name": "device", "level": "device", "status": status, "emulated": emulated });
-            Receipt::new(&Sha256::of(""), receipt.tests, vec![serde_json::from_value(result).unwrap()])
-        })
+    /// Builds a result from `NAME HOST STATUS`, with `emulated` as an optional fourth word.
+    fn result(line: &str) -> TestResult {
+        let words: Vec<_> = line.split(' ').collect();
+        let fields = json!({
+            "name": words[0],
+            "level": "device",
+            "host": words[1],
+            "status": words[2],
+            "emulated": words.get(3) == Some(&"emulated"),
+        });
+        serde_json::from_value(fields).unwrap()
+    }
+
+    /// The receipt's results, in the form that `result` reads.
+    fn lines(receipt: &Receipt) -> Vec<String> {
+        let line = |test: &TestResult| {
+            let emulated = if test.outcome.emulated {
+                " emulated"
+            } else {
+                ""
+            };
+            let status = test.outcome.status;
+            format!("{} {} {status}{emulated}", test.name, test.host)
+        };
+        receipt.tests.iter().map(line).collect()
+    }
+
+    fn receipt_of(results: Vec<TestResult>) -> Receipt {
+        Receipt::new(&Sha256::of("image"), Vec::new(), results)
+    }
+
+    /// The receipt after these runs. Commas separate the results of one run.
+    fn after(runs: &[&str]) -> Receipt {
+        let mut receipt = receipt_of(Vec::new());
+        for run in runs {
+            let results = run.split(", ").map(result).collect();
+            receipt = Receipt::new(&Sha256::of("image"), receipt.tests, results);
+        }
+        receipt
+    }
+
+    fn parse(json: &str) -> Result<Receipt> {
+        Receipt::parse("a.smoke.json".as_ref(), json.as_bytes())
     }
 
     #[test]
-    fn an_emulated_result_is_no_pass_and_replaces_no_real_one() {
-        for (runs, has_passed, failures) in [
-            ("~passed", false, 0),
-            ("failed ~passed", false, 1),
-            ("passed ~failed", true, 0),
-            ("~failed not-run", false, 1),
-            ("~failed ~passed", false, 0),
-            ("~failed passed", true, 0),
+    fn a_first_run_is_recorded_in_order_under_the_image_s_digest() {
+        let receipt = after(&["b n1 passed, a n1 failed, c n1 not-run"]);
+
+        assert_eq!(
+            lines(&receipt),
+            ["b n1 passed", "a n1 failed", "c n1 not-run"]
+        );
+        assert_eq!(receipt.image, format!("sha256:{}", Sha256::of("image")));
+        assert!(receipt.published.is_none());
+        assert!(receipt.waiver.is_none());
+    }
+
+    #[test]
+    fn a_result_replaces_only_that_of_the_same_test_on_the_same_host() {
+        let receipt = after(&["a n1 passed, b n1 passed", "a n2 passed", "a n1 failed"]);
+
+        assert_eq!(
+            lines(&receipt),
+            ["b n1 passed", "a n2 passed", "a n1 failed"]
+        );
+        assert_eq!(names(&receipt.tests), ["b", "a"]);
+    }
+
+    #[test]
+    fn a_failure_stands_until_its_own_host_passes() {
+        let passed_elsewhere = after(&["a n1 failed", "a n2 passed"]);
+        assert_eq!(passed_elsewhere.failures().count(), 1);
+
+        let passed_there = after(&["a n1 failed", "a n2 passed", "a n1 passed"]);
+        assert_eq!(passed_there.failures().count(), 0);
+    }
+
+    #[test]
+    fn a_test_that_did_not_run_keeps_its_earlier_result() {
+        for earlier in ["a n1 passed", "a n1 failed"] {
+            for later in ["a n1 not-run", "a n2 not-run"] {
+                assert_eq!(lines(&after(&[earlier, later])), [earlier], "{later}");
+            }
+        }
+    }
+
+    #[test]
+    fn any_later_result_of_a_test_replaces_its_not_run_entry() {
+        for later in ["a n2 passed", "a n2 failed", "a n2 not-run"] {
+            assert_eq!(lines(&after(&["a n1 not-run", later])), [later]);
+        }
+    }
+
+    #[test]
+    fn only_a_run_with_nothing_but_failures_keeps_other_tests_not_run_entries() {
+        let cut_short = after(&["a n1 not-run", "b n1 failed"]);
+        assert_eq!(lines(&cut_short), ["a n1 not-run", "b n1 failed"]);
+
+        let complete = after(&["a n1 not-run", "b n1 passed"]);
+        assert_eq!(lines(&complete), ["b n1 passed"]);
+    }
+
+    #[test]
+    fn emulated_and_real_results_are_kept_side_by_side() {
+        for runs in [
+            ["a n1 failed", "a n1 passed emulated"],
+            ["a n1 failed emulated", "a n1 passed"],
+            ["a n1 passed emulated", "a n1 not-run"],
         ] {
+            assert_eq!(lines(&after(&runs)), runs);
+        }
+    }
+
+    #[test]
+    fn an_emulated_pass_never_counts_and_an_emulated_failure_yields_to_a_real_pass() {
+        let cases: [(&[&str], bool, usize); 7] = [
+            (&["a n1 passed emulated"], false, 0),
+            (&["a n1 failed", "a n1 passed emulated"], false, 1),
+            (&["a n1 passed", "a n1 failed emulated"], true, 0),
+            (&["a n1 failed emulated", "a n1 not-run"], false, 1),
+            (&["a n1 failed emulated", "a n1 passed emulated"], false, 0),
+            (&["a n1 failed emulated", "a n1 passed"], true, 0),
+            (&["a n1 failed emulated", "b n1 passed"], false, 1),
+        ];
+        for (runs, has_passed, failures) in cases {
             let receipt = after(runs);
-            assert_eq!(
-                (receipt.has_passed("device"), receipt.failures().count()),
-                (has_passed, failures),
-                "{runs}"
-            );
+            assert_eq!(receipt.has_passed("a"), has_passed, "{runs:?}");
+            assert_eq!(receipt.failures().count(), failures, "{runs:?}");
         }
-        assert_eq!(
-            after("~passed not-run").with_status(Status::NotRun).count(),
-            1
-        );
     }
 
     #[test]
-    fn only_a_receipt_that_needs_format_2_has_it() {
+    fn a_published_receipt_has_no_emulated_results() {
+        let runs = ["a n1 passed emulated, b n1 failed emulated", "b n2 passed"];
+        let published = after(&runs).without_emulated();
+
+        assert_eq!(lines(&published), ["b n2 passed", "a n1 not-run"]);
         assert_eq!(
-            [
-                after("failed passed").version,
-                after("passed ~passed").version
-            ],
-            [1, 2]
+            published.tests[1].outcome.reason.as_deref(),
+            Some("it passed on the emulator, and has not run on hardware")
         );
-        for (runs, status) in [
-            ("~passed", Status::NotRun),
-            ("~failed passed", Status::Passed),
+        assert_eq!(published.version, 1);
+    }
+
+    #[test]
+    fn an_emulated_result_needs_format_2() {
+        assert_eq!(after(&["a n1 failed", "a n1 passed"]).version, 1);
+        assert_eq!(after(&["a n1 passed", "a n1 passed emulated"]).version, 2);
+        assert_eq!(after(&["a n1 passed emulated", "a n1 passed"]).version, 2);
+    }
+
+    #[test]
+    fn a_device_without_a_driver_version_needs_format_2() {
+        for (driver, version) in [(Some("6.8.5"), 1), (None, 2)] {
+            let mut test = result("a n1 passed");
+            test.outcome.devices.push(Device {
+                name: "MI300A".to_owned(),
+                architecture: "gfx942".to_owned(),
+                driver: driver.map(str::to_owned),
+            });
+            assert_eq!(receipt_of(vec![test]).version, version, "{driver:?}");
+        }
+    }
+
+    #[test]
+    fn a_newer_finding_code_needs_format_2_until_its_result_is_replaced() {
+        for (code, version) in [
+            (Code::HostLeak, 1),
+            (Code::JitIncomplete, 2),
+            (Code::LlvmMismatch, 2),
         ] {
-            let published = after(runs).without_emulated();
-            assert_eq!(
-                (
-                    published.version,
-                    published.tests.len(),
-                    published.tests[0].outcome.status
-                ),
-                (1, 1, status)
-            );
+            let mut test = result("a n1 failed");
+            let finding = Finding::new(code, Severity::Error, ["a"], "it failed");
+            test.outcome.findings.push(finding);
+            let receipt = receipt_of(vec![test]);
+            assert_eq!(receipt.version, version, "{code}");
+
+            let rerun = vec![result("a n1 passed")];
+            let receipt = Receipt::new(&Sha256::of("image"), receipt.tests, rerun);
+            assert_eq!(receipt.version, 1, "{code}");
         }
     }
 
     #[test]
-    fn format_2_opens_whole() {
+    fn format_2_is_read_without_losing_anything() {
         let json = include_str!("../../tests/formats/2/emulated.sqfs.smoke.json");
-        let receipt = Receipt::parse("fixture".as_ref(), json.as_bytes()).unwrap();
-        assert_eq!(
-            serde_json::json!(receipt),
-            json.parse::<serde_json::Value>().unwrap()
-        );
-        assert!(receipt.has_passed("link:gfx942") && !receipt.has_passed("device:gfx942"));
+        let receipt = parse(json).unwrap();
+
+        assert_eq!(json!(receipt), json.parse::<serde_json::Value>().unwrap());
+        assert!(receipt.has_passed("link:gfx942"));
+        assert!(!receipt.has_passed("device:gfx942"));
+    }
+
+    #[test]
+    fn a_later_format_is_refused_whether_or_not_the_rest_is_readable() {
+        let mut readable = after(&["a n1 passed"]);
+        readable.version = VERSION + 1;
+
+        for document in [
+            json!(readable),
+            json!({ "version": VERSION + 1, "tests": "in a new form" }),
+            // This would be 1 if it were truncated to 32 bits.
+            json!({ "version": (1u64 << 32) + 1 }),
+        ] {
+            let error = parse(&document.to_string()).unwrap_err();
+            assert_eq!(error.kind, ErrorKind::Usage, "{document}");
+            assert!(error.message.contains("`a.smoke.json` has format version"));
+            assert_eq!(error.hint.as_deref(), Some("upgrade envbuild"));
+        }
+    }
+
+    #[test]
+    fn a_damaged_receipt_is_not_mistaken_for_a_later_format() {
+        for json in [r#"{"version": 1, "ima"#, r#"{"version": 1}"#, "[]"] {
+            let error = parse(json).unwrap_err();
+            assert_eq!(error.kind, ErrorKind::Refused, "{json}");
+            assert!(error.message.contains("is damaged"), "{json}");
+            assert!(error.cause.is_some(), "{json}");
+        }
     }
 }

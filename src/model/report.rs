@@ -1,34 +1,35 @@
-//! How the library tells its caller what is happening. The library itself never prints.
-//!
-//! What only `-v` shows goes through `tracing` instead.
+//! How the library reports progress to its caller. The library itself never prints.
 
 use super::Finding;
 use super::receipt::TestResult;
 
+/// Receives the steps, warnings and results of a command as they happen.
 pub trait Reporter: Send + Sync {
     /// A step, such as "Solving" and "the conda packages".
     fn status(&self, verb: &str, what: &str);
-    /// Something to know that is no finding about the stack.
+    /// A warning that is not a finding about the stack.
     fn warn(&self, text: &str);
     fn finding(&self, finding: &Finding);
-    /// `elsewhere` says that it ran on another machine.
+    /// A smoke test's result. `elsewhere` says that it ran on another machine.
     fn test(&self, result: &TestResult, elsewhere: bool);
-    /// A progress bar, which goes away when it is dropped. A `total` of zero is unknown.
+    /// Shows a progress bar until it is dropped. A `total` of zero means that it is unknown.
     fn bar(&self, label: &str, unit: Unit, total: u64) -> Box<dyn Bar>;
 }
 
+/// What a progress bar counts.
 #[derive(Clone, Copy)]
 pub enum Unit {
     Bytes,
     Items,
 }
 
+/// A progress bar.
 pub trait Bar: Send + Sync {
     fn advance(&self, by: u64);
     fn restart(&self);
 }
 
-/// A writer that moves a bar.
+/// A writer that advances a progress bar by the bytes written.
 pub struct Metered<'a, W> {
     pub inner: W,
     pub bar: &'a dyn Bar,
@@ -36,9 +37,9 @@ pub struct Metered<'a, W> {
 
 impl<W: std::io::Write> std::io::Write for Metered<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.inner
-            .write(bytes)
-            .inspect(|written| self.bar.advance(*written as u64))
+        let written = self.inner.write(bytes)?;
+        self.bar.advance(written as u64);
+        Ok(written)
     }
 
     fn flush(&mut self) -> std::io::Result<()> {

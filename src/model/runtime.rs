@@ -16,11 +16,14 @@ keywords!(
     /// Who provides a runtime.
     Provider { Site = "site", Conda = "conda" }
 );
-keywords!(MpiKind { CrayMpich = "cray-mpich", Mpich = "mpich", OpenMpi = "openmpi" });
+keywords!(
+    /// An implementation of MPI.
+    MpiKind { CrayMpich = "cray-mpich", Mpich = "mpich", OpenMpi = "openmpi" }
+);
 
-/// Holds a folder for each release of cray-mpich.
+/// Contains a directory for each release of cray-mpich.
 pub const CRAY_MPICH: &str = "/opt/cray/pe/mpich";
-/// Holds a folder for each release of the libfabric that cray-mpich needs.
+/// Contains a directory for each release of the libfabric that cray-mpich needs.
 pub const CRAY_LIBFABRIC: &str = "/opt/cray/libfabric";
 
 /// Which of an environment's runtimes is meant.
@@ -67,7 +70,7 @@ impl<'de> Deserialize<'de> for RuntimeKind {
     }
 }
 
-/// How a runtime comes to be there: inside the image, or at a prefix or through modules of the site.
+/// Where a runtime comes from: conda-forge, or the site with its prefix and environment modules.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Supply {
     pub from: Provider,
@@ -100,7 +103,7 @@ impl<T> Runtimes<T> {
         self.get(Vendor::Amd)
     }
 
-    /// In the order of the vendors' table.
+    /// Iterates in the order of [`Vendor::ALL`].
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Vendor, &T)> {
         self.0.iter().map(|(vendor, runtime)| (*vendor, runtime))
     }
@@ -125,30 +128,29 @@ impl<T> FromIterator<(Vendor, T)> for Runtimes<T> {
 }
 
 impl<T: Serialize> Serialize for Runtimes<T> {
-    /// An absent runtime is written as `null`, which released formats and `--json` both have.
+    /// An absent runtime is written as `null`, as the released formats and `--json` require.
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_map(Vendor::ALL.map(|vendor| (vendor.info().section, self.get(vendor))))
     }
 }
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Runtimes<T> {
-    /// Flattened, this also sees the keys that a later release has added, and passes over them.
+    /// Being flattened, this also receives any keys that a later release added, and ignores them.
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut runtimes = BTreeMap::new();
         for (key, value) in serde_json::Map::deserialize(from)? {
             if let Some(vendor) = Vendor::of_section(&key)
                 && !value.is_null()
             {
-                runtimes.insert(
-                    vendor,
-                    serde_json::from_value(value).map_err(D::Error::custom)?,
-                );
+                let runtime = serde_json::from_value(value).map_err(D::Error::custom)?;
+                runtimes.insert(vendor, runtime);
             }
         }
         Ok(Self(runtimes))
     }
 }
 
+/// An MPI library, as a manifest declares it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Mpi {
@@ -160,37 +162,32 @@ pub struct Mpi {
 }
 
 impl Mpi {
-    /// The site's folder: as declared, or where cray-mpich always is.
+    /// Where the site has installed it: the declared prefix, or else cray-mpich's standard one.
     pub fn site_prefix(&self) -> Option<String> {
-        let version = self
-            .version
-            .as_ref()
-            .filter(|_| self.name == MpiKind::CrayMpich);
-        self.supply
-            .prefix
-            .clone()
-            .or_else(|| Some(format!("{CRAY_MPICH}/{}", version?)))
+        if let Some(prefix) = &self.supply.prefix {
+            return Some(prefix.clone());
+        }
+        match (self.name, &self.version) {
+            (MpiKind::CrayMpich, Some(version)) => Some(format!("{CRAY_MPICH}/{version}")),
+            _ => None,
+        }
     }
 
-    /// What a GPU-aware cray-mpich needs preloaded.
+    /// The GPU transport layer (GTL) library that a GPU-aware cray-mpich needs preloaded.
     pub fn gtl_library(&self, target: &Target) -> Option<String> {
-        let prefix = self
-            .site_prefix()
-            .filter(|_| self.gpu_aware && self.name == MpiKind::CrayMpich)?;
-        // Only one can be preloaded. Of several vendors the last in the table is served, and with no
-        // GPU named, AMD, whose GPUs most Crays have.
-        let vendor = target
-            .gpus
-            .iter()
-            .map(|gpu| gpu.vendor())
-            .max()
-            .unwrap_or(Vendor::Amd);
-        Some(format!(
-            "{prefix}/gtl/lib/libmpi_gtl_{}.so",
-            vendor.info().cray_gtl
-        ))
+        if !self.gpu_aware || self.name != MpiKind::CrayMpich {
+            return None;
+        }
+        let prefix = self.site_prefix()?;
+
+        // Only one library can be preloaded. With GPUs from several vendors, the last vendor in the
+        // table wins. With no GPU named it is AMD, whose GPUs most Crays have.
+        let vendors = target.gpus.iter().map(|gpu| gpu.vendor());
+        let suffix = vendors.max().unwrap_or(Vendor::Amd).info().cray_gtl;
+        Some(format!("{prefix}/gtl/lib/libmpi_gtl_{suffix}.so"))
     }
 
+    /// The declared version as a constraint for conda's solver.
     pub fn conda_version(&self) -> String {
         super::version::conda_spec(self.version.as_deref().unwrap_or_default())
     }
@@ -203,7 +200,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn runtimes_keep_a_key_for_each_vendor_and_pass_over_others() {
+    fn runtimes_keep_a_key_for_each_vendor_and_ignore_others() {
         let cuda = json!({ "version": "12.4", "from": "site", "prefix": "/c", "modules": [] });
         let read: Runtimes =
             serde_json::from_value(json!({ "cuda": cuda, "rocm": null, "later": 1 })).unwrap();

@@ -7,18 +7,22 @@ use super::keywords;
 use super::vendor::Vendor;
 use super::version::Release;
 
-keywords!(Arch { X86_64 = "x86_64", Aarch64 = "aarch64", Ppc64le = "ppc64le" });
+keywords!(
+    /// A CPU architecture.
+    Arch { X86_64 = "x86_64", Aarch64 = "aarch64", Ppc64le = "ppc64le" }
+);
 
 keywords!(
-    /// What envbuild can write.
+    /// The squashfs compressors that envbuild can write.
     Compression { Gzip = "gzip", Zstd = "zstd" }
 );
 
 keywords!(
-    /// What a kernel may be able to mount.
+    /// The squashfs compressors that a kernel may support.
     KernelCompressor { Gzip = "gzip", Lz4 = "lz4", Lzo = "lzo", Xz = "xz", Zstd = "zstd" }
 );
 
+/// A manifest's `[target]`. None of it is read from the build machine.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pub arch: Arch,
@@ -27,6 +31,7 @@ pub struct Target {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub glibcxx: Option<Release>,
     pub gpus: Vec<GpuArch>,
+    /// The version of the GPU's kernel driver.
     pub driver: Option<String>,
     pub compressors: Vec<KernelCompressor>,
 }
@@ -41,7 +46,7 @@ impl Target {
     }
 }
 
-/// What decides which Python packages fit.
+/// The properties that decide which Python packages are compatible.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Platform {
     pub arch: Arch,
@@ -64,6 +69,7 @@ impl Platform {
     }
 }
 
+/// The path of `site-packages` from the image's root.
 pub fn site_packages(python: Release) -> String {
     format!("lib/python{}/site-packages", python.series())
 }

@@ -1,14 +1,18 @@
-//! A TOML document in which each value knows its file and line, and typed access whose errors point there.
+//! A TOML document in which each value remembers its file and position.
+//!
+//! Manifests are read through this tree instead of serde, so that an error can point at the right
+//! line even after several files have been merged.
 
 use std::str::FromStr;
 use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
 
-use crate::base::span::{Excerpt, SourceFile};
+use crate::base::span::SourceFile;
 use crate::base::spelling::suggest;
 use crate::base::{Error, Result, Span};
 
+/// A TOML value, and where it was written.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub value: Value,
@@ -24,6 +28,7 @@ pub enum Value {
     Table(Vec<Field>),
 }
 
+/// One key of a table, with its value.
 #[derive(Clone, Debug)]
 pub struct Field {
     pub key: String,
@@ -31,56 +36,53 @@ pub struct Field {
     pub node: Node,
 }
 
-/// A value, and where it was written.
+/// A value that has been read from a [`Node`], and where it was written.
 #[derive(Clone, Debug)]
 pub struct Located<T> {
     pub value: T,
     pub span: Span,
 }
 
-/// Names what is hard to see in a line that was pasted from a web page or a word processor.
+/// The hint for a syntax error. It names the mistakes that are hard to see in text that was pasted
+/// from a web page or a word processor.
 fn syntax_hint(span: &Span) -> &'static str {
-    let Excerpt {
-        before,
-        marked,
-        after,
-        ..
-    } = span.excerpt();
-    let line = [before, marked, after].concat();
-    match () {
-        () if line.contains('\u{a0}') => "that line has a no-break space; type an ordinary one",
-        () if line.contains(['“', '”', '‘', '’']) => {
-            "that line has curly quotes; type straight ones"
-        }
-        () if line.starts_with("```") => "remove the Markdown fence around the text",
-        () if span.file.text.replace("\r\n", "").contains('\r') => {
-            "its lines end in a bare CR; save it with LF"
-        }
-        () => "mend that line; versions and other text go in double quotes",
+    let excerpt = span.excerpt();
+    let line = [excerpt.before, excerpt.marked, excerpt.after].concat();
+    if line.contains('\u{a0}') {
+        "that line has a no-break space; type an ordinary one"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "that line has curly quotes; type straight ones"
+    } else if line.starts_with("```") {
+        "remove the Markdown fence around the text"
+    } else if span.file.text.replace("\r\n", "").contains('\r') {
+        "its lines end in a bare CR; save it with LF"
+    } else {
+        "mend that line; versions and other text go in double quotes"
     }
+}
+
+fn syntax_error(file: &Arc<SourceFile>, mut cause: toml::de::Error) -> Error {
+    let span = Span::new(file, cause.span().unwrap_or_default());
+    let path = file.path.display();
+    let message = format!("`{path}` is not valid TOML: {}", cause.message());
+
+    // Causes are logged, and this one would quote the line, which may hold an index's password.
+    cause.set_input(None);
+    Error::usage(message)
+        .at(&span)
+        .hint(syntax_hint(&span))
+        .caused_by(cause)
 }
 
 impl Node {
     pub fn parse(file: &Arc<SourceFile>) -> Result<Self> {
-        let table = DeTable::parse(&file.text).map_err(|cause| {
-            let span = Span::new(file, cause.span().unwrap_or_default());
-            Error::usage(format!(
-                "`{}` is not valid TOML: {}",
-                file.path.display(),
-                cause.message()
-            ))
-            .at(&span)
-            .hint(syntax_hint(&span))
-        })?;
-        Ok(Self::convert(
-            file,
-            &DeValue::Table(table.into_inner()),
-            0..0,
-        ))
+        let table = DeTable::parse(&file.text).map_err(|cause| syntax_error(file, cause))?;
+        let root = DeValue::Table(table.into_inner());
+        Ok(Self::convert(file, &root, 0..0))
     }
 
     fn convert(file: &Arc<SourceFile>, value: &DeValue, range: std::ops::Range<usize>) -> Self {
-        let inner =
+        let convert_child =
             |item: &toml::Spanned<DeValue>| Self::convert(file, item.get_ref(), item.span());
         let value = match value {
             DeValue::String(text) => Value::Text(text.to_string()),
@@ -88,16 +90,15 @@ impl Node {
             DeValue::Integer(_) | DeValue::Float(_) | DeValue::Datetime(_) => {
                 Value::Text(file.text[range.clone()].to_owned())
             }
-            DeValue::Array(items) => Value::List(items.iter().map(inner).collect()),
-            DeValue::Table(table) => Value::Table(
-                (table.iter())
-                    .map(|(key, item)| Field {
-                        key: key.get_ref().to_string(),
-                        key_span: Span::new(file, key.span()),
-                        node: inner(item),
-                    })
-                    .collect(),
-            ),
+            DeValue::Array(items) => Value::List(items.iter().map(convert_child).collect()),
+            DeValue::Table(table) => {
+                let fields = table.iter().map(|(key, item)| Field {
+                    key: key.get_ref().to_string(),
+                    key_span: Span::new(file, key.span()),
+                    node: convert_child(item),
+                });
+                Value::Table(fields.collect())
+            }
         };
         Self {
             value,
@@ -105,20 +106,22 @@ impl Node {
         }
     }
 
+    /// Converts it for serde to read. Numbers become strings.
     pub fn to_toml(&self) -> toml::Value {
         match &self.value {
             Value::Text(text) => text.as_str().into(),
             Value::Bool(flag) => (*flag).into(),
             Value::List(items) => toml::Value::Array(items.iter().map(Self::to_toml).collect()),
-            Value::Table(fields) => toml::Value::Table(
-                fields
+            Value::Table(fields) => {
+                let pairs = fields
                     .iter()
-                    .map(|field| (field.key.clone(), field.node.to_toml()))
-                    .collect(),
-            ),
+                    .map(|field| (field.key.clone(), field.node.to_toml()));
+                toml::Value::Table(pairs.collect())
+            }
         }
     }
 
+    /// A usage error that points at this value.
     pub fn error(&self, message: impl Into<String>) -> Error {
         Error::usage(message).at(&self.span)
     }
@@ -156,15 +159,15 @@ impl Node {
     }
 
     pub fn positive(&self) -> Result<u32> {
-        let number = self
-            .text()
-            .ok()
-            .and_then(|text| text.replace('_', "").parse().ok())
-            .filter(|number| *number > 0);
-        number.ok_or_else(|| {
-            self.error("expected a whole number above zero")
-                .hint("write it like `2`")
-        })
+        // TOML allows underscores between digits, as in `1_000`.
+        if let Ok(text) = self.text()
+            && let Ok(number @ 1..) = text.replace('_', "").parse::<u32>()
+        {
+            return Ok(number);
+        }
+        Err(self
+            .error("expected a whole number above zero")
+            .hint("write it like `2`"))
     }
 
     pub fn parsed<T: FromStr<Err = Error>>(&self) -> Result<T> {
@@ -173,6 +176,7 @@ impl Node {
             .map_err(|error: Error| error.at(&self.span))
     }
 
+    /// Attaches this node's position to a value that was read from it.
     pub fn located<T>(&self, value: T) -> Located<T> {
         Located {
             value,
@@ -206,16 +210,20 @@ impl Node {
         }
     }
 
+    /// The value under `key`, if this is a table that has one.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        find(self.fields().ok()?, key)
+    }
+
     /// A table that may hold only the `known` keys. `name` says in messages which table it is.
     pub fn table<'a>(&'a self, name: &'a str, known: &[&str]) -> Result<Table<'a>> {
         let fields = self.fields()?;
-        if let Some(Field { key, key_span, .. }) = fields
-            .iter()
-            .find(|field| !known.contains(&field.key.as_str()))
-        {
-            return Err(Error::usage(format!("unknown key `{key}` in {name}"))
-                .at(key_span)
-                .hint(suggest(key, known)));
+        for Field { key, key_span, .. } in fields {
+            if !known.contains(&key.as_str()) {
+                return Err(Error::usage(format!("unknown key `{key}` in {name}"))
+                    .at(key_span)
+                    .hint(suggest(key, known)));
+            }
         }
         Ok(Table {
             name,
@@ -225,6 +233,12 @@ impl Node {
     }
 }
 
+fn find<'a>(fields: &'a [Field], key: &str) -> Option<&'a Node> {
+    let field = fields.iter().find(|field| field.key == key)?;
+    Some(&field.node)
+}
+
+/// A table that has been checked for unknown keys.
 pub struct Table<'a> {
     name: &'a str,
     span: &'a Span,
@@ -233,12 +247,10 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn get(&self, key: &str) -> Option<&'a Node> {
-        self.fields
-            .iter()
-            .find(|field| field.key == key)
-            .map(|field| &field.node)
+        find(self.fields, key)
     }
 
+    /// The value under a key that must be present. The error's hint shows `example` as its value.
     pub fn require(&self, key: &str, example: &str) -> Result<&'a Node> {
         self.get(key).ok_or_else(|| {
             Error::usage(format!("{} has no `{key}`", self.name))
@@ -247,6 +259,7 @@ impl<'a> Table<'a> {
         })
     }
 
+    /// Reads the value under `key`, if there is one.
     pub fn optional<T>(
         &self,
         key: &str,
@@ -255,25 +268,22 @@ impl<'a> Table<'a> {
         self.get(key).map(read).transpose()
     }
 
-    /// Each item of a list, which is empty if the key is absent.
+    /// Reads each item of the list under `key`. An absent key is an empty list.
     pub fn list<T>(&self, key: &str, read: impl FnMut(&'a Node) -> Result<T>) -> Result<Vec<T>> {
-        self.get(key)
-            .map_or(&[][..], Node::items)
-            .iter()
-            .map(read)
-            .collect()
+        let items = self.get(key).map(Node::items).unwrap_or_default();
+        items.iter().map(read).collect()
     }
 
     /// The table under `key`, which is empty if the key is absent.
     pub fn section(&self, key: &str, name: &'a str, known: &[&str]) -> Result<Table<'a>> {
-        self.get(key).map_or(
-            Ok(Table {
+        match self.get(key) {
+            Some(node) => node.table(name, known),
+            None => Ok(Table {
                 name,
                 span: self.span,
                 fields: &[],
             }),
-            |node| node.table(name, known),
-        )
+        }
     }
 
     /// The fields of the table under `key`, whose keys are the user's own names.

@@ -1,4 +1,4 @@
-//! The table of GPU vendors. Code that treats all vendors alike reads it, and names none of them.
+//! The table of GPU vendors. Code that treats all vendors alike reads this table, and names none.
 
 use std::ops::Range;
 
@@ -29,14 +29,15 @@ pub struct VendorInfo {
 
     /// Whether a name in lower case is that of one of its GPU architectures.
     pub is_architecture: fn(&str) -> bool,
-    /// How the names of its targets start in a library's GPU code.
+    /// The prefixes of its architectures' names, as they appear in a library's GPU code.
     pub code_prefixes: &'static [&'static str],
 
     /// The kernel driver's name in version rules, as in `driver.amdgpu`.
     pub driver: &'static str,
     /// The driver's name in messages.
     pub driver_title: &'static str,
-    /// The major versions that its drivers have. A manifest gives a driver's version and no name.
+    /// The range of its drivers' major versions. A manifest gives a driver's version but not its
+    /// name, so this is how the vendor is recognised.
     pub driver_majors: Range<u64>,
     /// A device file that exists while the driver is loaded.
     pub device_file: &'static str,
@@ -121,11 +122,8 @@ impl Vendor {
 
     /// The vendor whose GPUs run code for a target such as `gfx90a` or `compute_80`.
     pub fn of_code(target: &str) -> Option<Self> {
-        Self::find(|info| {
-            info.code_prefixes
-                .iter()
-                .any(|prefix| target.starts_with(prefix))
-        })
+        let starts_target = |prefix: &&str| target.starts_with(prefix);
+        Self::find(|info| info.code_prefixes.iter().any(starts_target))
     }
 }
 
@@ -134,7 +132,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_no_vendor_s_belongs_to_none() {
+    fn known_names_have_a_vendor_and_others_have_none() {
         assert_eq!(Vendor::of_code("gfx11-generic"), Some(Vendor::Amd));
         assert_eq!(Vendor::of_code("amdgcnspirv"), Some(Vendor::Amd));
         assert_eq!(Vendor::of_code("compute_80"), Some(Vendor::Nvidia));

@@ -10,7 +10,8 @@ use crate::base::{Error, Result, serde_as_text};
 /// A set of releases. Pre-releases count as the release that they lead to.
 pub type Range = version_ranges::Ranges<Version>;
 
-/// PyPI packages whose versions start with the ROCm release that they are for: `MAJOR.MINOR.PATCH.x.y`.
+/// The PyPI packages whose versions start with the ROCm release that they are for, as in
+/// `MAJOR.MINOR.PATCH.x.y`.
 pub const ROCM_BINDINGS: [&str; 9] = [
     "hip-python",
     "hip-python-as-cuda",
@@ -33,24 +34,28 @@ pub fn is_binding(name: &str) -> bool {
     ROCM_BINDINGS.contains(&name)
 }
 
+/// The releases that `specifiers` allow.
 pub fn range(specifiers: &VersionSpecifiers) -> Range {
     pep440_rs::release_specifiers_to_ranges(specifiers.clone())
 }
 
-/// A version as conda's solver takes it. As in `conda install numpy=1.26`, a bare one takes in what starts with it.
+/// Converts a manifest's version to a constraint for conda's solver. As in
+/// `conda install numpy=1.26`, a bare version matches every version that starts with it.
 pub fn conda_spec(version: &str) -> String {
-    match version.trim() {
-        "" => "*".to_owned(),
-        bare if bare.starts_with(|c: char| c.is_ascii_digit())
-            && !bare.contains(['*', ',', '|', ' ', '=']) =>
-        {
-            format!("{bare}.*")
-        }
-        other => other.to_owned(),
+    let version = version.trim();
+    let is_bare = version.starts_with(|c: char| c.is_ascii_digit())
+        && !version.contains(['*', ',', '|', ' ', '=']);
+    if version.is_empty() {
+        "*".to_owned()
+    } else if is_bare {
+        format!("{version}.*")
+    } else {
+        version.to_owned()
     }
 }
 
-/// A release of Python, ROCm, CUDA or glibc. With no patch number it stands for the whole series.
+/// A release of Python, ROCm, CUDA or glibc. Without a patch number it stands for a whole series,
+/// such as every 6.4.x.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release {
     pub major: u64,
@@ -108,6 +113,7 @@ impl FromStr for Release {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        // `==3.10.*` is accepted as another way to write `3.10`.
         let bare = text
             .trim()
             .trim_start_matches('=')

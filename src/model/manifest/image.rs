@@ -1,35 +1,28 @@
-//! Reads `[image]` and `[env]`, and fills in their `{placeholders}`.
+//! Reads `[image]`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use globset::{GlobBuilder, GlobMatcher};
 use serde::Serialize;
 
+use super::placeholders::Placeholders;
+use super::values::{absolute_prefix, compile_glob};
+use crate::base::Result;
 use crate::base::spelling::suggest;
-use crate::base::{Error, Result};
 use crate::model::PackageName;
 use crate::model::files::ImagePath;
 use crate::model::fixes::FIXES;
-use crate::model::runtime::{Mpi, Provider, Runtime, RuntimeKind, Runtimes, Supply};
-use crate::model::target::{Compression, KernelCompressor, Target, site_packages};
+use crate::model::target::{Compression, KernelCompressor, Target};
 use crate::model::tree::{Located, Node, Table};
-use crate::model::version::Release;
 
-/// Where uenv mounts.
+/// The default fixed prefix, which is where uenv mounts an image.
 pub const DEFAULT_PREFIX: &str = "/user-environment";
 
-const PLACEHOLDERS: &[&str] = &[
-    "prefix",
-    "site-packages",
-    "rocm.prefix",
-    "cuda.prefix",
-    "mpi.prefix",
-];
-
+/// A manifest's `[image]`, with its placeholders expanded.
 #[derive(Debug)]
 pub struct ImageOptions {
     pub compression: Compression,
-    /// Used only for paths that cannot be made relative.
+    /// The fixed prefix, which is used only for paths that cannot be made relative.
     pub prefix: String,
     pub exclude: Vec<Located<GlobMatcher>>,
     pub replace: Vec<Located<Replacement>>,
@@ -37,6 +30,7 @@ pub struct ImageOptions {
     pub fixes: BTreeSet<PackageName>,
 }
 
+/// An entry of `replace`, which replaces every `old` in one file with `new`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Replacement {
     pub file: ImagePath,
@@ -44,155 +38,66 @@ pub struct Replacement {
     pub new: String,
 }
 
-/// A piece of a variable's value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum EnvPart {
-    Text(String),
-    /// Wherever the image is mounted.
-    Mount,
-}
-
-impl EnvPart {
-    /// The text with `mount` wherever the image's own root is meant.
-    pub fn join(parts: &[Self], mount: &str) -> String {
-        parts
-            .iter()
-            .map(|part| {
-                if let Self::Text(text) = part {
-                    text.as_str()
-                } else {
-                    mount
-                }
-            })
-            .collect()
-    }
-}
-
-/// What the placeholders stand for.
-pub struct Places<'a> {
-    pub python: Release,
-    pub runtimes: &'a Runtimes<Located<Runtime>>,
-    pub mpi: Option<&'a Mpi>,
-}
-
-impl Places<'_> {
-    /// Braces around anything but a placeholder stay, since they may be a glob's or a program's.
-    fn expand(&self, node: &Node) -> Result<Vec<EnvPart>> {
-        let mut pieces = node.text()?.split('{');
-        let mut parts = vec![EnvPart::Text(pieces.next().unwrap_or_default().to_owned())];
-        for piece in pieces {
-            match piece.split_once('}') {
-                Some((name, rest)) if PLACEHOLDERS.contains(&name) => {
-                    parts.extend([
-                        self.value(name).map_err(|error| error.at(&node.span))?,
-                        EnvPart::Text(rest.into()),
-                    ]);
-                }
-                Some((name @ "site_packages", _)) => {
-                    return Err(node
-                        .error(format!("unknown placeholder `{name}`"))
-                        .hint(suggest(name, PLACEHOLDERS)));
-                }
-                _ => parts.push(EnvPart::Text(format!("{{{piece}"))),
-            }
-        }
-        Ok(parts)
-    }
-
-    fn value(&self, placeholder: &str) -> Result<EnvPart> {
-        let Some(section) = placeholder.strip_suffix(".prefix") else {
-            return Ok(if placeholder == "prefix" {
-                EnvPart::Mount
-            } else {
-                EnvPart::Text(site_packages(self.python))
-            });
-        };
-        let supply = match section.parse()? {
-            RuntimeKind::Gpu(vendor) => self
-                .runtimes
-                .get(vendor)
-                .map(|runtime| &runtime.value.supply),
-            RuntimeKind::Mpi => self.mpi.map(|mpi| &mpi.supply),
-        };
-        match supply {
-            Some(Supply {
-                from: Provider::Conda,
-                ..
-            }) => Ok(EnvPart::Mount),
-            Some(Supply {
-                prefix: Some(prefix),
-                ..
-            }) => Ok(EnvPart::Text(prefix.clone())),
-            _ => Err(Error::usage(format!("`{{{placeholder}}}` has no value"))
-                .hint(format!("set `prefix` in `[{section}]`"))),
-        }
-    }
-
-    fn text(&self, node: &Node, mount: &str) -> Result<String> {
-        Ok(EnvPart::join(&self.expand(node)?, mount))
-    }
-
-    /// A path from the image's root.
-    fn inside(&self, node: &Node) -> Result<ImagePath> {
-        ImagePath::new(self.text(node, "")?.trim_start_matches('/')).map_err(|_| {
-            node.error("this is not a path inside the image")
-                .hint("start from the image's root, as in `lib/*.a`")
-        })
-    }
-}
-
-/// With `by_name`, `*` stops at a slash and only `**` crosses one.
-pub fn glob(node: &Node, pattern: &str, by_name: bool) -> Result<GlobMatcher> {
-    GlobBuilder::new(pattern)
-        .literal_separator(by_name)
-        .build()
-        .map(|glob| glob.compile_matcher())
-        .map_err(|cause| {
-            node.error(format!("this is not a glob: {}", cause.kind()))
-                .hint("write it like `lib/**/*.a`")
-        })
-}
-
-pub fn options(root: &Table, target: &Target, places: &Places) -> Result<ImageOptions> {
+pub fn read(root: &Table, target: &Target, placeholders: &Placeholders) -> Result<ImageOptions> {
     let table = root.section(
         "image",
         "`[image]`",
         &["compression", "prefix", "exclude", "replace", "fixes"],
     )?;
-    let mounts_zstd = target.compressors.contains(&KernelCompressor::Zstd);
-    let prefix = table
-        .optional("prefix", super::platform::absolute)?
-        .unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
-    let exclude = table.list("exclude", |node| {
-        Ok(node.located(glob(node, places.inside(node)?.as_str(), true)?))
-    })?;
+    let prefix = table.optional("prefix", absolute_prefix)?;
+    let prefix = prefix.unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
+    let exclude = table.list("exclude", |node| read_exclude(node, placeholders))?;
     let replace = table.list("replace", |node| {
-        let table = node.table("a replacement", &["file", "old", "new"])?;
-        let old = table.require("old", "\"text\"")?;
-        if old.text()?.is_empty() {
-            return Err(old.error("`old` is empty").hint("give the text to replace"));
-        }
-        Ok(node.located(Replacement {
-            file: places.inside(table.require("file", "\"{site-packages}/module.py\"")?)?,
-            old: old.string()?,
-            new: places.text(table.require("new", "\"text\"")?, &prefix)?,
-        }))
+        read_replacement(node, placeholders, &prefix)
     })?;
     let compression = table.optional("compression", Node::parsed)?;
+    let fixes = table.list("fixes", read_fixed_package)?;
+
     Ok(ImageOptions {
-        compression: compression.unwrap_or(if mounts_zstd {
-            Compression::Zstd
-        } else {
-            Compression::Gzip
-        }),
+        compression: compression.unwrap_or_else(|| default_compression(target)),
         prefix,
         exclude,
         replace,
-        fixes: table.list("fixes", fixed_package)?.into_iter().collect(),
+        fixes: fixes.into_iter().collect(),
     })
 }
 
-fn fixed_package(node: &Node) -> Result<PackageName> {
+fn default_compression(target: &Target) -> Compression {
+    if target.compressors.contains(&KernelCompressor::Zstd) {
+        Compression::Zstd
+    } else {
+        Compression::Gzip
+    }
+}
+
+fn read_exclude(node: &Node, placeholders: &Placeholders) -> Result<Located<GlobMatcher>> {
+    let pattern = placeholders.expand_to_path(node)?;
+    let mut glob = GlobBuilder::new(pattern.as_str());
+    // With this, `*` stops at a slash and only `**` crosses one.
+    glob.literal_separator(true);
+    Ok(node.located(compile_glob(node, &glob)?))
+}
+
+fn read_replacement(
+    node: &Node,
+    placeholders: &Placeholders,
+    prefix: &str,
+) -> Result<Located<Replacement>> {
+    let table = node.table("a replacement", &["file", "old", "new"])?;
+    let old = table.require("old", "\"text\"")?;
+    if old.text()?.is_empty() {
+        return Err(old.error("`old` is empty").hint("give the text to replace"));
+    }
+    let file = table.require("file", "\"{site-packages}/module.py\"")?;
+
+    Ok(node.located(Replacement {
+        file: placeholders.expand_to_path(file)?,
+        old: old.string()?,
+        new: placeholders.expand_to_text(table.require("new", "\"text\"")?, prefix)?,
+    }))
+}
+
+fn read_fixed_package(node: &Node) -> Result<PackageName> {
     let name = PackageName::new(node.text()?);
     let known: Vec<_> = FIXES.iter().map(|fixes| fixes.name.as_str()).collect();
     if !known.contains(&name.as_str()) {
@@ -201,23 +106,4 @@ fn fixed_package(node: &Node) -> Result<PackageName> {
             .hint(suggest(&name, &known)));
     }
     Ok(name)
-}
-
-pub fn env(root: &Table, places: &Places) -> Result<BTreeMap<String, Vec<EnvPart>>> {
-    let mut env = BTreeMap::new();
-    for field in root.entries("env")? {
-        let name = &field.key;
-        let plain = name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if !plain || !name.starts_with(|c: char| !c.is_ascii_digit()) {
-            return Err(
-                Error::usage(format!("`{name}` cannot be the name of a variable"))
-                    .at(&field.key_span)
-                    .hint("use letters, digits and `_`, not starting with a digit"),
-            );
-        }
-        env.insert(name.clone(), places.expand(&field.node)?);
-    }
-    Ok(env)
 }

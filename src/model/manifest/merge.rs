@@ -1,9 +1,11 @@
-//! One manifest file, and how it lays over the files that it extends.
+//! Parses one manifest file, and merges it over the files that it extends.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::pypi::{REFERENCES, SOURCES};
+use super::values::local_path;
 use crate::base::limits::MANIFEST_ENTRIES;
 use crate::base::secrets::holds_credentials;
 use crate::base::span::SourceFile;
@@ -11,11 +13,32 @@ use crate::base::{Error, Result};
 use crate::model::PackageName;
 use crate::model::tree::{Field, Located, Node, Value};
 
+/// The top-level keys of a manifest or a site file.
+pub const SECTIONS: &[&str] = &[
+    "extends",
+    "environment",
+    "target",
+    "rocm",
+    "cuda",
+    "mpi",
+    "conda",
+    "pypi",
+    "substitute",
+    "index",
+    "image",
+    "env",
+    "allow",
+    "smoke",
+    "launcher",
+    "rules",
+    "probe",
+];
+
 /// A manifest or a part of one, before its keys are checked.
 pub struct Fragment {
     pub(super) root: Node,
     pub extends: Vec<Located<PathBuf>>,
-    /// Unlike other lists, these add up, so that a project keeps its site's rules.
+    /// Unlike other lists, this one accumulates, so that a project keeps its site's rules.
     pub(super) rules: Vec<Located<PathBuf>>,
 }
 
@@ -24,28 +47,15 @@ impl Fragment {
         let mut root = Node::parse(file)?;
         refuse_long_lists(&root)?;
         refuse_credentials(&root)?;
-        let (mut extends, mut rules) = (Vec::new(), Vec::new());
+
+        let mut extends = Vec::new();
+        let mut rules = Vec::new();
         if let Value::Table(sections) = &mut root.value {
-            for field in
-                sections.extract_if(.., |field| field.key == "extends" || field.key == "rules")
-            {
-                let paths = if field.key == "rules" {
-                    &mut rules
-                } else {
-                    &mut extends
-                };
-                for item in field.node.items() {
-                    paths.push(item.located(super::path_from(item)?));
-                }
-            }
+            // These two lists leave the document, because they do not merge like other values.
+            extends = take_paths(sections, "extends")?;
+            rules = take_paths(sections, "rules")?;
             for section in sections {
-                match (section.key.as_str(), &mut section.node.value) {
-                    ("pypi" | "substitute", Value::Table(packages)) => {
-                        rename(packages, |name| PackageName::new(name).to_string())?
-                    }
-                    ("conda", Value::Table(packages)) => rename(packages, str::to_lowercase)?,
-                    _ => {}
-                }
+                normalize_package_names(section)?;
             }
         }
         Ok(Self {
@@ -57,14 +67,10 @@ impl Fragment {
 
     /// Whether this could be a manifest, as opposed to some other TOML file or a site file.
     pub fn describes_environment(&self) -> bool {
-        let has_environment = self
-            .root
-            .fields()
-            .is_ok_and(|all| all.iter().any(|field| field.key == "environment"));
-        has_environment || !self.extends.is_empty()
+        self.root.get("environment").is_some() || !self.extends.is_empty()
     }
 
-    /// Lays `self` over `base`: tables merge key by key, and anything else is replaced.
+    /// Merges `self` over `base`. Tables merge key by key, and any other value is replaced.
     pub fn over(self, base: Option<Self>) -> Result<Self> {
         let Some(mut base) = base else {
             return Ok(self);
@@ -79,110 +85,133 @@ impl Fragment {
     }
 }
 
-/// The root and every value below it, but for those in the `skipped` sections.
-fn values<'a>(root: &'a Node, skipped: &[&str]) -> Vec<&'a Node> {
-    let sections = root
-        .fields()
-        .unwrap_or_default()
+/// Removes the list of paths under `key`, and returns it.
+fn take_paths(sections: &mut Vec<Field>, key: &str) -> Result<Vec<Located<PathBuf>>> {
+    let mut paths = Vec::new();
+    for field in sections.extract_if(.., |field| field.key == key) {
+        for item in field.node.items() {
+            paths.push(item.located(local_path(item)?));
+        }
+    }
+    Ok(paths)
+}
+
+/// The root and every value below it, except those in the `skipped` sections.
+fn all_values<'a>(root: &'a Node, skipped: &[&str]) -> Vec<&'a Node> {
+    let sections = root.fields().unwrap_or_default();
+    let mut pending: Vec<_> = sections
         .iter()
-        .filter(|section| !skipped.contains(&section.key.as_str()));
-    let (mut found, mut queue): (_, Vec<_>) =
-        (vec![root], sections.map(|section| &section.node).collect());
-    while let Some(node) = queue.pop() {
-        queue.extend(node.children());
+        .filter(|section| !skipped.contains(&section.key.as_str()))
+        .map(|section| &section.node)
+        .collect();
+
+    let mut found = vec![root];
+    while let Some(node) = pending.pop() {
+        pending.extend(node.children());
         found.push(node);
     }
     found
 }
 
 fn refuse_long_lists(root: &Node) -> Result<()> {
-    let Some(long) = values(root, &["probe"])
-        .into_iter()
-        .find(|node| node.children().count() > MANIFEST_ENTRIES)
-    else {
-        return Ok(());
-    };
-    Err(long
-        .error(format!(
-            "this has more than {MANIFEST_ENTRIES} entries, which is envbuild's limit"
-        ))
-        .hint("list only what you ask for yourself, or split the environment"))
-}
-
-/// The manifest travels inside the image, but for the sections that are skipped here.
-fn refuse_credentials(root: &Node) -> Result<()> {
-    let all = values(root, &["index", "launcher", "probe"]);
-    let Some(Node { span, .. }) = all
-        .into_iter()
-        .find(|node| node.text().is_ok_and(holds_credentials))
-    else {
-        return Ok(());
-    };
-    let (file, line) = (span.file.path.display(), span.excerpt().line);
-    Err(Error::usage(format!("the address on line {line} of `{file}` holds credentials")).hint(
-        "it would be copied into the image; use git's credential helper, an index in your configuration, or a \
-         variable that you set yourself",
-    ))
-}
-
-/// Gives packages their normal names, so that two spellings merge.
-fn rename(packages: &mut [Field], normal: fn(&str) -> String) -> Result<()> {
-    for index in 0..packages.len() {
-        let name = normal(&packages[index].key);
-        if packages[..index].iter().any(|earlier| earlier.key == name) {
-            return Err(
-                Error::usage(format!("`{name}` stands twice, in two spellings"))
-                    .at(&packages[index].key_span)
-                    .hint("keep one of them"),
-            );
+    for node in all_values(root, &["probe"]) {
+        if node.children().count() > MANIFEST_ENTRIES {
+            let message =
+                format!("this has more than {MANIFEST_ENTRIES} entries, which is envbuild's limit");
+            return Err(node
+                .error(message)
+                .hint("list only what you ask for yourself, or split the environment"));
         }
-        packages[index].key = name;
     }
     Ok(())
 }
 
+/// Credentials would leak, because all but the skipped sections are copied into the image.
+fn refuse_credentials(root: &Node) -> Result<()> {
+    for node in all_values(root, &["index", "launcher", "probe"]) {
+        if node.text().is_ok_and(holds_credentials) {
+            // The error has no span, because that would print the line with the credentials.
+            let file = node.span.file.path.display();
+            let line = node.span.excerpt().line;
+            let message = format!("the address on line {line} of `{file}` holds credentials");
+            let hint = "it would be copied into the image; use git's credential helper, an index \
+                        in your configuration, or a variable that you set yourself";
+            return Err(Error::usage(message).hint(hint));
+        }
+    }
+    Ok(())
+}
+
+/// Gives a section's packages their normal names, so that two files' spellings of one name merge.
+fn normalize_package_names(section: &mut Field) -> Result<()> {
+    let normalize: fn(&str) -> String = match section.key.as_str() {
+        "pypi" | "substitute" => |name| PackageName::new(name).to_string(),
+        // conda-forge distinguishes `_` from `-`.
+        "conda" => str::to_lowercase,
+        _ => return Ok(()),
+    };
+    let Value::Table(packages) = &mut section.node.value else {
+        return Ok(());
+    };
+
+    let mut seen = BTreeSet::new();
+    for package in packages {
+        let name = normalize(&package.key);
+        if !seen.insert(name.clone()) {
+            return Err(
+                Error::usage(format!("`{name}` stands twice, in two spellings"))
+                    .at(&package.key_span)
+                    .hint("keep one of them"),
+            );
+        }
+        package.key = name;
+    }
+    Ok(())
+}
+
+/// Merges `over` into `base`. `path` holds the keys that lead to both from the root.
 fn merge(base: &mut Node, over: Node, path: &[&str]) {
     base.span = over.span;
     match (&mut base.value, over.value) {
-        // Two probes are of two machines.
-        (Value::Table(old), Value::Table(new)) if path != ["probe"] => {
-            if let ["pypi", _] = path {
-                drop_superseded(old, &new);
-            }
-            for field in new {
-                match old.iter_mut().find(|earlier| earlier.key == field.key) {
-                    Some(earlier) => {
-                        earlier.key_span = field.key_span;
-                        merge(
-                            &mut earlier.node,
-                            field.node,
-                            &[path, &[&field.key]].concat(),
-                        );
-                    }
-                    None => old.push(field),
-                }
-            }
-        }
+        // Two probes describe two machines, so the later one replaces the earlier entirely.
+        (Value::Table(old), Value::Table(new)) if path != ["probe"] => merge_tables(old, new, path),
         (old, new) => *old = new,
     }
 }
 
-/// A package has one source and one git reference, so a new one takes the place of the old.
+fn merge_tables(old: &mut Vec<Field>, new: Vec<Field>, path: &[&str]) {
+    if let ["pypi", _] = path {
+        drop_superseded(old, &new);
+    }
+    for field in new {
+        match old.iter_mut().find(|earlier| earlier.key == field.key) {
+            Some(earlier) => {
+                let path = [path, &[&field.key]].concat();
+                earlier.key_span = field.key_span;
+                merge(&mut earlier.node, field.node, &path);
+            }
+            None => old.push(field),
+        }
+    }
+}
+
+/// A package has one source and one git reference, so a new one removes the keys of the old.
 fn drop_superseded(old: &mut Vec<Field>, new: &[Field]) {
-    let among = |fields: &[Field], keys: &[&str]| {
-        fields
-            .iter()
-            .map(|field| field.key.clone())
-            .find(|key| keys.contains(&key.as_str()))
-    };
-    if among(new, &SOURCES).is_some_and(|source| Some(source) != among(old, &SOURCES)) {
+    if let Some(source) = first_key_among(new, &SOURCES)
+        && first_key_among(old, &SOURCES) != Some(source)
+    {
         old.retain(|field| field.key == "extras");
     }
-    if let Some(reference) = among(new, &REFERENCES) {
-        // Declared metadata goes with a commit, not with a name that moves.
-        old.retain(|field| {
-            !REFERENCES.contains(&field.key.as_str())
-                && (reference == "rev" || field.key != "requires")
-        });
+    if let Some(reference) = first_key_among(new, &REFERENCES) {
+        old.retain(|field| !REFERENCES.contains(&field.key.as_str()));
+        // `requires` describes a commit, so it cannot go with a tag or a branch.
+        if reference != "rev" {
+            old.retain(|field| field.key != "requires");
+        }
     }
+}
+
+fn first_key_among<'a>(fields: &'a [Field], keys: &[&str]) -> Option<&'a str> {
+    let mut present = fields.iter().map(|field| field.key.as_str());
+    present.find(|key| keys.contains(key))
 }

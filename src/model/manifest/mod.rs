@@ -1,129 +1,86 @@
-//! The manifest: what the user asks for, checked and typed.
+//! The manifest: what the user asks for, validated and typed.
+//!
+//! Reading has two steps. `merge.rs` parses each file into a [`Fragment`], and merges it over the
+//! files that it extends. [`Manifest::read`] then passes each section to the file that is named
+//! after it, or to `machine.rs` for the sections that describe the machine. A site file has only
+//! those, and is read as a [`Site`]. `portable.rs` writes a manifest back out for the image.
 
+mod allow;
+mod conda;
+mod env;
 mod image;
+mod launcher;
+mod machine;
 mod merge;
 mod name;
-mod platform;
+mod placeholders;
 mod portable;
 pub mod pypi;
-mod testing;
+mod site;
+mod smoke;
+mod values;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use url::Url;
 
-pub use image::{DEFAULT_PREFIX, EnvPart, ImageOptions, Replacement};
+pub use super::tree::Located;
+pub use image::{DEFAULT_PREFIX, ImageOptions, Replacement};
+pub use launcher::{Launcher, LauncherKind};
 pub use merge::Fragment;
 pub use name::Name;
-pub use testing::{Launcher, LauncherKind, Smoke, SmokeTest};
+pub use placeholders::EnvPart;
+pub use site::Site;
+pub use smoke::{Smoke, SmokeTest};
 
-use super::PackageName;
-use super::finding::{Allow, Allowance};
+use super::finding::Allow;
 use super::probe::Probe;
 use super::runtime::{Mpi, Runtime, Runtimes};
 use super::target::Target;
-pub use super::tree::Located;
-use super::tree::{Node, Table, Value};
-use super::version::{Release, conda_spec};
-use crate::base::fs::expand_home;
-use crate::base::spelling::nearest;
+use super::tree::{Node, Table};
+use super::version::Release;
+use super::{PackageName, config};
 use crate::base::{Error, Result, Span};
+use machine::FileKind;
+use merge::SECTIONS;
+use placeholders::Placeholders;
 
-/// Byte-compiling the same bytes every time needs what this release added.
+/// Reproducible byte-compiling needs features that this release added.
 const OLDEST_PYTHON: Release = Release::new(3, 8);
 
-const SECTIONS: &[&str] = &[
-    "extends",
-    "environment",
-    "target",
-    "rocm",
-    "cuda",
-    "mpi",
-    "conda",
-    "pypi",
-    "substitute",
-    "index",
-    "image",
-    "env",
-    "allow",
-    "smoke",
-    "launcher",
-    "rules",
-    "probe",
-];
-
+/// A manifest, merged with the files that it extends, and with its defaults filled in.
 #[derive(Debug)]
 pub struct Manifest {
     pub name: Name,
     pub version: Name,
     pub python: Located<Release>,
     pub target: Target,
-    /// Each is located at its version.
+    /// Each one's span is that of its `version`.
     pub runtimes: Runtimes<Located<Runtime>>,
     pub mpi: Option<Located<Mpi>>,
     /// Each package's version and, after a space, its build, as conda writes them.
     pub conda: BTreeMap<String, Located<String>>,
     pub pypi: BTreeMap<PackageName, pypi::Dependency>,
+    /// For each renamed package, the package that satisfies requirements on it.
     pub substitute: BTreeMap<PackageName, Located<PackageName>>,
     pub indexes: BTreeMap<String, Url>,
     pub image: ImageOptions,
     pub env: BTreeMap<String, Vec<EnvPart>>,
     pub allow: Allow,
     pub smoke: Smoke,
-    /// The files that the smoke tests name, by the test's name.
+    /// The files that the smoke tests list, each with its test's name.
     pub smoke_files: Vec<(Name, Located<PathBuf>)>,
     pub launcher: Launcher,
     /// Files with more version rules.
     pub rule_files: Vec<Located<PathBuf>>,
     pub probe: Option<Probe>,
+    /// The merged document, which [`Self::span`] searches.
     root: Node,
 }
 
-/// What a manifest or a site file says of the machine.
-#[derive(Clone, Debug)]
-pub struct Site {
-    pub target: Target,
-    pub runtimes: Runtimes,
-    pub mpi: Option<Mpi>,
-    pub probe: Option<Probe>,
-}
-
-impl Site {
-    /// A machine that provides no runtime.
-    pub fn bare(target: Target) -> Self {
-        Self {
-            target,
-            runtimes: Runtimes::default(),
-            mpi: None,
-            probe: None,
-        }
-    }
-
-    /// Also returns the file's `[allow]`.
-    pub fn read(merged: &Fragment) -> Result<(Self, Allow)> {
-        let root = merged.root.table("the site file", SECTIONS)?;
-        let platform::Machine {
-            target,
-            runtimes,
-            mpi,
-            probe,
-        } = platform::machine(&root, false)?;
-        let runtimes = runtimes.map(|runtime| runtime.value.clone());
-        Ok((
-            Self {
-                target,
-                runtimes,
-                mpi: mpi.map(|mpi| mpi.value),
-                probe,
-            },
-            allow(&root)?,
-        ))
-    }
-}
-
 impl Manifest {
-    /// `stem` is the name of the manifest's file, without `.toml`.
+    /// `stem` is the name of the manifest's file without `.toml`, which is the default name.
     pub fn read(merged: &Fragment, stem: &str) -> Result<Self> {
         let root = merged.root.table("the manifest", SECTIONS)?;
         let environment = root.section(
@@ -131,56 +88,46 @@ impl Manifest {
             "`[environment]`",
             &["name", "version", "python"],
         )?;
-        let python = python(environment.require("python", "\"3.11\"")?)?;
-        let name = match environment.optional("name", Node::parsed)? {
-            Some(name) => name,
-            None => stem.parse().map_err(|error: Error| {
-                error.hint("rename the file, or set `name` in `[environment]`")
-            })?,
+        let python = read_python(environment.require("python", "\"3.11\"")?)?;
+        let name = read_name(&environment, stem)?;
+
+        let machine = machine::read(&root, FileKind::Manifest)?;
+        let placeholders = Placeholders {
+            python: python.value,
+            runtimes: &machine.runtimes,
+            mpi: machine.mpi.as_ref().map(|mpi| &mpi.value),
+        };
+        let (smoke, smoke_files) = smoke::read(&root, &machine.target)?;
+        let env = env::read(&root, &placeholders)?;
+        let version = match environment.get("version") {
+            Some(version) => version.parsed()?,
+            None => "0".parse()?,
         };
 
-        let platform::Machine {
-            target,
-            runtimes,
-            mpi,
-            probe,
-        } = platform::machine(&root, true)?;
-        let places = image::Places {
-            python: python.value,
-            runtimes: &runtimes,
-            mpi: mpi.as_ref().map(|mpi| &mpi.value),
-        };
-        let (smoke, smoke_files) = testing::smoke(&root, &target)?;
-        let mut env = image::env(&root, &places)?;
-        if let Some(value) = platform::xnack(&root)? {
-            env.entry("HSA_XNACK".to_owned())
-                .or_insert_with(|| vec![EnvPart::Text(value.to_owned())]);
-        }
         Ok(Self {
             name,
-            version: environment
-                .optional("version", Node::parsed)?
-                .map_or_else(|| "0".parse(), Ok)?,
-            conda: conda(&root)?,
-            pypi: pypi::requests(&root)?,
-            substitute: pypi::substitutes(&root)?,
-            indexes: super::config::indexes(&root)?,
-            image: image::options(&root, &target, &places)?,
-            allow: allow(&root)?,
-            launcher: testing::launcher(&root)?,
+            version,
+            conda: conda::read(&root)?,
+            pypi: pypi::read_dependencies(&root)?,
+            substitute: pypi::read_substitutes(&root)?,
+            indexes: config::indexes(&root)?,
+            image: image::read(&root, &machine.target, &placeholders)?,
+            allow: allow::read(&root)?,
+            launcher: launcher::read(&root)?,
             rule_files: merged.rules.clone(),
             root: merged.root.clone(),
             env,
-            probe,
             python,
-            target,
-            runtimes,
-            mpi,
+            target: machine.target,
+            runtimes: machine.runtimes,
+            mpi: machine.mpi,
+            probe: machine.probe,
             smoke,
             smoke_files,
         })
     }
 
+    /// The parts of the manifest that describe the machine.
     pub fn site(&self) -> Site {
         let runtimes = self.runtimes.map(|runtime| runtime.value.clone());
         let mpi = self.mpi.as_ref().map(|mpi| mpi.value.clone());
@@ -192,31 +139,25 @@ impl Manifest {
         }
     }
 
-    /// Where the value under these keys is written, if it is.
+    /// Where the value under these nested keys is written, if it is.
     pub fn span(&self, keys: &[&str]) -> Option<&Span> {
-        let node = keys.iter().try_fold(&self.root, |node, key| {
-            node.fields()
-                .ok()?
-                .iter()
-                .find(|field| field.key == *key)
-                .map(|field| &field.node)
-        });
-        Some(&node?.span)
+        let mut node = &self.root;
+        for key in keys {
+            node = node.get(key)?;
+        }
+        Some(&node.span)
     }
 }
 
-impl Allow {
-    /// The `[allow]` of the manifest that an image holds.
-    pub fn of_manifest(text: &str) -> Result<Self> {
-        let root = Node::parse(&crate::base::span::SourceFile::new(
-            super::image::MANIFEST,
-            text,
-        ))?;
-        allow(&root.table("the image's manifest", SECTIONS)?)
+fn read_name(environment: &Table, stem: &str) -> Result<Name> {
+    if let Some(name) = environment.get("name") {
+        return name.parsed();
     }
+    stem.parse()
+        .map_err(|error: Error| error.hint("rename the file, or set `name` in `[environment]`"))
 }
 
-fn python(node: &Node) -> Result<Located<Release>> {
+fn read_python(node: &Node) -> Result<Located<Release>> {
     let release: Release = node.parsed()?;
     if release < OLDEST_PYTHON {
         return Err(node
@@ -224,95 +165,4 @@ fn python(node: &Node) -> Result<Located<Release>> {
             .hint(format!("use {OLDEST_PYTHON} or later")));
     }
     Ok(node.located(release))
-}
-
-fn conda(root: &Table) -> Result<BTreeMap<String, Located<String>>> {
-    let mut specs = BTreeMap::new();
-    for field in root.entries("conda")? {
-        let (name, node) = (&field.key, &field.node);
-        if name.is_empty()
-            || !name
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte))
-        {
-            return Err(
-                Error::usage(format!("`{name}` is not the name of a conda package"))
-                    .at(&field.key_span)
-                    .hint("give the bare name; every package comes from conda-forge"),
-            );
-        }
-        let (version, build) = match &node.value {
-            Value::Table(_) => {
-                let table = package_table(node, "a conda package", &["version", "build"])?;
-                (
-                    table.optional("version", Node::text)?.unwrap_or("*"),
-                    table.optional("build", Node::text)?,
-                )
-            }
-            _ => (node.text()?, None),
-        };
-        let version = conda_spec(version);
-        specs.insert(
-            name.clone(),
-            node.located(build.map_or(version.clone(), |build| format!("{version} {build}"))),
-        );
-    }
-    Ok(specs)
-}
-
-fn allow(root: &Table) -> Result<Allow> {
-    let mut allow = Allow::default();
-    for field in root.entries("allow")? {
-        let code = field.key.parse().map_err(|error| Error {
-            message: format!("unknown finding `{}` in `[allow]`", field.key),
-            span: Some(field.key_span.clone()),
-            ..error
-        })?;
-        let (reason, subjects) = match &field.node.value {
-            Value::Table(_) => {
-                let table = field.node.table("an allowance", &["subjects", "reason"])?;
-                let globs =
-                    table.list("subjects", |node| image::glob(node, node.text()?, false))?;
-                (
-                    table.require("reason", "\"why this is safe\"")?,
-                    table.get("subjects").map(|_| globs),
-                )
-            }
-            _ => (&field.node, None),
-        };
-        if !reason.text().is_ok_and(|text| !text.trim().is_empty()) {
-            return Err(reason
-                .error("an allowance needs a reason")
-                .hint("say in double quotes why this is safe"));
-        }
-        allow.0.insert(
-            code,
-            Allowance {
-                subjects,
-                reason: reason.string()?,
-            },
-        );
-    }
-    Ok(allow)
-}
-
-/// A path in a manifest is relative to the file that holds it.
-fn path_from(node: &Node) -> Result<PathBuf> {
-    let path = expand_home(node.text()?.as_ref()).map_err(|error| error.at(&node.span))?;
-    Ok(node.span.file.path.with_file_name("").join(path))
-}
-
-/// The table of a package's entry. TOML also makes one of an unquoted name with a dot, such as `ruamel.yaml`.
-fn package_table<'a>(node: &'a Node, title: &'a str, known: &[&str]) -> Result<Table<'a>> {
-    node.table(title, known)
-        .map_err(|error| match error.span.as_ref().map(Span::excerpt) {
-            Some(key)
-                if key.before.ends_with('.')
-                    && nearest(key.marked, known.iter().copied()).is_none() =>
-            {
-                let name = format!("{}{}", key.before.trim_start(), key.marked);
-                error.hint(format!("a name with a dot goes in quotes: `\"{name}\"`"))
-            }
-            _ => error,
-        })
 }

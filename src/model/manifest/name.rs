@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use crate::base::{Error, Result, serde_as_text};
 
-/// The name or version of an environment, or the name of a test. It is safe as a file name and as a registry tag.
+/// The name or version of an environment, or the name of a test. It is safe as a file name and as
+/// a registry tag.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name(String);
 
@@ -25,10 +26,9 @@ impl FromStr for Name {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let plain = text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        if plain && text.len() <= 128 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        let starts_well = text.starts_with(|c: char| c.is_ascii_alphanumeric());
+        if starts_well && text.len() <= 128 && text.bytes().all(is_allowed) {
             return Ok(Self(text.to_owned()));
         }
         Err(

@@ -1,5 +1,8 @@
-//! The manifest as an image holds it. It is written from the checked values, so that every way of typing one manifest
-//! gives the same image. What only steers this machine's work is left out, and of a local path all but its last name.
+//! Writes the canonical form of a manifest, which an image holds.
+//!
+//! It is written from the validated values, so every way of spelling one manifest gives the same
+//! image. Settings that only affect this machine are left out, and a local path is reduced to its
+//! last component.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,49 +16,67 @@ use crate::model::finding::Allowance;
 use crate::model::image::MANIFEST;
 
 impl Manifest {
+    /// The manifest in canonical form, as TOML.
     pub fn portable(&self) -> String {
         let image = &self.image;
+        let exclude: Vec<_> = image
+            .exclude
+            .iter()
+            .map(|glob| glob.value.glob().glob())
+            .collect();
+        let replace: Vec<_> = image.replace.iter().map(|edit| &edit.value).collect();
+        let tests: Vec<_> = self
+            .smoke
+            .tests
+            .iter()
+            .map(|test| self.test_json(test))
+            .collect();
+
         let mut document = json!({
-            "environment": { "name": self.name, "version": self.version, "python": self.python.value },
+            "environment": {
+                "name": self.name,
+                "version": self.version,
+                "python": self.python.value,
+            },
             "target": self.target,
             "mpi": self.mpi.as_ref().map(|mpi| &mpi.value),
             "conda": table(&self.conda, |spec| json!(spec.value)),
-            "pypi": table(&self.pypi, request),
+            "pypi": table(&self.pypi, dependency_json),
             "substitute": table(&self.substitute, |new| json!(new.value)),
             "image": {
                 "compression": image.compression,
                 "prefix": image.prefix,
-                "exclude": Vec::from_iter(image.exclude.iter().map(|glob| glob.value.glob().glob())),
-                "replace": Vec::from_iter(image.replace.iter().map(|edit| &edit.value)),
+                "exclude": exclude,
+                "replace": replace,
                 "fixes": image.fixes,
             },
             "env": table(&self.env, |parts| json!(EnvPart::join(parts, "{prefix}"))),
-            "allow": table(&self.allow.0, allowance),
-            "smoke": {
-                "imports": self.smoke.imports,
-                "test": Vec::from_iter(self.smoke.tests.iter().map(|test| self.test(test))),
-            },
+            "allow": table(&self.allow.0, allowance_json),
+            "smoke": { "imports": self.smoke.imports, "test": tests },
         });
         for (vendor, runtime) in self.runtimes.iter() {
             document[vendor.info().section] = json!(runtime.value);
         }
-        toml::to_string(&stated(document)).expect("a manifest is plain data")
+        toml::to_string(&without_empty_values(document)).expect("a manifest is plain data")
     }
 
-    /// An image's manifest as this release would write it, so that it can be compared with another.
+    /// Rewrites an image's manifest as this release would write it, so that it can be compared
+    /// with another. A manifest that this release cannot read is returned unchanged.
     pub fn restate(text: &str, name: &str) -> String {
-        let read = Fragment::parse(&SourceFile::new(MANIFEST, text))
-            .and_then(|file| Self::read(&file, name));
-        read.map_or_else(|_| text.to_owned(), |manifest| manifest.portable())
+        let fragment = Fragment::parse(&SourceFile::new(MANIFEST, text));
+        match fragment.and_then(|fragment| Self::read(&fragment, name)) {
+            Ok(manifest) => manifest.portable(),
+            Err(_) => text.to_owned(),
+        }
     }
 
-    fn test(&self, test: &SmokeTest) -> Value {
+    fn test_json(&self, test: &SmokeTest) -> Value {
         let files = self
             .smoke_files
             .iter()
             .filter(|(name, _)| *name == test.name);
         let mut fields = json!(test);
-        fields["files"] = files.map(|(_, path)| last_name(&path.value)).collect();
+        fields["files"] = files.map(|(_, path)| last_component(&path.value)).collect();
         fields
     }
 }
@@ -67,43 +88,65 @@ fn table<K: ToString, T>(entries: &BTreeMap<K, T>, value: impl Fn(&T) -> Value) 
         .collect()
 }
 
-/// Without the keys that have no value, and the lists and tables that are empty.
-fn stated(value: Value) -> Option<toml::Value> {
+/// Converts JSON to TOML, dropping nulls and empty lists and tables. `None` if nothing is left.
+fn without_empty_values(value: Value) -> Option<toml::Value> {
     match value {
         Value::Array(items) if items.is_empty() => None,
-        Value::Array(items) => Some(toml::Value::Array(
-            items.into_iter().filter_map(stated).collect(),
-        )),
-        Value::Object(fields) => {
-            // These mean something when they are empty.
-            let keep = |(key, value): (String, Value)| match key.as_str() {
-                "requires" | "build-requires" | "subjects" if value == json!([]) => {
-                    Some((key, Vec::<bool>::new().into()))
-                }
-                _ => Some((key, stated(value)?)),
-            };
-            Some(fields.into_iter().filter_map(keep).collect::<toml::Table>())
-                .filter(|table| !table.is_empty())
-                .map(Into::into)
+        Value::Array(items) => {
+            let items = items.into_iter().filter_map(without_empty_values);
+            Some(toml::Value::Array(items.collect()))
         }
+        Value::Object(fields) => {
+            let mut table = toml::Table::new();
+            for (key, value) in fields {
+                // For these keys, an empty list means something other than no list.
+                let keep_empty = matches!(key.as_str(), "requires" | "build-requires" | "subjects");
+                if keep_empty && value == json!([]) {
+                    table.insert(key, toml::Value::Array(Vec::new()));
+                } else if let Some(value) = without_empty_values(value) {
+                    table.insert(key, value);
+                }
+            }
+            (!table.is_empty()).then_some(toml::Value::Table(table))
+        }
+        // TOML has no null, so this drops one.
         other => toml::Value::try_from(other).ok(),
     }
 }
 
-fn last_name(path: impl AsRef<Path>) -> String {
+fn last_component(path: impl AsRef<Path>) -> String {
     path.as_ref()
         .file_name()
         .map_or(".".into(), |name| name.to_string_lossy().into_owned())
 }
 
-fn request(request: &Dependency) -> Value {
-    let mut fields = match &request.source {
+fn dependency_json(dependency: &Dependency) -> Value {
+    let mut fields = source_json(&dependency.source);
+    fields["extras"] = json!(dependency.extras);
+    fields["subdirectory"] = json!(dependency.subdirectory);
+    fields["build-requires"] = json!(dependency.build_requires);
+
+    let version = if dependency.version.is_empty() {
+        json!("*")
+    } else {
+        json!(dependency.version.to_string())
+    };
+    // An entry with nothing but a version is written as a plain string.
+    if without_empty_values(fields.clone()).is_none() {
+        return version;
+    }
+    fields["version"] = version;
+    fields
+}
+
+fn source_json(source: &DependencySource) -> Value {
+    match source {
         DependencySource::Index { name, sdist } => {
             json!({ "index": name, "build": sdist.then_some("source") })
         }
-        DependencySource::Path(path) => json!({ "path": last_name(path) }),
+        DependencySource::Path(path) => json!({ "path": last_component(path) }),
         DependencySource::Url { url, .. } if url.scheme() == "file" => {
-            json!({ "path": last_name(url.path()) })
+            json!({ "path": last_component(url.path()) })
         }
         DependencySource::Url { url, sha256 } => json!({ "url": url, "sha256": sha256 }),
         DependencySource::Git {
@@ -111,11 +154,12 @@ fn request(request: &Dependency) -> Value {
             reference,
             declared,
         } => {
-            let address = request
-                .source
-                .remote_address()
-                .map_or_else(|| last_name(url), str::to_owned);
-            let mut fields = json!({ "git": address, "requires": declared.as_ref().map(|commit| &commit.requires) });
+            let repository = match source.remote_address() {
+                Some(remote) => remote.to_owned(),
+                None => last_component(url),
+            };
+            let requires = declared.as_ref().map(|commit| &commit.requires);
+            let mut fields = json!({ "git": repository, "requires": requires });
             match reference {
                 Reference::Head => {}
                 Reference::Rev(name) => fields["rev"] = json!(name),
@@ -124,26 +168,13 @@ fn request(request: &Dependency) -> Value {
             }
             fields
         }
-    };
-    fields["extras"] = json!(request.extras);
-    fields["subdirectory"] = json!(request.subdirectory);
-    fields["build-requires"] = json!(request.build_requires);
-    let version = json!(if request.version.is_empty() {
-        "*".to_owned()
-    } else {
-        request.version.to_string()
-    });
-    if stated(fields.clone()).is_none() {
-        return version;
     }
-    fields["version"] = version;
-    fields
 }
 
-fn allowance(allowance: &Allowance) -> Value {
+fn allowance_json(allowance: &Allowance) -> Value {
     let subjects = allowance
         .subjects
         .as_ref()
-        .map(|globs| Vec::from_iter(globs.iter().map(|one| one.glob().glob())));
+        .map(|globs| Vec::from_iter(globs.iter().map(|glob| glob.glob().glob())));
     json!({ "reason": allowance.reason, "subjects": subjects })
 }

@@ -1,0 +1,12 @@
+//! The Python packages that a manifest asks for.
+//!
+//! `dependency.rs` defines an entry of `[pypi]`, and `read.rs` reads the entries. `git.rs`
+//! recognises git's URLs and commit hashes.
+
+mod dependency;
+mod git;
+mod read;
+
+pub use dependency::{Declared, Dependency, DependencySource, Reference};
+pub use git::{is_commit, is_remote, is_same_commit, is_short_commit};
+pub(super) use read::{REFERENCES, SOURCES, read_dependencies, read_substitutes};
