@@ -1,4 +1,4 @@
-//! Code objects for AMD GPUs.
+//! Reads a code object: the ELF file that holds compiled kernels for an AMD GPU.
 
 use object::read::elf::{ElfFile64, FileHeader};
 use object::{Endianness, Object, ObjectSymbol};
@@ -38,39 +38,42 @@ pub struct CodeObject {
 }
 
 impl CodeObject {
-    /// The error completes "the code object …".
+    /// The error's text completes the sentence "the code object …".
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let file = ElfFile64::<Endianness>::parse(bytes)
             .map_err(|cause| format!("is no 64-bit ELF file: {cause}"))?;
-        let (header, endian) = (file.elf_header(), file.endian());
-        let machine = header.e_machine(endian).0;
+        let header = file.elf_header();
+        let machine = header.e_machine(file.endian()).0;
         if machine != EM_AMDGPU {
             return Err(format!("is for ELF machine {machine}, not for an AMD GPU"));
         }
-        let number = header.e_flags(endian).0.to_le_bytes()[0];
-        let processor = AMD_PROCESSORS
-            .iter()
-            .find_map(|(known, name)| (*known == number).then(|| (*name).to_owned()))
-            .or_else(|| noted_processor(bytes))
+
+        let number = header.e_flags(file.endian()).0.to_le_bytes()[0];
+        let processor = known_processor(number)
+            .or_else(|| processor_in_note(bytes))
             .ok_or_else(|| format!("is for the unknown processor {number:#x}"))?;
-        let descriptors = file
+
+        // Each kernel has a descriptor, whose symbol is the kernel's name followed by `.kd`.
+        let kernels = file
             .dynamic_symbols()
-            .filter_map(|symbol| symbol.name().ok()?.strip_suffix(".kd"));
-        Ok(Self {
-            processor,
-            kernels: descriptors.map(str::to_owned).collect(),
-        })
+            .filter_map(|symbol| symbol.name().ok()?.strip_suffix(".kd"))
+            .map(str::to_owned)
+            .collect();
+        Ok(Self { processor, kernels })
     }
 }
 
+fn known_processor(number: u8) -> Option<String> {
+    let (_, name) = AMD_PROCESSORS.iter().find(|(known, _)| *known == number)?;
+    Some((*name).to_owned())
+}
+
 /// The processor that the metadata note names, for GPUs newer than the table.
-fn noted_processor(bytes: &[u8]) -> Option<String> {
+fn processor_in_note(bytes: &[u8]) -> Option<String> {
     const TRIPLE: &[u8] = b"amdgcn-amd-amdhsa--";
-    let rest = &bytes[memchr::memmem::find(bytes, TRIPLE)? + TRIPLE.len()..];
-    Some(
-        rest.iter()
-            .take_while(|byte| byte.is_ascii_alphanumeric())
-            .map(|byte| char::from(*byte))
-            .collect(),
-    )
+    let start = memchr::memmem::find(bytes, TRIPLE)? + TRIPLE.len();
+    let name = bytes[start..]
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphanumeric());
+    Some(name.map(|byte| char::from(*byte)).collect())
 }

@@ -1,14 +1,17 @@
-//! Which LLVM a library holds. Neither its name nor its exports say, but the text for `--version` does.
+//! Finds the version of the LLVM that is built into a library.
+//!
+//! Neither the library's name nor its exports give it, so this searches for the text that
+//! `--version` would print.
 
 use std::io::{self, Read};
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::ReadSeek;
+use super::input::ReadSeek;
 
 const CHUNK: u64 = 1 << 20;
-/// More than a match can span.
+/// The bytes that are kept from one chunk to the next, which are more than a match can span.
 const OVERLAP: usize = 64;
 
 static BANNER: LazyLock<Regex> = LazyLock::new(|| {
@@ -16,7 +19,8 @@ static BANNER: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-/// Such as `19.0.0git`. `None` if the library has no LLVM of its own, as when it links one.
+/// A version such as `19.0.0git`. It is `None` if the library has no LLVM of its own, for example
+/// because it links to a shared one.
 pub fn llvm_version(source: &mut dyn ReadSeek) -> io::Result<Option<String>> {
     source.rewind()?;
     let mut bytes = Vec::new();
@@ -35,22 +39,12 @@ mod tests {
 
     #[test]
     fn the_version_is_found_whole_wherever_the_chunks_are_cut() {
+        let version_in = |bytes: &[u8]| llvm_version(&mut io::Cursor::new(bytes)).unwrap();
         for shift in 0..30 {
-            let bytes = [
-                &vec![0; CHUNK as usize - shift][..],
-                b"AMD LLVM version 19.0.0git\n",
-            ]
-            .concat();
-            assert_eq!(
-                llvm_version(&mut io::Cursor::new(bytes))
-                    .unwrap()
-                    .as_deref(),
-                Some("19.0.0git")
-            );
+            let mut bytes = vec![0; CHUNK as usize - shift];
+            bytes.extend(b"AMD LLVM version 19.0.0git\n");
+            assert_eq!(version_in(&bytes).as_deref(), Some("19.0.0git"));
         }
-        assert_eq!(
-            llvm_version(&mut io::Cursor::new(b"libLLVM.so.19.1\0LLVM_19.1\0")).unwrap(),
-            None
-        );
+        assert_eq!(version_in(b"libLLVM.so.19.1\0LLVM_19.1\0"), None);
     }
 }

@@ -1,28 +1,33 @@
-//! A file that is stored as blocks, read at any offset by expanding only the blocks that are touched.
+//! Random access to a file that is stored as blocks, decompressing only the blocks that are read.
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-type Expand<'a> = Box<dyn FnMut(usize) -> io::Result<Vec<u8>> + 'a>;
+/// The size of a data block in the images that envbuild writes. Python starts fastest with it.
+pub const BLOCK_SIZE: usize = 128 * 1024;
+
+type LoadBlock<'a> = Box<dyn FnMut(usize) -> io::Result<Vec<u8>> + 'a>;
 
 pub struct BlockFile<'a> {
     len: u64,
     block_size: u64,
-    expand: Expand<'a>,
+    load_block: LoadBlock<'a>,
     position: u64,
+    /// The block that was read last, with its index.
     current: Option<(usize, Vec<u8>)>,
 }
 
 impl<'a> BlockFile<'a> {
-    /// `expand` gives the file's bytes from the start of its block with that number.
+    /// `load_block` takes a block's index, and returns the file's bytes from the start of that
+    /// block. It may return more bytes than belong to the file.
     pub(super) fn new(
         len: u64,
         block_size: u64,
-        expand: impl FnMut(usize) -> io::Result<Vec<u8>> + 'a,
+        load_block: impl FnMut(usize) -> io::Result<Vec<u8>> + 'a,
     ) -> Self {
         Self {
             len,
             block_size,
-            expand: Box::new(expand),
+            load_block: Box::new(load_block),
             position: 0,
             current: None,
         }
@@ -34,19 +39,21 @@ impl Read for BlockFile<'_> {
         if self.position >= self.len {
             return Ok(0);
         }
-        let (index, start) = (
-            (self.position / self.block_size) as usize,
-            self.position % self.block_size,
-        );
+        let index = (self.position / self.block_size) as usize;
         let block = match self.current.take() {
-            Some((held, block)) if held == index => block,
-            _ => (self.expand)(index)?,
+            Some((cached, block)) if cached == index => block,
+            _ => (self.load_block)(index)?,
         };
         let (_, block) = self.current.insert((index, block));
+
+        let start = self.position % self.block_size;
         let end = self.block_size.min(start + self.len - self.position);
-        let mut part = (block.get(start as usize..end as usize))
-            .ok_or_else(|| io::Error::other("a block is short"))?;
-        part.read(into).inspect(|len| self.position += *len as u64)
+        let Some(mut part) = block.get(start as usize..end as usize) else {
+            return Err(io::Error::other("a block is short"));
+        };
+        let count = part.read(into)?;
+        self.position += count as u64;
+        Ok(count)
     }
 }
 

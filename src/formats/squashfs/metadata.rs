@@ -5,10 +5,11 @@ use std::io;
 use super::codec;
 use crate::model::Compression;
 
-const BLOCK_SIZE: usize = 8192;
+const METADATA_BLOCK_SIZE: usize = 8192;
+/// Set in a block's header if the block is stored as it is.
 const UNCOMPRESSED: u16 = 1 << 15;
 
-/// Concatenates numbers in squashfs's byte order.
+/// Concatenates numbers in little-endian order. Each one's type decides its width.
 macro_rules! record {
     ($($field:expr),* $(,)?) => {{
         let mut bytes = Vec::with_capacity(64);
@@ -18,16 +19,19 @@ macro_rules! record {
 }
 pub(super) use record;
 
-/// A place in a stream: where its block starts, and the offset inside that block once expanded.
+/// A place in a stream: where its block starts, and the offset in that block once decompressed.
 #[derive(Clone, Copy)]
-pub struct Position {
+pub struct StreamPosition {
     pub block: u32,
     pub offset: u16,
 }
 
+/// Collects bytes, and compresses them a block at a time.
 pub struct Stream {
     compression: Compression,
+    /// The finished blocks, each with its header.
     done: Vec<u8>,
+    /// The block that is being filled.
     open: Vec<u8>,
 }
 
@@ -40,8 +44,8 @@ impl Stream {
         }
     }
 
-    pub fn position(&self) -> Position {
-        Position {
+    pub fn position(&self) -> StreamPosition {
+        StreamPosition {
             block: self.done.len() as u32,
             offset: self.open.len() as u16,
         }
@@ -49,10 +53,11 @@ impl Stream {
 
     pub fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            let (now, later) = bytes.split_at(bytes.len().min(BLOCK_SIZE - self.open.len()));
+            let room = METADATA_BLOCK_SIZE - self.open.len();
+            let (now, later) = bytes.split_at(bytes.len().min(room));
             self.open.extend_from_slice(now);
             bytes = later;
-            if self.open.len() == BLOCK_SIZE {
+            if self.open.len() == METADATA_BLOCK_SIZE {
                 self.close_block()?;
             }
         }
@@ -69,7 +74,7 @@ impl Stream {
     fn close_block(&mut self) -> io::Result<()> {
         let block = std::mem::take(&mut self.open);
         let (header, bytes) = match codec::compress_metadata(self.compression, &block)? {
-            Some(packed) => (packed.len() as u16, packed),
+            Some(compressed) => (compressed.len() as u16, compressed),
             None => (block.len() as u16 | UNCOMPRESSED, block),
         };
         self.done.extend(header.to_le_bytes());
@@ -78,8 +83,10 @@ impl Stream {
     }
 }
 
-/// Appends a table of fixed-size records and the list of its blocks to `out`, which starts at `base` in the image.
-/// Returns where that list starts, which is what the superblock points to.
+/// Appends a table of fixed-size records to `out`, followed by the offsets of the table's blocks.
+///
+/// `base` is where `out` starts in the image. Returns where the list of offsets starts, which is
+/// what the superblock points to.
 pub fn append_lookup_table(
     out: &mut Vec<u8>,
     base: u64,
@@ -88,13 +95,15 @@ pub fn append_lookup_table(
 ) -> io::Result<u64> {
     let start = base + out.len() as u64;
     let mut stream = Stream::new(compression);
-    let mut blocks = Vec::new();
-    for chunk in records.chunks(BLOCK_SIZE) {
-        blocks.extend((start + u64::from(stream.position().block)).to_le_bytes());
+    let mut offsets = Vec::new();
+    for chunk in records.chunks(METADATA_BLOCK_SIZE) {
+        let offset = start + u64::from(stream.position().block);
+        offsets.extend(offset.to_le_bytes());
         stream.write(chunk)?;
     }
     out.extend(stream.finish()?);
-    let list = base + out.len() as u64;
-    out.extend(blocks);
-    Ok(list)
+
+    let offsets_start = base + out.len() as u64;
+    out.extend(offsets);
+    Ok(offsets_start)
 }

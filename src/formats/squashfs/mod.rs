@@ -1,8 +1,12 @@
-//! The squashfs 4.0 format: a parallel writer of our own, and reading through backhand.
+//! The squashfs 4.0 format: a parallel writer of our own, and a reader built on backhand.
 //!
-//! Writing has two steps. A [`SegmentWriter`] compresses some files into a run of data and fragment blocks that
-//! holds no offsets, so it can be kept and placed anywhere. [`Tables`] then describes any list of such segments as
-//! one file system.
+//! Writing has two steps. A [`SegmentWriter`] compresses some files into a *segment*: a run of data
+//! and fragment blocks that holds no offsets, so it can be cached and placed anywhere in an image.
+//! [`Tables`] then describes any list of segments as one file system.
+//!
+//! `codec.rs` compresses single blocks for both steps, and `metadata.rs` packs the tables into
+//! blocks. [`Reader`] reads a finished file system, and [`SegmentReader`] a single segment. Both
+//! give random access to a file through `blocks.rs`.
 
 mod blocks;
 mod codec;
@@ -12,16 +16,14 @@ mod segment;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod tree;
 
-pub use blocks::BlockFile;
 pub use read::Reader;
 pub use segment::{Extent, Layout, SegmentReader, SegmentWriter};
-pub use tables::{Placed, Tables};
+pub use tables::Tables;
+pub use tree::Placed;
 
-/// Python starts fastest from blocks of this size.
-const BLOCK_SIZE: usize = 128 * 1024;
-
-/// The longest target of a link that backhand reads, although the format allows more.
+/// The longest symbolic link target that backhand reads, although the format allows more.
 pub const LINK_TARGET_LIMIT: usize = 255;
 
 /// The kernel refuses a file system whose length is not a multiple of this.

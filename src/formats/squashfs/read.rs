@@ -10,10 +10,11 @@ use std::time::{Duration, SystemTime};
 
 use backhand::compression::{CompressionAction, DefaultCompressor};
 use backhand::traits::types::Compressor;
-use backhand::{DataSize, FilesystemReader, InnerNode, Node, SquashfsFileReader};
+use backhand::{DataSize, FilesystemReader, InnerNode, NodeHeader, SquashfsFileReader};
 use rayon::prelude::*;
 
-use super::{BLOCK_SIZE, BlockFile, codec};
+use super::blocks::{BLOCK_SIZE, BlockFile};
+use super::codec;
 use crate::base::fs::set_mode;
 use crate::base::limits::{EntryCounter, read_whole};
 use crate::base::{Error, IoContext, Result};
@@ -21,210 +22,228 @@ use crate::model::Compression;
 use crate::model::files::{FileNode, ImagePath};
 use crate::model::target::KernelCompressor;
 
+/// An open squashfs file, which any tool may have written.
 pub struct Reader {
     path: PathBuf,
     file: File,
-    system: FilesystemReader<'static>,
+    filesystem: FilesystemReader<'static>,
 }
 
-fn unreadable(path: &Path, cause: impl Display) -> Error {
-    Error::refused(format!(
-        "`{}` is not a readable squashfs: {cause}",
-        path.display()
-    ))
-    .hint("build or copy the image again")
+fn unreadable(path: &Path, reason: impl Display) -> Error {
+    let message = format!("`{}` is not a readable squashfs: {reason}", path.display());
+    Error::refused(message).hint("build or copy the image again")
+}
+
+fn read_error(path: &Path, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    unreadable(path, &cause).caused_by(cause)
+}
+
+/// The number of inodes that the superblock declares, which is its second field.
+fn inode_count(file: &File) -> io::Result<u32> {
+    let mut superblock = [0; 96];
+    file.read_exact_at(&mut superblock, 0)?;
+    let (fields, _) = superblock.as_chunks();
+    Ok(u32::from_le_bytes(fields[1]))
+}
+
+/// Where each of a file's blocks starts in the image.
+fn block_offsets(file: &SquashfsFileReader) -> Vec<u64> {
+    let mut offsets = Vec::new();
+    let mut next = file.blocks_start();
+    for size in file.block_sizes() {
+        offsets.push(next);
+        next = next.wrapping_add(size.size().into());
+    }
+    offsets
 }
 
 impl Reader {
+    /// Opens a file system, and refuses one that exceeds the limits on entries and bytes.
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).on("read", path)?;
-        let (mut tally, mut superblock) =
-            (EntryCounter::new(format!("`{}`", path.display())), [0; 96]);
-        // The superblock counts the inodes, the root's too, before any table is read.
-        file.read_exact_at(&mut superblock, 0)
-            .map_err(|cause| unreadable(path, cause))?;
-        tally.add(
-            u32::from_le_bytes(superblock.as_chunks().0[1])
-                .saturating_sub(1)
-                .into(),
-            0,
-        )?;
+        let mut counter = EntryCounter::new(format!("`{}`", path.display()));
+
+        // The entries are counted before backhand reads them all into memory. The root is not one.
+        let inodes = inode_count(&file).map_err(|cause| read_error(path, cause))?;
+        counter.add(inodes.saturating_sub(1).into(), 0)?;
+
         let stream = BufReader::new(file.try_clone().on("read", path)?);
-        let system =
-            FilesystemReader::from_reader(stream).map_err(|cause| unreadable(path, cause))?;
-        for node in system.files() {
-            tally.add(
-                0,
-                if let InnerNode::File(file) = &node.inner {
-                    file.file_len() as u64
-                } else {
-                    0
-                },
-            )?;
+        let filesystem =
+            FilesystemReader::from_reader(stream).map_err(|cause| read_error(path, cause))?;
+        for node in filesystem.files() {
+            if let InnerNode::File(file) = &node.inner {
+                counter.add(0, file.file_len() as u64)?;
+            }
         }
         Ok(Self {
             path: path.to_owned(),
             file,
-            system,
+            filesystem,
         })
     }
 
+    /// The compressor that a kernel needs in order to mount it.
     pub fn compressor(&self) -> Option<KernelCompressor> {
-        format!("{:?}", self.system.compressor?).parse().ok()
+        match self.filesystem.compressor? {
+            Compressor::Gzip => Some(KernelCompressor::Gzip),
+            Compressor::Lz4 => Some(KernelCompressor::Lz4),
+            Compressor::Lzo => Some(KernelCompressor::Lzo),
+            Compressor::Xz => Some(KernelCompressor::Xz),
+            Compressor::Zstd => Some(KernelCompressor::Zstd),
+            _ => None,
+        }
     }
 
-    /// Every folder, link and regular file. A file comes with its number for [`Self::file`].
+    /// Every directory, link and regular file. A file comes with its number for [`Self::file`].
     pub fn names(&self) -> impl Iterator<Item = (String, FileNode<usize>)> {
-        self.system
-            .files()
-            .enumerate()
-            .filter_map(|(number, node)| {
-                let name = match &node.inner {
-                    InnerNode::Dir(_) => FileNode::Dir,
-                    InnerNode::Symlink(link) => {
-                        FileNode::Link(link.link.to_string_lossy().into_owned())
-                    }
-                    InnerNode::File(_) => FileNode::File {
-                        executable: node.header.permissions & 0o111 != 0,
-                        data: number,
-                    },
-                    _ => return None,
-                };
-                Some((
-                    node.fullpath
-                        .to_string_lossy()
-                        .trim_start_matches('/')
-                        .to_owned(),
-                    name,
-                ))
-            })
+        let nodes = self.filesystem.files().enumerate();
+        nodes.filter_map(|(number, node)| {
+            let entry = match &node.inner {
+                InnerNode::Dir(_) => FileNode::Dir,
+                InnerNode::Symlink(link) => {
+                    FileNode::Link(link.link.to_string_lossy().into_owned())
+                }
+                InnerNode::File(_) => FileNode::File {
+                    executable: node.header.permissions & 0o111 != 0,
+                    data: number,
+                },
+                _ => return None,
+            };
+            let path = node.fullpath.to_string_lossy();
+            Some((path.trim_start_matches('/').to_owned(), entry))
+        })
     }
 
-    /// For reading parts of a file, which backhand's own reader cannot skip to.
+    /// Opens a file for random access, which backhand's own reader does not offer.
     pub fn file(&self, number: usize) -> Option<BlockFile<'_>> {
-        let InnerNode::File(file) = &self.system.root.nodes.get(number)?.inner else {
+        let InnerNode::File(file) = &self.filesystem.root.nodes.get(number)?.inner else {
             return None;
         };
-        let sizes = file.block_sizes();
-        let step = |next: &mut u64, size: &DataSize| {
-            Some(std::mem::replace(
-                next,
-                next.wrapping_add(size.size().into()),
-            ))
+        let offsets = block_offsets(file);
+        let load_block = move |index: usize| match file.block_sizes().get(index) {
+            Some(size) => self.block(offsets[index], *size),
+            None => self.tail_in_fragment(file),
         };
-        let offsets: Vec<_> = sizes.iter().scan(file.blocks_start(), step).collect();
+        let block_size = self.filesystem.block_size.into();
         Some(BlockFile::new(
             file.file_len() as u64,
-            self.system.block_size.into(),
-            move |index| {
-                if let Some(size) = sizes.get(index) {
-                    return self.block(offsets[index], *size);
-                }
-                let fragment = self
-                    .system
-                    .fragments
-                    .as_ref()
-                    .and_then(|all| all.get(file.frag_index()));
-                let fragment =
-                    fragment.ok_or_else(|| io::Error::other("its last block is missing"))?;
-                let block = self.block(fragment.start, fragment.size)?;
-                Ok(block
-                    .get(file.block_offset() as usize..)
-                    .unwrap_or_default()
-                    .to_vec())
-            },
+            block_size,
+            load_block,
         ))
     }
 
+    /// The end of a file that is stored in a fragment, followed by the rest of that fragment.
+    fn tail_in_fragment(&self, file: &SquashfsFileReader) -> io::Result<Vec<u8>> {
+        let fragments = self.filesystem.fragments.as_deref().unwrap_or_default();
+        let Some(fragment) = fragments.get(file.frag_index()) else {
+            return Err(io::Error::other("its last block is missing"));
+        };
+        let block = self.block(fragment.start, fragment.size)?;
+        let tail = block.get(file.block_offset() as usize..);
+        Ok(tail.unwrap_or_default().to_vec())
+    }
+
     fn block(&self, offset: u64, size: DataSize) -> io::Result<Vec<u8>> {
-        let block_size = self.system.block_size as usize;
+        let block_size = self.filesystem.block_size as usize;
         let mut stored = vec![0; size.size() as usize];
         self.file.read_exact_at(&mut stored, offset)?;
-        match self.system.compressor {
-            _ if stored.is_empty() => Ok(vec![0; block_size]),
-            Some(Compressor::Gzip) if !size.uncompressed() => {
-                codec::expand(Compression::Gzip, &stored, block_size)
-            }
-            Some(other) if !size.uncompressed() => {
+
+        let is_hole = stored.is_empty();
+        if is_hole {
+            return Ok(vec![0; block_size]);
+        }
+        if size.uncompressed() {
+            return Ok(stored);
+        }
+        match self.filesystem.compressor {
+            None => Ok(stored),
+            Some(Compressor::Gzip) => codec::decompress(Compression::Gzip, &stored, block_size),
+            Some(other) => {
                 let mut block = Vec::with_capacity(block_size);
                 DefaultCompressor
                     .decompress(&stored, &mut block, other.into())
                     .map_err(io::Error::other)?;
                 Ok(block)
             }
-            _ => Ok(stored),
         }
     }
 
     /// The bytes of the regular file at `name`.
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
         let wanted = Path::new("/").join(name);
-        let node = self.system.files().find(|node| node.fullpath == wanted);
-        let Some(Node {
-            inner: InnerNode::File(file),
-            ..
-        }) = node
-        else {
+        let node = self.filesystem.files().find(|node| node.fullpath == wanted);
+        let Some(InnerNode::File(file)) = node.map(|node| &node.inner) else {
             return Err(unreadable(&self.path, format!("it has no `{name}`")));
         };
-        read_whole(self.contents(file)?).map_err(|cause| unreadable(&self.path, cause))
+        read_whole(self.contents(file)?).map_err(|cause| read_error(&self.path, cause))
     }
 
     fn contents<'a>(&'a self, file: &'a SquashfsFileReader) -> Result<impl Read + 'a> {
-        self.system
+        self.filesystem
             .file(file)
             .reader_checked()
-            .map_err(|cause| unreadable(&self.path, cause))
+            .map_err(|cause| read_error(&self.path, cause))
     }
 
-    /// Unpacks into the empty folder `root`, with no write permission left anywhere.
+    /// Unpacks into the empty directory `root`, and leaves nothing in it writable.
     ///
-    /// Nothing is written through a link: each name is created anew, and only below a folder created here.
-    /// Devices, pipes and special mode bits are left out.
+    /// Nothing is written through a link: each path is created anew, and only below a directory
+    /// that was created here. Devices, pipes and special mode bits are left out.
     pub fn unpack(&self, root: &Path) -> Result<()> {
-        let mut folders = BTreeSet::from([root.to_owned()]);
+        let mut dirs = BTreeSet::from([root.to_owned()]);
         let mut files = Vec::new();
         let mut links = Vec::new();
-        for node in self
-            .system
-            .files()
-            .filter(|node| node.fullpath != Path::new("/"))
-        {
-            let name = node.fullpath.to_string_lossy();
-            let path = root.join(ImagePath::new(name.trim_start_matches('/'))?.as_str());
-            if !path.parent().is_some_and(|folder| folders.contains(folder)) {
-                return Err(unreadable(
-                    &self.path,
-                    format!("`{}` lies in no folder", name.escape_debug()),
-                ));
+        for node in self.filesystem.files() {
+            if node.fullpath == Path::new("/") {
+                continue;
             }
+            let name = node.fullpath.to_string_lossy();
+            let relative = ImagePath::new(name.trim_start_matches('/'))?;
+            let path = root.join(relative.as_str());
+            if !path.parent().is_some_and(|parent| dirs.contains(parent)) {
+                let reason = format!("`{}` lies in no folder", name.escape_debug());
+                return Err(unreadable(&self.path, reason));
+            }
+
             match &node.inner {
                 InnerNode::Dir(_) => {
                     fs::create_dir(&path).on("create", &path)?;
-                    folders.insert(path);
+                    dirs.insert(path);
                 }
-                InnerNode::File(file) => files.push((path, node, file)),
+                InnerNode::File(file) => files.push((path, &node.header, file)),
                 InnerNode::Symlink(link) => links.push((path, &link.link)),
                 _ => {}
             }
         }
-        files.par_iter().try_for_each(|(path, node, file)| {
-            let mut contents = self.contents(file)?;
-            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(node.header.mtime.into());
-            let mut write = || {
-                let mut out = BufWriter::with_capacity(BLOCK_SIZE, File::create_new(path)?);
-                io::copy(&mut contents, &mut out)?;
-                out.flush()?;
-                out.get_ref().set_modified(time)
-            };
-            write().on("unpack", path)?;
-            set_mode(path, u32::from(node.header.permissions) & 0o555)
-        })?;
+
+        files
+            .par_iter()
+            .try_for_each(|(path, header, file)| self.unpack_file(path, header, file))?;
         for (path, target) in links {
             std::os::unix::fs::symlink(target, &path).on("create", &path)?;
         }
-        folders
-            .iter()
-            .try_for_each(|folder| set_mode(folder, 0o555))
+        // The directories become read-only last, once nothing more has to be created in them.
+        for dir in &dirs {
+            set_mode(dir, 0o555)?;
+        }
+        Ok(())
+    }
+
+    fn unpack_file(
+        &self,
+        path: &Path,
+        header: &NodeHeader,
+        file: &SquashfsFileReader,
+    ) -> Result<()> {
+        let mut contents = self.contents(file)?;
+        let time = SystemTime::UNIX_EPOCH + Duration::from_secs(header.mtime.into());
+        let mut write = || {
+            let mut out = BufWriter::with_capacity(BLOCK_SIZE, File::create_new(path)?);
+            io::copy(&mut contents, &mut out)?;
+            out.flush()?;
+            out.get_ref().set_modified(time)
+        };
+        write().on("unpack", path)?;
+        set_mode(path, u32::from(header.permissions) & 0o555)
     }
 }

@@ -9,15 +9,16 @@ use std::os::unix::fs::FileExt;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{BLOCK_SIZE, BlockFile, codec};
+use super::blocks::{BLOCK_SIZE, BlockFile};
+use super::codec;
 use crate::base::digest::Hashing;
 use crate::model::Compression;
 use crate::model::files::Content;
 
-/// Marks the size of a block that is stored as it is.
+/// Set in a block's size if the block is stored as it is.
 const UNCOMPRESSED: u32 = 1 << 24;
 
-/// Blocks that are compressed side by side. This bounds memory, and has no effect on the bytes.
+/// How many blocks are compressed in parallel. This bounds memory, and does not affect the output.
 const BATCH: usize = 64;
 
 static ZEROS: [u8; BLOCK_SIZE] = [0; BLOCK_SIZE];
@@ -31,7 +32,7 @@ pub enum Extent {
         index: u32,
         offset: u32,
     },
-    /// Consecutive blocks, from this one.
+    /// Consecutive blocks, starting with the one at this index.
     Blocks(u32),
 }
 
@@ -39,13 +40,14 @@ pub enum Extent {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layout {
     pub compression: Compression,
-    /// Each block's size as squashfs writes it. Zero is a hole.
+    /// Each block's size as squashfs writes it. Zero means a hole, which reads as zeros.
     pub(super) sizes: Vec<u32>,
-    /// Which blocks are fragments.
+    /// The indexes in `sizes` of the blocks that are fragments.
     pub(super) fragments: Vec<u32>,
 }
 
-fn stored(size: u32) -> u64 {
+/// A block's size without the flag.
+fn stored_len(size: u32) -> u64 {
     u64::from(size & !UNCOMPRESSED)
 }
 
@@ -54,25 +56,28 @@ pub(super) fn block_count(size: u64) -> usize {
 }
 
 impl Layout {
-    /// The room that a block takes. Only an uncompressed fragment or end of a file can need padding, and what
-    /// follows either is found by its own offset.
-    fn room(&self, size: u32) -> u64 {
-        stored(size).next_multiple_of(codec::alignment(self.compression) as u64)
+    /// A block's length with its padding.
+    ///
+    /// Only an uncompressed fragment or last block of a file can need padding. That is harmless,
+    /// because whatever follows either one is found by its own offset.
+    fn padded_len(&self, size: u32) -> u64 {
+        stored_len(size).next_multiple_of(codec::alignment(self.compression) as u64)
     }
 
     /// The segment's length in bytes.
     pub fn len(&self) -> u64 {
-        self.sizes.iter().map(|size| self.room(*size)).sum()
+        self.sizes.iter().map(|size| self.padded_len(*size)).sum()
     }
 
     /// Where each block starts, if the segment starts at `base`.
     pub(super) fn offsets(&self, base: u64) -> Vec<u64> {
-        self.sizes
-            .iter()
-            .scan(base, |next, size| {
-                Some(std::mem::replace(next, *next + self.room(*size)))
-            })
-            .collect()
+        let mut offsets = Vec::with_capacity(self.sizes.len());
+        let mut next = base;
+        for size in &self.sizes {
+            offsets.push(next);
+            next += self.padded_len(*size);
+        }
+        offsets
     }
 
     /// Reads files back from a segment at the start of `file`.
@@ -86,11 +91,13 @@ impl Layout {
     }
 }
 
+/// Compresses files into one segment.
 pub struct SegmentWriter {
     file: File,
     layout: Layout,
     /// Blocks that follow those in `layout` and are not compressed yet. An empty one is a hole.
     waiting: Vec<Vec<u8>>,
+    /// The fragment that is being filled with small files.
     fragment: Vec<u8>,
     seen: HashMap<Content, Extent>,
 }
@@ -118,12 +125,13 @@ impl SegmentWriter {
         let mut next_block = || {
             let mut block = Vec::with_capacity(BLOCK_SIZE);
             bytes.take(BLOCK_SIZE as u64).read_to_end(&mut block)?;
-            hash.write_all(&block).map(|()| block)
+            hash.write_all(&block)?;
+            io::Result::Ok(block)
         };
         let first = self.block_count();
         let mut block = next_block()?;
-        let small = block.len() < BLOCK_SIZE;
-        while !small && !block.is_empty() {
+        let is_small = block.len() < BLOCK_SIZE;
+        while !is_small && !block.is_empty() {
             if ZEROS.starts_with(&block) {
                 block.clear();
             }
@@ -135,13 +143,14 @@ impl SegmentWriter {
             sha256: hash.digest(),
             size: hash.len(),
         };
+        // A duplicate is known only once it has been hashed, so its blocks have to be taken back.
         if let Some(&extent) = self.seen.get(&content) {
             self.rewind(first)?;
             return Ok((content, extent));
         }
         let extent = match content.size {
             0 => Extent::Empty,
-            _ if small => self.add_to_fragment(&block)?,
+            _ if is_small => self.add_to_fragment(&block)?,
             _ => Extent::Blocks(first as u32),
         };
         self.seen.insert(content, extent);
@@ -181,37 +190,28 @@ impl SegmentWriter {
 
     fn push(&mut self, block: Vec<u8>) -> io::Result<()> {
         self.waiting.push(block);
-        if self.waiting.len() < BATCH {
-            Ok(())
-        } else {
-            self.compress_waiting()
+        if self.waiting.len() >= BATCH {
+            self.compress_waiting()?;
         }
+        Ok(())
     }
 
     fn compress_waiting(&mut self) -> io::Result<()> {
         let compression = self.layout.compression;
-        let pack = |block: Vec<u8>| {
-            if block.is_empty() {
-                return Ok((0, block));
-            }
-            Ok(match codec::compress_data(compression, &block)? {
-                Some(packed) => (packed.len() as u32, packed),
-                None => (block.len() as u32 | UNCOMPRESSED, block),
-            })
-        };
-        let packed: io::Result<Vec<_>> = std::mem::take(&mut self.waiting)
+        let encoded: io::Result<Vec<_>> = std::mem::take(&mut self.waiting)
             .into_par_iter()
-            .map(pack)
+            .map(|block| encode_block(compression, block))
             .collect();
-        for (size, mut bytes) in packed? {
-            bytes.resize(self.layout.room(size) as usize, 0);
+
+        for (size, mut bytes) in encoded? {
+            bytes.resize(self.layout.padded_len(size) as usize, 0);
             self.file.write_all(&bytes)?;
             self.layout.sizes.push(size);
         }
         Ok(())
     }
 
-    /// Forgets all blocks but the first `keep`.
+    /// Discards all but the first `keep` blocks, including any that are already in the file.
     fn rewind(&mut self, keep: usize) -> io::Result<()> {
         self.waiting
             .truncate(keep.saturating_sub(self.layout.sizes.len()));
@@ -224,39 +224,55 @@ impl SegmentWriter {
     }
 }
 
+/// Returns a block's size as squashfs writes it, and the bytes to store.
+fn encode_block(compression: Compression, block: Vec<u8>) -> io::Result<(u32, Vec<u8>)> {
+    if block.is_empty() {
+        return Ok((0, block));
+    }
+    match codec::compress_data(compression, &block)? {
+        Some(compressed) => Ok((compressed.len() as u32, compressed)),
+        None => Ok((block.len() as u32 | UNCOMPRESSED, block)),
+    }
+}
+
+/// Reads files back from one segment.
 pub struct SegmentReader<'a> {
     layout: &'a Layout,
     offsets: Vec<u64>,
     file: File,
-    /// The fragment read last. Files that are read in the order of their extents expand each fragment once.
+    /// The fragment that was read last, with its index. Reading files in the order of their
+    /// extents therefore decompresses each fragment only once.
     fragment: RefCell<Option<(u32, Vec<u8>)>>,
 }
 
 impl SegmentReader<'_> {
     fn block(&self, index: usize) -> io::Result<Vec<u8>> {
         let size = self.layout.sizes[index];
-        let mut bytes = vec![0; stored(size) as usize];
+        let mut bytes = vec![0; stored_len(size) as usize];
         self.file.read_exact_at(&mut bytes, self.offsets[index])?;
         match size {
             0 => Ok(vec![0; BLOCK_SIZE]),
             _ if size & UNCOMPRESSED != 0 => Ok(bytes),
-            _ => codec::expand(self.layout.compression, &bytes, BLOCK_SIZE),
+            _ => codec::decompress(self.layout.compression, &bytes, BLOCK_SIZE),
         }
     }
 
+    /// Opens the file of `size` bytes at `extent`.
     pub fn open(&self, extent: Extent, size: u64) -> BlockFile<'_> {
         BlockFile::new(size, BLOCK_SIZE as u64, move |number| match extent {
             Extent::Empty => Ok(Vec::new()),
             Extent::Blocks(first) => self.block(first as usize + number),
-            Extent::Fragment { index, offset } => {
-                let block = match self.fragment.take() {
-                    Some((held, block)) if held == index => block,
-                    _ => self.block(self.layout.fragments[index as usize] as usize)?,
-                };
-                let own = block[offset as usize..][..size as usize].to_vec();
-                self.fragment.replace(Some((index, block)));
-                Ok(own)
-            }
+            Extent::Fragment { index, offset } => self.read_from_fragment(index, offset, size),
         })
+    }
+
+    fn read_from_fragment(&self, index: u32, offset: u32, size: u64) -> io::Result<Vec<u8>> {
+        let block = match self.fragment.take() {
+            Some((cached, block)) if cached == index => block,
+            _ => self.block(self.layout.fragments[index as usize] as usize)?,
+        };
+        let bytes = block[offset as usize..][..size as usize].to_vec();
+        self.fragment.replace(Some((index, block)));
+        Ok(bytes)
     }
 }

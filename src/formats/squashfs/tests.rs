@@ -1,4 +1,4 @@
-//! What is written must be what each of three independent readers gives back.
+//! Checks the writer against three independent readers: backhand, unsquashfs and the kernel.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -9,6 +9,7 @@ use std::process::Command;
 
 use fastrand::Rng;
 
+use super::blocks::BLOCK_SIZE;
 use super::*;
 use crate::base::Sha256;
 use crate::base::process::thread_pool;
@@ -16,32 +17,42 @@ use crate::base::temp::Scratch;
 use crate::model::Compression;
 use crate::model::files::{Entry, FILE_TIME, FileTable, ImagePath};
 
-/// Bytes, a hole, and the bytes again.
+/// A test file's contents. With a hole, they are `data`, that many zeros, and `data` again.
 #[derive(Clone, Default)]
-struct Bytes(Vec<u8>, Option<u64>);
+struct Bytes {
+    data: Vec<u8>,
+    hole: Option<u64>,
+}
 
 impl Bytes {
+    fn plain(data: Vec<u8>) -> Self {
+        Self { data, hole: None }
+    }
+
+    fn around_hole(data: &[u8], hole: u64) -> Self {
+        Self {
+            data: data.to_vec(),
+            hole: Some(hole),
+        }
+    }
+
     fn reader(&self) -> impl Read {
-        let again = if self.1.is_some() {
-            self.0.as_slice()
-        } else {
-            &[]
-        };
-        self.0
-            .as_slice()
-            .chain(io::repeat(0).take(self.1.unwrap_or(0)))
-            .chain(again)
+        let data = self.data.as_slice();
+        let zeros = io::repeat(0).take(self.hole.unwrap_or(0));
+        let again = if self.hole.is_some() { data } else { &[] };
+        data.chain(zeros).chain(again)
     }
 }
 
 #[derive(Clone)]
-enum Node {
+enum TestNode {
     Dir,
     Link(String),
+    /// Whether it is executable, and its contents.
     File(bool, Bytes),
 }
 
-type Tree = BTreeMap<String, Node>;
+type TestTree = BTreeMap<String, TestNode>;
 
 fn random_name(rng: &mut Rng) -> String {
     let len = *rng.choice(&[1, 2, 8, 30, 254, 255]).unwrap();
@@ -74,50 +85,53 @@ fn random_bytes(rng: &mut Rng) -> Bytes {
         1 => {}
         _ => bytes.fill(rng.u8(1..)),
     }
-    Bytes(
-        bytes,
-        (rng.u8(..6) == 0).then(|| rng.u64(..4 * BLOCK_SIZE as u64)),
-    )
+    if rng.u8(..6) == 0 {
+        Bytes::around_hole(&bytes, rng.u64(..4 * BLOCK_SIZE as u64))
+    } else {
+        Bytes::plain(bytes)
+    }
 }
 
-fn random_tree(seed: u64) -> Tree {
+fn random_tree(seed: u64) -> TestTree {
     let rng = &mut Rng::with_seed(seed);
-    let mut tree = Tree::new();
-    let mut folders = vec![String::new()];
+    let mut tree = TestTree::new();
+    let mut dirs = vec![String::new()];
     let mut earlier = vec![Bytes::default()];
     for _ in 0..rng.usize(..120) {
-        let path = format!("{}{}", rng.choice(&folders).unwrap(), random_name(rng));
+        let path = format!("{}{}", rng.choice(&dirs).unwrap(), random_name(rng));
         if path.len() > 2000 || tree.contains_key(&path) {
             continue;
         }
         let node = match rng.u8(..10) {
-            0 | 1 => Node::Dir,
+            0 | 1 => TestNode::Dir,
             2 => {
                 let target = ["../", "/", ""][rng.usize(..3)].to_owned() + &random_name(rng);
-                Node::Link(target[..target.floor_char_boundary(LINK_TARGET_LIMIT)].to_owned())
+                TestNode::Link(target[..target.floor_char_boundary(LINK_TARGET_LIMIT)].to_owned())
             }
-            3 => Node::File(rng.bool(), rng.choice(&earlier).unwrap().clone()),
-            _ => Node::File(rng.bool(), random_bytes(rng)),
+            3 => TestNode::File(rng.bool(), rng.choice(&earlier).unwrap().clone()),
+            _ => TestNode::File(rng.bool(), random_bytes(rng)),
         };
         match &node {
-            Node::Dir => folders.push(format!("{path}/")),
-            Node::File(_, bytes) => earlier.push(bytes.clone()),
-            Node::Link(_) => {}
+            TestNode::Dir => dirs.push(format!("{path}/")),
+            TestNode::File(_, bytes) => earlier.push(bytes.clone()),
+            TestNode::Link(_) => {}
         }
         tree.insert(path, node);
     }
     tree
 }
 
-/// What chance does not reach: a listing far over 64 KiB, over 512 fragments, and twins longer than a batch.
-fn large_tree() -> Tree {
+/// The cases that random trees do not reach: a listing far over 64 KiB, more than 512 fragments,
+/// and duplicate files that are longer than a batch.
+fn large_tree() -> TestTree {
     let rng = &mut Rng::with_seed(0);
-    let mut tree = Tree::from(["huge", "fragments"].map(|name| (name.to_owned(), Node::Dir)));
+    let mut tree =
+        TestTree::from(["huge", "fragments"].map(|name| (name.to_owned(), TestNode::Dir)));
     for number in 0..6000 {
         let node = if number % 50 == 0 {
-            Node::Dir
+            TestNode::Dir
         } else {
-            Node::File(false, Bytes(vec![number as u8; 3], None))
+            TestNode::File(false, Bytes::plain(vec![number as u8; 3]))
         };
         tree.insert(
             format!("huge/{}{number}", "n".repeat(rng.usize(1..250))),
@@ -125,18 +139,19 @@ fn large_tree() -> Tree {
         );
     }
     for number in 0..1600u32 {
-        let bytes = Bytes(number.to_le_bytes().to_vec(), Some(BLOCK_SIZE as u64 / 2));
-        tree.insert(format!("fragments/{number}"), Node::File(false, bytes));
+        let bytes = Bytes::around_hole(&number.to_le_bytes(), BLOCK_SIZE as u64 / 2);
+        tree.insert(format!("fragments/{number}"), TestNode::File(false, bytes));
     }
-    let twin = Node::File(true, Bytes([1, 2, 3].repeat(30 * BLOCK_SIZE), None));
-    tree.extend((0..6).map(|number| (format!("twin{number}"), twin.clone())));
+    let duplicate = TestNode::File(true, Bytes::plain([1, 2, 3].repeat(30 * BLOCK_SIZE)));
+    tree.extend((0..6).map(|number| (format!("twin{number}"), duplicate.clone())));
     tree
 }
 
-fn trees() -> impl Iterator<Item = (String, Tree, Compression)> {
+/// Each tree with each compressor, under a name for failure messages.
+fn trees() -> impl Iterator<Item = (String, TestTree, Compression)> {
     let seeded = (0..12).map(|seed| (format!("seed {seed}"), random_tree(seed)));
     let all = seeded.chain([
-        ("empty".to_owned(), Tree::new()),
+        ("empty".to_owned(), TestTree::new()),
         ("large".to_owned(), large_tree()),
     ]);
     all.flat_map(|(name, tree)| {
@@ -145,19 +160,19 @@ fn trees() -> impl Iterator<Item = (String, Tree, Compression)> {
     })
 }
 
-/// Deals the files out to three segments.
-fn write(tree: &Tree, compression: Compression, path: &Path) {
-    let mut spools: Vec<_> = (0..3).map(|_| tempfile::tempfile().unwrap()).collect();
-    let mut writers: Vec<_> = spools
+/// Writes an image whose files are spread over three segments.
+fn write(tree: &TestTree, compression: Compression, path: &Path) {
+    let mut segment_files: Vec<_> = (0..3).map(|_| tempfile::tempfile().unwrap()).collect();
+    let mut writers: Vec<_> = segment_files
         .iter()
         .map(|file| SegmentWriter::new(file.try_clone().unwrap(), compression))
         .collect();
     let mut table = FileTable::new();
     for (number, (name, node)) in tree.iter().enumerate() {
         let entry = match node {
-            Node::Dir => Entry::Dir,
-            Node::Link(target) => Entry::Symlink(target.clone()),
-            Node::File(executable, bytes) => {
+            TestNode::Dir => Entry::Dir,
+            TestNode::Link(target) => Entry::Symlink(target.clone()),
+            TestNode::File(executable, bytes) => {
                 let (content, extent) = writers[number % 3].add(&mut bytes.reader()).unwrap();
                 Entry::File {
                     executable: *executable,
@@ -171,64 +186,58 @@ fn write(tree: &Tree, compression: Compression, path: &Path) {
         };
         table.insert(ImagePath::new(name).unwrap(), entry);
     }
+
     let layouts: Vec<_> = writers
         .into_iter()
         .map(|writer| writer.finish().unwrap())
         .collect();
     let tables = Tables::new(compression, &Vec::from_iter(&layouts), &table).unwrap();
+
     let mut out = File::create(path).unwrap();
     out.write_all(&tables.superblock).unwrap();
-    for spool in &mut spools {
-        spool.rewind().unwrap();
-        io::copy(spool, &mut out).unwrap();
+    for file in &mut segment_files {
+        file.rewind().unwrap();
+        io::copy(file, &mut out).unwrap();
     }
     out.write_all(&tables.tail).unwrap();
     out.set_len(out.metadata().unwrap().len().next_multiple_of(ALIGNMENT))
         .unwrap();
 }
 
-/// Lists the folder, and also looks each name up, which takes another way through the tables.
-fn assert_holds(root: &Path, tree: &Tree, case: &str) {
-    let listed = walkdir::WalkDir::new(root).min_depth(1).into_iter();
-    let mut listed: Vec<_> = listed
-        .map(|entry| {
-            entry
-                .unwrap()
-                .path()
-                .strip_prefix(root)
-                .unwrap()
-                .to_str()
-                .unwrap()
-                .to_owned()
-        })
-        .collect();
-    listed.sort();
+fn sorted_paths(root: &Path) -> Vec<String> {
+    let mut paths = Vec::new();
+    for entry in walkdir::WalkDir::new(root).min_depth(1) {
+        let path = entry.unwrap().into_path();
+        let relative = path.strip_prefix(root).unwrap();
+        paths.push(relative.to_str().unwrap().to_owned());
+    }
+    paths.sort();
+    paths
+}
+
+/// Lists the directory and also looks up each name, because those use different parts of the image.
+fn assert_holds(root: &Path, tree: &TestTree, case: &str) {
+    let listed = sorted_paths(root);
     assert!(listed.iter().eq(tree.keys()), "{case}: the names differ");
+
     for (name, node) in tree {
         let path = root.join(name);
-        let status = path.symlink_metadata().unwrap();
+        let metadata = path.symlink_metadata().unwrap();
         match node {
-            Node::Dir => assert!(status.is_dir(), "{case}: {name}"),
-            Node::Link(target) => assert_eq!(
-                fs::read_link(&path).unwrap(),
-                Path::new(target),
-                "{case}: {name}"
-            ),
-            Node::File(executable, bytes) => {
-                let found = File::open(&path)
-                    .and_then(Sha256::of_reader)
-                    .map_err(|error| error.to_string());
-                assert_eq!(
-                    found,
-                    Ok(Sha256::of_reader(bytes.reader()).unwrap()),
-                    "{case}: {name}"
-                );
-                let mode = status.permissions().mode() & 0o7577;
-                assert_eq!(
-                    (mode, status.mtime()),
-                    (if *executable { 0o555 } else { 0o444 }, FILE_TIME.into()),
-                    "{case}"
-                );
+            TestNode::Dir => assert!(metadata.is_dir(), "{case}: {name}"),
+            TestNode::Link(target) => {
+                let found = fs::read_link(&path).unwrap();
+                assert_eq!(found, Path::new(target), "{case}: {name}");
+            }
+            TestNode::File(executable, bytes) => {
+                let expected = Sha256::of_reader(bytes.reader()).unwrap();
+                let found = Sha256::of_file(&path).map_err(|error| error.message);
+                assert_eq!(found, Ok(expected), "{case}: {name}");
+
+                // The owner's write bit is ignored, because only `Reader::unpack` clears it.
+                let mode = metadata.permissions().mode() & 0o7577;
+                assert_eq!(mode, if *executable { 0o555 } else { 0o444 }, "{case}");
+                assert_eq!(metadata.mtime(), i64::from(FILE_TIME), "{case}");
             }
         }
     }
@@ -245,17 +254,16 @@ fn run(command: &mut Command) {
     );
 }
 
-/// `read` gets an image and an empty folder, and calls back while the folder shows the image.
+/// Writes each case, and compares it with what `read` gives back. `read` receives the image, an
+/// empty directory, and a function to call while that directory shows the image's files.
 fn round_trip(
-    cases: impl Iterator<Item = (String, Tree, Compression)>,
+    cases: impl Iterator<Item = (String, TestTree, Compression)>,
     read: impl Fn(&Path, &Path, &dyn Fn()),
 ) {
     let dir = tempfile::tempdir().unwrap();
     for (case, tree, compression) in cases {
-        let (image, root) = (
-            dir.path().join("image"),
-            Scratch::new_in(dir.path()).unwrap(),
-        );
+        let image = dir.path().join("image");
+        let root = Scratch::new_in(dir.path()).unwrap();
         write(&tree, compression, &image);
         read(&image, root.path(), &|| {
             assert_holds(root.path(), &tree, &case)
@@ -291,29 +299,33 @@ fn the_kernel_reads_back_what_was_written() {
             run(Command::new("umount").arg("--lazy").arg(self.0));
         }
     }
-    let beyond_32_bits = Tree::from([(
-        "big".to_owned(),
-        Node::File(false, Bytes(b"edge".to_vec(), Some(1 << 32))),
-    )]);
-    // Frames of many lengths, so that without alignment some checksum would cross a page.
+
+    let zstd_case = |case: &str, name: &str, bytes| {
+        let tree = TestTree::from([(name.to_owned(), TestNode::File(false, bytes))]);
+        (case.to_owned(), tree, Compression::Zstd)
+    };
+    let cases = trees().chain([
+        zstd_case("4 GiB", "big", Bytes::around_hole(b"edge", 1 << 32)),
+        zstd_case("many frames", "frames", frames_of_many_lengths()),
+    ]);
+    round_trip(cases, |image, root, compare| {
+        run(Command::new("mount")
+            .args(["-t", "squashfs", "-o", "loop,ro"])
+            .args([image, root]));
+        let _mounted = Unmount(root);
+        compare();
+    });
+}
+
+/// Blocks that compress to many lengths, so that without alignment some checksum crosses a page.
+fn frames_of_many_lengths() -> Bytes {
     let mut rng = Rng::with_seed(4);
     let mut blocks = vec![1; 4000 * BLOCK_SIZE];
-    blocks.chunks_mut(BLOCK_SIZE).for_each(|block| {
+    for block in blocks.chunks_mut(BLOCK_SIZE) {
         let len = rng.usize(..300);
         rng.fill(&mut block[..len]);
-    });
-    let many_frames = Tree::from([("frames".to_owned(), Node::File(false, Bytes(blocks, None)))]);
-    let special = [("4 GiB", beyond_32_bits), ("many frames", many_frames)];
-    round_trip(
-        trees().chain(special.map(|(name, tree)| (name.to_owned(), tree, Compression::Zstd))),
-        |image, root, compare| {
-            run(Command::new("mount")
-                .args(["-t", "squashfs", "-o", "loop,ro"])
-                .args([image, root]));
-            let _mounted = Unmount(root);
-            compare();
-        },
-    );
+    }
+    Bytes::plain(blocks)
 }
 
 #[test]
@@ -343,13 +355,9 @@ fn equal_files_and_holes_take_no_room() {
     writer
         .add(&mut io::repeat(0).take(10 * BLOCK_SIZE as u64))
         .unwrap();
-    assert_eq!(
-        [
-            writer.finish().unwrap().len(),
-            file.metadata().unwrap().len()
-        ],
-        [noise.len() as u64; 2]
-    );
+
+    assert_eq!(writer.finish().unwrap().len(), noise.len() as u64);
+    assert_eq!(file.metadata().unwrap().len(), noise.len() as u64);
 }
 
 #[test]
@@ -361,10 +369,9 @@ fn no_flipped_bit_in_a_compressed_block_gives_wrong_data() {
         for at in 0..packed.len() {
             let mut damaged = packed.clone();
             damaged[at] ^= 1 << (at % 8);
-            assert!(
-                !codec::expand(compression, &damaged, BLOCK_SIZE).is_ok_and(|data| data != text),
-                "{compression} at {at}"
-            );
+            if let Ok(data) = codec::decompress(compression, &damaged, BLOCK_SIZE) {
+                assert!(data == text, "{compression} at {at}");
+            }
         }
     }
 }
