@@ -1,56 +1,68 @@
-//! Where the tree under audit will run: its mount point, the machine, and what activation sets.
+//! Where the tree under audit will run: its mount point, the site, and what activation sets.
 
 use std::path::Path;
 
 use serde_json::Value;
 
+use super::paths::strip_dir;
 use crate::model::manifest::Site;
-use crate::model::probe::Installation;
-use crate::model::runtime::RuntimeKind;
-use crate::model::runtime::{Provider, Supply};
+use crate::model::probe::{Installation, Probe};
+use crate::model::runtime::{Provider, RuntimeKind, Supply};
 
-/// What may be seen of the machine outside the tree.
+/// What the audit may look at outside the tree.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Visibility {
-    /// The target is this machine.
+    /// Everything, since the target is this machine.
     ThisMachine,
-    /// The site's prefixes if they are here, else the probe.
+    /// The site's prefixes if they exist on this machine, and otherwise the probe.
     Site,
     /// Nothing, so that the findings are the same on every machine.
     Nothing,
 }
 
+/// The surroundings in which a tree's programs will start.
 #[derive(Clone)]
 pub struct Deployment {
-    /// An absolute path with no final slash, so empty for a whole root file system.
+    /// An absolute path with no final slash. It is empty for a whole root file system.
     pub mount: String,
-    /// The tree is meant to work at any mount point.
+    /// Whether the tree is meant to work at any mount point.
     pub relocatable: bool,
     pub site: Site,
     pub visibility: Visibility,
-    /// `LD_LIBRARY_PATH` and `LD_PRELOAD`.
+    /// The entries of `LD_LIBRARY_PATH`.
     pub library_path: Vec<String>,
+    /// The entries of `LD_PRELOAD`.
     pub preload: Vec<String>,
-    /// The modules that must import.
+    /// The declared imports: modules that must import without an error.
     pub imports: Vec<String>,
 }
 
-/// A runtime that the site provides.
+/// A ROCm, CUDA or MPI that the site provides.
 pub struct SiteRuntime {
     pub kind: RuntimeKind,
     pub prefix: Option<String>,
+    /// Whether the declared prefix exists on this machine, and the audit may look at it.
     pub is_here: bool,
-    /// What its modules add to the search path, as the probe found it.
-    pub module_folders: Vec<String>,
-    /// Some of its libraries may be where nothing here can look.
-    pub is_unseen: bool,
+    /// What its environment modules add to the search path, according to the probe.
+    pub module_dirs: Vec<String>,
+    /// Whether it may have libraries that neither this machine nor the probe shows.
+    pub has_unseen_libraries: bool,
+}
+
+/// What a manifest or a site file says about a runtime.
+struct RuntimeDeclaration<'a> {
+    kind: RuntimeKind,
+    /// The name under which a probe lists it, such as `rocm` or `cray-mpich`.
+    name: String,
+    version: Option<String>,
+    prefix: Option<String>,
+    supply: &'a Supply,
 }
 
 impl Deployment {
     pub fn new(mount: &str, site: Site, visibility: Visibility) -> Self {
-        let mount = mount.trim_end_matches('/').to_owned();
         Self {
-            mount,
+            mount: mount.trim_end_matches('/').to_owned(),
             relocatable: false,
             site,
             visibility,
@@ -60,155 +72,171 @@ impl Deployment {
         }
     }
 
-    /// For a tree that does not say what its users set: this shell's variables, or the site's runtimes.
-    pub fn activate_by_hand(&mut self) {
-        if self.visibility == Visibility::ThisMachine {
-            let list = |name, separators: &[char]| -> Vec<String> {
-                let value = std::env::var(name).unwrap_or_default();
-                value
-                    .split(separators)
-                    .filter(|item| !item.is_empty())
-                    .map(str::to_owned)
-                    .collect()
-            };
-            (self.library_path, self.preload) = (
-                list("LD_LIBRARY_PATH", &[':', ';']),
-                list("LD_PRELOAD", &[':', ' ']),
-            );
+    /// The site file's probe, if the audit may use it.
+    pub fn probe(&self) -> Option<&Probe> {
+        match self.visibility {
+            Visibility::Site => self.site.probe.as_ref(),
+            Visibility::ThisMachine | Visibility::Nothing => None,
         }
-        for SiteRuntime { kind, prefix, .. } in self.site_runtimes() {
-            let folders = if let RuntimeKind::Gpu(vendor) = kind
-                && let Some(runtime) = self.site.runtimes.get(vendor)
-            {
-                (vendor.info().library_dirs)(runtime.version)
-            } else {
-                &["lib"]
-            };
-            self.library_path.extend(
-                folders
-                    .iter()
-                    .filter_map(|folder| Some(format!("{}/{folder}", prefix.as_ref()?))),
-            );
-        }
-        self.preload.extend(
-            self.site
-                .mpi
-                .as_ref()
-                .and_then(|mpi| mpi.gtl_library(&self.site.target)),
-        );
     }
 
-    /// Takes the variables from the default view of a uenv `env.json`.
+    /// Guesses the variables for a tree that does not say what its users set. They are those of
+    /// this shell if the target is this machine, and what the site's runtimes need.
+    pub fn activate_by_hand(&mut self) {
+        if self.visibility == Visibility::ThisMachine {
+            self.library_path = list_variable("LD_LIBRARY_PATH", &[':', ';']);
+            self.preload = list_variable("LD_PRELOAD", &[':', ' ']);
+        }
+
+        for SiteRuntime { kind, prefix, .. } in self.site_runtimes() {
+            let Some(prefix) = prefix else { continue };
+            for dir in self.library_dirs(kind) {
+                self.library_path.push(format!("{prefix}/{dir}"));
+            }
+        }
+
+        if let Some(mpi) = &self.site.mpi {
+            self.preload.extend(mpi.gtl_library(&self.site.target));
+        }
+    }
+
+    /// The directories of a runtime's libraries, relative to its prefix.
+    fn library_dirs(&self, kind: RuntimeKind) -> &'static [&'static str] {
+        if let RuntimeKind::Gpu(vendor) = kind
+            && let Some(runtime) = self.site.runtimes.get(vendor)
+        {
+            (vendor.info().library_dirs)(runtime.version)
+        } else {
+            &["lib"]
+        }
+    }
+
+    /// Takes the variables from the default view of a uenv's `env.json`.
     pub fn activate(&mut self, uenv: &Value) {
-        let views = uenv["views"].as_object();
-        let view = views.and_then(|views| views.get(uenv["default-view"].as_str()?));
-        let Some(values) = view.map(|view| &view["env"]["values"]) else {
+        let default_view = uenv["default-view"].as_str();
+        let Some(view) = default_view.and_then(|name| uenv["views"].get(name)) else {
             return;
         };
-        let old_mount = uenv["mount"].as_str().unwrap_or(&self.mount).to_owned();
-        for (name, list) in [
+        let values = &view["env"]["values"];
+        let recorded_mount = uenv["mount"].as_str().unwrap_or(&self.mount);
+        let entries = |value: &Value| remounted_entries(value, recorded_mount, &self.mount);
+
+        let variables = [
             ("LD_LIBRARY_PATH", &mut self.library_path),
             ("LD_PRELOAD", &mut self.preload),
-        ] {
-            let items = |value: &Value| -> Vec<String> {
-                let texts = value
-                    .as_array()
-                    .map_or(std::slice::from_ref(value), Vec::as_slice);
-                let items = texts
-                    .iter()
-                    .filter_map(Value::as_str)
-                    .flat_map(|text| text.split(':'));
-                let moved = |item: &str| {
-                    super::world::below(item, &old_mount)
-                        .map(|rest| format!("{}/{rest}", self.mount))
-                };
-                items
-                    .map(|item| moved(item).unwrap_or_else(|| item.to_owned()))
-                    .collect()
-            };
+        ];
+        for (name, list) in variables {
             for step in values["list"][name].as_array().into_iter().flatten() {
+                let new = entries(&step["value"]);
                 match step["op"].as_str() {
-                    Some("prepend") => drop(list.splice(..0, items(&step["value"]))),
-                    Some("append") => list.extend(items(&step["value"])),
-                    _ => *list = items(&step["value"]),
+                    Some("prepend") => {
+                        list.splice(..0, new);
+                    }
+                    Some("append") => list.extend(new),
+                    _ => *list = new,
                 }
             }
             if let Some(value) = values["scalar"].get(name) {
-                *list = items(value);
+                *list = entries(value);
             }
         }
     }
 
-    /// Unlike an MPI, which is spread over the system, ROCm and CUDA each have all their libraries in one place.
+    /// Whether `kind` is a GPU runtime that is declared. Such a runtime has all its libraries in
+    /// one place, unlike an MPI, so a copy from anywhere else belongs to another release.
     pub fn declares_gpu_runtime(&self, kind: RuntimeKind) -> bool {
         matches!(kind, RuntimeKind::Gpu(vendor) if self.site.runtimes.get(vendor).is_some())
     }
 
+    /// The declared runtimes that come from the site rather than from the image.
     pub fn site_runtimes(&self) -> Vec<SiteRuntime> {
-        let site = &self.site;
-        let mut all = Vec::new();
-        for (vendor, runtime) in site.runtimes.iter() {
-            let kind = RuntimeKind::Gpu(vendor);
-            let version = Some(runtime.version.to_string());
-            all.extend(self.provided_by(
-                kind,
-                kind.section(),
-                version,
-                runtime.supply.prefix.clone(),
-                &runtime.supply,
-            ));
-        }
-        all.extend(site.mpi.as_ref().and_then(|mpi| {
-            self.provided_by(
-                RuntimeKind::Mpi,
-                &mpi.name.to_string(),
-                mpi.version.clone(),
-                mpi.site_prefix(),
-                &mpi.supply,
-            )
-        }));
-        all
+        let gpu_runtimes = self
+            .site
+            .runtimes
+            .iter()
+            .map(|(vendor, runtime)| RuntimeDeclaration {
+                kind: RuntimeKind::Gpu(vendor),
+                name: vendor.info().section.to_owned(),
+                version: Some(runtime.version.to_string()),
+                prefix: runtime.supply.prefix.clone(),
+                supply: &runtime.supply,
+            });
+        let mpi = self.site.mpi.as_ref().map(|mpi| RuntimeDeclaration {
+            kind: RuntimeKind::Mpi,
+            name: mpi.name.to_string(),
+            version: mpi.version.clone(),
+            prefix: mpi.site_prefix(),
+            supply: &mpi.supply,
+        });
+        gpu_runtimes
+            .chain(mpi)
+            .filter(|declared| declared.supply.from == Provider::Site)
+            .map(|declared| self.locate(declared))
+            .collect()
     }
 
-    fn provided_by(
-        &self,
-        kind: RuntimeKind,
-        name: &str,
-        version: Option<String>,
-        prefix: Option<String>,
-        supply: &Supply,
-    ) -> Option<SiteRuntime> {
-        if supply.from != Provider::Site {
-            return None;
-        }
-        let is_it = |found: &&Installation| match (&prefix, &version, &found.version) {
-            (Some(prefix), ..) => found.prefix == *prefix,
-            (None, Some(wanted), Some(own)) => {
-                found.name == name && format!("{own}.").starts_with(&format!("{wanted}."))
-            }
-            (None, wanted, _) => found.name == name && wanted.is_none(),
+    /// Looks for a declared runtime on this machine and in the probe.
+    fn locate(&self, declared: RuntimeDeclaration) -> SiteRuntime {
+        let probed = self
+            .probe()
+            .and_then(|probe| probe.runtimes.iter().find(|found| declared.matches(found)));
+        let exists = |prefix: &String| Path::new(prefix).is_dir();
+        let is_here =
+            self.visibility != Visibility::Nothing && declared.prefix.as_ref().is_some_and(exists);
+        let uses_modules = !declared.supply.modules.is_empty() || declared.supply.prefix.is_none();
+        let module_dirs = match probed {
+            Some(found) if uses_modules => found.folders.clone(),
+            _ => Vec::new(),
         };
-        let probe = self
-            .site
-            .probe
-            .as_ref()
-            .filter(|_| self.visibility == Visibility::Site);
-        let probed = probe.and_then(|probe| probe.runtimes.iter().find(is_it));
-        let is_here = self.visibility != Visibility::Nothing
-            && prefix
-                .as_ref()
-                .is_some_and(|prefix| Path::new(prefix).is_dir());
-        let prefix = prefix.clone().or(probed.map(|found| found.prefix.clone()));
-        let by_modules = !supply.modules.is_empty() || supply.prefix.is_none();
-        Some(SiteRuntime {
-            kind,
+
+        SiteRuntime {
+            kind: declared.kind,
+            prefix: declared.prefix.or(probed.map(|found| found.prefix.clone())),
             is_here,
-            module_folders: probed
-                .filter(|_| by_modules)
-                .map(|found| found.folders.clone())
-                .unwrap_or_default(),
-            is_unseen: probed.is_none() && (by_modules || !is_here),
-            prefix,
-        })
+            module_dirs,
+            has_unseen_libraries: probed.is_none() && (uses_modules || !is_here),
+        }
     }
+}
+
+impl RuntimeDeclaration<'_> {
+    fn matches(&self, found: &Installation) -> bool {
+        if let Some(prefix) = &self.prefix {
+            return found.prefix == *prefix;
+        }
+        let version_matches = match (&self.version, &found.version) {
+            (None, _) => true,
+            (Some(_), None) => false,
+            // The dots make 6.2 match 6.2.4 but not 6.20.
+            (Some(wanted), Some(actual)) => format!("{actual}.").starts_with(&format!("{wanted}.")),
+        };
+        found.name == self.name && version_matches
+    }
+}
+
+fn list_variable(name: &str, separators: &[char]) -> Vec<String> {
+    std::env::var(name)
+        .unwrap_or_default()
+        .split(separators)
+        .filter(|entry| !entry.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
+/// The paths in a value of `env.json`, which is a string or a list of strings. Those below
+/// `old_mount` are moved to `new_mount`.
+fn remounted_entries(value: &Value, old_mount: &str, new_mount: &str) -> Vec<String> {
+    let items = match value {
+        Value::Array(items) => items.as_slice(),
+        single => std::slice::from_ref(single),
+    };
+    items
+        .iter()
+        .filter_map(Value::as_str)
+        .flat_map(|text| text.split(':'))
+        .map(|entry| match strip_dir(entry, old_mount) {
+            Some(rest) => format!("{new_mount}/{rest}"),
+            None => entry.to_owned(),
+        })
+        .collect()
 }

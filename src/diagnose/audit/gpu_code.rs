@@ -1,20 +1,22 @@
-//! Finds libraries that carry GPU code, and none that the target's GPUs can run.
+//! Finds libraries that carry GPU code, but none that one of the target's GPUs can run.
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::collector::{Collector, Fault};
+use super::kernel_data;
 use super::knowledge::KNOWN;
-use super::linking::chain_text;
-use super::roots::Run;
-use super::tally::{Fault, Tally};
-use super::world::{File, World};
+use super::simulation::Simulation;
+use super::target_file::TargetFile;
+use super::target_fs::TargetFs;
 use crate::base::text::join;
 use crate::base::wildcard::matches_any_wildcard;
 use crate::model::gpu::GpuArch;
 use crate::model::vendor::Vendor;
 use crate::model::{Code, Finding, Severity};
 
-/// The processors that each generic target runs on, from LLVM's AMDGPU user guide.
-const GENERIC: &[(&str, &[&str])] = &[
+/// AMD's generic targets, each with the starts of the names of the GPUs that it runs on. They are
+/// from LLVM's AMDGPU user guide.
+const AMD_GENERIC_TARGETS: &[(&str, &[&str])] = &[
     (
         "gfx9-generic",
         &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"],
@@ -27,93 +29,142 @@ const GENERIC: &[(&str, &[&str])] = &[
     ("amdgcnspirv", &["gfx"]),
 ];
 
-/// A cubin runs on later GPUs of its major release, and PTX on all later ones.
-fn runs_on(code: &str, gpu: &str) -> bool {
-    let number = |text: &str, start| {
-        text.strip_prefix(start)?
-            .trim_end_matches(['a', 'f'])
-            .parse::<u32>()
-            .ok()
-    };
-    match (
-        number(gpu, "sm_"),
-        number(code, "sm_"),
-        number(code, "compute_"),
-    ) {
-        (Some(gpu), Some(cubin), _) => cubin / 10 == gpu / 10 && cubin <= gpu,
-        (Some(gpu), _, Some(ptx)) => ptx <= gpu,
-        _ => {
-            code == gpu
-                || GENERIC
-                    .iter()
-                    .any(|(name, all)| *name == code && all.iter().any(|one| gpu.starts_with(one)))
+/// Where a library keeps its kernels.
+enum KernelLocation {
+    Embedded,
+    /// `source` documents that the library has such files.
+    DataFiles {
+        source: &'static str,
+    },
+}
+
+/// The target's GPUs for which a library has no kernels.
+struct MissingKernels<'a> {
+    location: KernelLocation,
+    gpus: Vec<&'a GpuArch>,
+    /// The compilation targets that it does have.
+    available: BTreeSet<String>,
+}
+
+pub fn check(fs: &TargetFs, simulations: &[Simulation], collector: &mut Collector) {
+    // Many simulations load the same library, and listing its data files is done once.
+    let mut by_path = HashMap::new();
+    for simulation in simulations {
+        for object in simulation.own_objects() {
+            let file = simulation.file(object);
+            let missing = by_path
+                .entry(&file.path)
+                .or_insert_with(|| missing_kernels(fs, file));
+            if let Some(missing) = missing {
+                let fault = missing.fault(file, &simulation.describe_as_subject(object));
+                collector.add_at(simulation, object, fault);
+            }
         }
     }
 }
 
-/// What the file lacks, as the end of a sentence about it.
-fn lack(world: &World, file: &File) -> Option<(String, Option<&'static str>)> {
+fn missing_kernels<'a>(fs: &TargetFs<'a>, file: &TargetFile) -> Option<MissingKernels<'a>> {
     if matches_any_wildcard(&KNOWN.private_kernels, file.name()) {
         return None;
     }
-    let unserved = |codes: &BTreeSet<String>, make: Option<Vendor>| {
-        let is_for = |gpu: &&GpuArch| {
-            make == Some(gpu.vendor())
-                || codes
-                    .iter()
-                    .any(|code| Vendor::of_code(code) == Some(gpu.vendor()))
-        };
-        let gpus = world.deployment.site.target.gpus.iter().filter(is_for);
-        let lacking = join(
-            gpus.filter(|gpu| !codes.iter().any(|code| runs_on(code, gpu.as_str()))),
-            "or",
-        );
-        let has = if codes.is_empty() {
-            String::new()
-        } else {
-            format!(", only for {}", join(codes, "and"))
-        };
-        (!lacking.is_empty()).then(|| lacking + &has)
-    };
-    let in_data = || {
-        let lacking = unserved(&world.kernel_data(file)?, Some(Vendor::Amd))?;
-        Some((
-            format!("has no kernel data for {lacking}"),
-            KNOWN
-                .kernel_data(file.name())
-                .map(|data| data.source.as_str()),
-        ))
-    };
-    unserved(&file.linkage()?.gpu_code, None)
-        .map(|lacking| (format!("has no GPU code for {lacking}"), None))
-        .or_else(in_data)
+    let gpus = &fs.target().gpus;
+
+    let embedded = file.linkage()?.gpu_code.clone();
+    MissingKernels::find(KernelLocation::Embedded, embedded, gpus).or_else(|| {
+        let source = &KNOWN.kernel_data(file.name())?.source;
+        let in_data = kernel_data::gpus(fs, file)?;
+        MissingKernels::find(KernelLocation::DataFiles { source }, in_data, gpus)
+    })
 }
 
-pub fn check(world: &World, runs: &[Run], tally: &mut Tally) {
-    let mut lacks = HashMap::new();
-    for run in runs {
-        for object in run.first..run.process.objects.len() {
-            let file = run.file(object);
-            let Some((lack, source)) = lacks.entry(&file.path).or_insert_with(|| lack(world, file))
-            else {
-                continue;
-            };
-            let which = if object > run.first { ", which" } else { "" };
-            let message = format!("{}{which} {lack}", chain_text(run, object, None));
-            let finding = Finding::new(Code::GpuCodeMissing, Severity::Error, [&file.shown], message)
-                .hint("use a build of it for the target's GPUs, or take the others out of `gpus` in `[target]`");
-            let cause = lack.split(',').next().unwrap_or_default();
-            tally.in_run(
-                run,
-                object,
-                Fault::new(
-                    cause,
-                    Finding {
-                        source: source.map(str::to_owned),
-                        ..finding
-                    },
-                ),
-            );
+impl<'a> MissingKernels<'a> {
+    fn find(
+        location: KernelLocation,
+        available: BTreeSet<String>,
+        target_gpus: &'a [GpuArch],
+    ) -> Option<Self> {
+        // A library is expected to serve only the vendors for which it has some code. One that
+        // needs data files needs them even if it has none at all.
+        let mut vendors: BTreeSet<_> = available
+            .iter()
+            .filter_map(|code| Vendor::of_code(code))
+            .collect();
+        if let KernelLocation::DataFiles { .. } = location {
+            vendors.insert(kernel_data::VENDOR);
+        }
+
+        let gpus: Vec<_> = target_gpus
+            .iter()
+            .filter(|gpu| vendors.contains(&gpu.vendor()))
+            .filter(|gpu| !available.iter().any(|code| runs_on(code, gpu)))
+            .collect();
+        if gpus.is_empty() {
+            return None;
+        }
+        Some(Self {
+            location,
+            gpus,
+            available,
+        })
+    }
+
+    /// `subject` is the start of the message, which leads to `file`.
+    fn fault(&self, file: &TargetFile, subject: &str) -> Fault {
+        let what = match self.location {
+            KernelLocation::Embedded => "GPU code",
+            KernelLocation::DataFiles { .. } => "kernel data",
+        };
+        let gpus = join(&self.gpus, "or");
+        let mut message = format!("{subject} has no {what} for {gpus}");
+        if !self.available.is_empty() {
+            message += &format!(", only for {}", join(&self.available, "and"));
+        }
+
+        let subjects = [&file.shown];
+        let finding = Finding::new(Code::GpuCodeMissing, Severity::Error, subjects, message).hint(
+            "use a build of it for the target's GPUs, or take the others out of `gpus` in \
+             `[target]`",
+        );
+        // Libraries that lack the same GPUs share a finding, whichever others they serve.
+        match self.location {
+            KernelLocation::Embedded => Fault::new(format!("code {gpus}"), finding),
+            KernelLocation::DataFiles { source } => {
+                Fault::new(format!("data {gpus}"), finding.source(source))
+            }
         }
     }
+}
+
+/// Whether code that was compiled for the target `code` runs on this GPU.
+fn runs_on(code: &str, gpu: &GpuArch) -> bool {
+    match gpu.vendor() {
+        Vendor::Amd => runs_on_amd(code, gpu.as_str()),
+        Vendor::Nvidia => runs_on_nvidia(code, gpu.as_str()),
+    }
+}
+
+fn runs_on_amd(code: &str, gpu: &str) -> bool {
+    let is_generic_for_it = AMD_GENERIC_TARGETS.iter().any(|(generic, starts)| {
+        *generic == code && starts.iter().any(|start| gpu.starts_with(start))
+    });
+    code == gpu || is_generic_for_it
+}
+
+/// A cubin (`sm_80`) runs on later GPUs of its major version, and PTX (`compute_80`) on all later
+/// ones.
+fn runs_on_nvidia(code: &str, gpu: &str) -> bool {
+    let Some(gpu) = compute_capability(gpu, "sm_") else {
+        return false;
+    };
+    if let Some(cubin) = compute_capability(code, "sm_") {
+        cubin / 10 == gpu / 10 && cubin <= gpu
+    } else {
+        compute_capability(code, "compute_").is_some_and(|ptx| ptx <= gpu)
+    }
+}
+
+/// 90 for `sm_90a`, given the prefix `sm_`.
+fn compute_capability(name: &str, prefix: &str) -> Option<u32> {
+    let number = name.strip_prefix(prefix)?.trim_end_matches(['a', 'f']);
+    number.parse().ok()
 }

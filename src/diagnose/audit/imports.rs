@@ -1,253 +1,199 @@
-//! Which extension modules an `import` is sure to load.
+//! Follows Python imports through the tree, to find what they are sure to load.
 //!
-//! Only statements at the top level of a module count. One inside a function, an `if` or a `try` may never run.
+//! Only statements at the top level of a module count. One inside a function, an `if` or a `try`
+//! may never run.
 
 use std::collections::BTreeSet;
 
 use super::knowledge::KNOWN;
-use super::python_source::{Opened, import_statements, loads_libraries, opened_libraries};
-use super::tree::{Tree, file_name, folder};
+use super::paths::{file_name, parent_dir, strip_dir};
+use super::python_source::{OpenedLibrary, imported_modules, loads_libraries, opened_libraries};
+use super::tree::Tree;
 use crate::base::wildcard::matches_wildcard;
 
 const STDLIB: &str = "*lib*/python3.*";
 
-/// What importing some modules comes to.
+/// Everything that importing some modules leads to.
 #[derive(Default)]
-pub struct Walk {
-    seen: BTreeSet<String>,
-    /// The paths of extension modules, without their suffixes.
+pub struct ImportClosure {
+    /// The dotted names that were tried, not all of which are modules.
+    visited: BTreeSet<String>,
+    /// The paths of the extension modules, without their suffixes.
     pub extensions: BTreeSet<String>,
-    /// The libraries that Python code opens, each with the path of that code.
-    pub opened: Vec<(Opened, String)>,
-    /// The top-level package and the source of each module that loads libraries by itself.
-    loaders: Vec<(String, String)>,
+    /// The libraries that Python code is sure to open, each with the path of that code.
+    pub opened: Vec<(OpenedLibrary, String)>,
+    loading_modules: Vec<LoadingModule>,
 }
 
-pub struct Imports<'a> {
-    tree: &'a Tree<'a>,
-    /// The folders of `sys.path`.
-    roots: Vec<&'a str>,
+/// A module that has a call to load a library, whether or not that always runs.
+struct LoadingModule {
+    top_level_package: String,
+    source: String,
 }
 
-/// The path of an extension module without its suffix. Files that share it are builds of one module.
-pub fn stem(path: &str) -> &str {
-    let name = file_name(path);
-    &path[..path.len() - name.len() + name.find('.').unwrap_or(name.len())]
-}
-
-/// As `_core.cpython-310-x86_64-linux-gnu.so` is, below `python3.11/`.
-pub fn is_for_another_python(path: &str) -> bool {
-    let digits = |text: &str| {
-        text.chars()
-            .take_while(char::is_ascii_digit)
-            .collect::<String>()
-    };
-    let tag = file_name(path)
-        .split_once(".cpython-3")
-        .map(|(_, rest)| digits(rest));
-    tag.zip(path.split_once("/python3.").map(|(_, rest)| digits(rest)))
-        .is_some_and(|(tag, own)| tag != own)
-}
-
-impl Walk {
+impl ImportClosure {
     pub fn reaches(&self, module: &str) -> bool {
-        self.seen.contains(module)
+        self.visited.contains(module)
     }
 
     /// Whether Python code on the way may load the library `name` for an extension of `package`.
+    /// It may if it belongs to that package, or if it mentions the library: `mpi` for `libmpi.so`.
     pub fn may_preload(&self, package: &str, name: &str) -> bool {
-        let word = name
-            .trim_start_matches("lib")
-            .split('.')
-            .next()
-            .unwrap_or(name);
-        self.loaders
+        let without_lib = name.trim_start_matches("lib");
+        let short_name = without_lib.split('.').next().unwrap_or(name);
+        self.loading_modules
             .iter()
-            .any(|(own, source)| own == package || source.contains(word))
+            .any(|module| module.top_level_package == package || module.source.contains(short_name))
     }
 }
 
-impl<'a> Imports<'a> {
+/// The path of an extension module without its suffix. Files that share it are builds of one
+/// module.
+pub fn module_stem(path: &str) -> &str {
+    let name = file_name(path);
+    let suffix_len = name.find('.').map_or(0, |dot| name.len() - dot);
+    &path[..path.len() - suffix_len]
+}
+
+/// Whether the file's tag names another Python than its directory does, as with
+/// `_core.cpython-310-x86_64-linux-gnu.so` below `python3.11/`.
+pub fn is_for_another_python(path: &str) -> bool {
+    let of_tag = digits_after(file_name(path), ".cpython-3");
+    let of_dir = digits_after(path, "/python3.");
+    of_tag.is_some() && of_dir.is_some() && of_tag != of_dir
+}
+
+fn digits_after<'t>(text: &'t str, marker: &str) -> Option<&'t str> {
+    let (_, rest) = text.split_once(marker)?;
+    rest.split(|c: char| !c.is_ascii_digit()).next()
+}
+
+/// Finds Python modules in a tree.
+pub struct ModuleFinder<'a> {
+    tree: &'a Tree<'a>,
+    /// The directories of `sys.path`, sorted so that each comes before those inside it.
+    sys_path: Vec<&'a str>,
+}
+
+impl<'a> ModuleFinder<'a> {
     pub fn new(tree: &'a Tree<'a>) -> Self {
-        let mut roots = BTreeSet::new();
-        for path in tree.names.keys() {
-            let found = ["/lib-dynload/", "/site-packages/", "/dist-packages/"]
-                .iter()
-                .find_map(|name| {
-                    path.find(name)
-                        .filter(|at| matches_wildcard("python3*", file_name(&path[..*at])))
-                        .map(|at| at + name.len() - 1)
-                });
-            roots.extend(
-                found
-                    .into_iter()
-                    .flat_map(|end| [folder(&path[..end]), &path[..end]]),
-            );
+        let mut sys_path = BTreeSet::new();
+        for dir in tree.nodes.keys().filter_map(|path| module_dir_of(path)) {
+            // The directory above it holds the standard library.
+            sys_path.extend([parent_dir(dir), dir]);
         }
-        // A folder of packages on its own, as `pip install --target` makes.
+        // Without those, the tree is a directory of packages such as `pip install --target` makes.
+        if sys_path.is_empty() {
+            sys_path.insert("");
+        }
         Self {
             tree,
-            roots: if roots.is_empty() {
-                vec![""]
-            } else {
-                roots.into_iter().collect()
-            },
+            sys_path: sys_path.into_iter().collect(),
         }
     }
 
     /// The dotted name of the module in this file.
-    pub fn module_at(&self, path: &str) -> Option<String> {
-        let inside = |root: &&str| {
-            if root.is_empty() {
-                Some(stem(path))
-            } else {
-                super::world::below(stem(path), root)
-            }
-        };
-        Some(self.roots.iter().rev().find_map(inside)?.replace('/', "."))
+    pub fn module_name(&self, path: &str) -> Option<String> {
+        let stem = module_stem(path);
+        let relative = self.sys_path.iter().rev().find_map(|dir| match *dir {
+            "" => Some(stem),
+            dir => strip_dir(stem, dir),
+        })?;
+        Some(relative.replace('/', "."))
     }
 
-    /// Where the tree has this file, which is given from a folder of `sys.path`.
-    pub fn find(&self, file: &str) -> Option<String> {
-        let mut paths = self
-            .roots
+    /// The path in the tree of a file that is given relative to `sys.path`.
+    pub fn find_file(&self, relative: &str) -> Option<String> {
+        self.sys_path
             .iter()
-            .map(|root| format!("{root}/{file}").trim_start_matches('/').to_owned());
-        paths.find(|path| self.tree.get(path).is_some())
+            .map(|dir| join(dir, relative))
+            .find(|path| self.tree.get(path).is_some())
     }
 
-    /// Whether the tree has a file or a folder for this module.
+    /// Whether the tree has a file or a directory for this module.
     pub fn has(&self, module: &str) -> bool {
-        self.roots.iter().any(|root| {
-            let base = format!("{root}/{}", module.replace('.', "/"));
-            let base = base.trim_start_matches('/');
-            self.tree.get(base).is_some()
-                || self
-                    .tree
-                    .starting_with(&format!("{base}."))
-                    .any(|path| !is_for_another_python(path))
+        self.sys_path.iter().any(|dir| {
+            let stem = join(dir, &module.replace('.', "/"));
+            let mut files = self.tree.starting_with(&format!("{stem}."));
+            self.tree.get(&stem).is_some() || files.any(|path| !is_for_another_python(path))
         })
     }
 
-    pub fn walk<'m>(&self, modules: impl IntoIterator<Item = &'m String>) -> Walk {
-        let mut walk = Walk::default();
-        let mut todo: Vec<String> = modules.into_iter().cloned().collect();
-        while let Some(module) = todo.pop() {
-            if walk.seen.insert(module.clone()) {
-                todo.extend(module.rsplit_once('.').map(|(parent, _)| parent.to_owned()));
-                let hidden = KNOWN
-                    .hidden_imports
-                    .get(&module)
-                    .filter(|_| self.has(&module));
-                todo.extend(
-                    hidden
-                        .into_iter()
-                        .flatten()
-                        .filter(|hidden| self.has(hidden))
-                        .cloned(),
-                );
-                self.visit(&module, &mut walk, &mut todo);
-            }
-        }
-        walk
+    /// The files that are builds of the extension module at `stem`.
+    pub fn extension_builds(&self, stem: &str) -> impl Iterator<Item = &str> {
+        self.tree
+            .starting_with(&format!("{stem}."))
+            .filter(move |path| path.ends_with(".so") && module_stem(path) == stem)
     }
 
-    fn visit(&self, module: &str, walk: &mut Walk, todo: &mut Vec<String>) {
+    /// Follows the imports of `modules`, and of all that they import.
+    pub fn follow(&self, modules: &[String]) -> ImportClosure {
+        let mut closure = ImportClosure::default();
+        let mut pending = modules.to_vec();
+        while let Some(module) = pending.pop() {
+            if !closure.visited.insert(module.clone()) {
+                continue;
+            }
+            // Importing `a.b` imports `a` too.
+            if let Some((parent, _)) = module.rsplit_once('.') {
+                pending.push(parent.to_owned());
+            }
+            if let Some(hidden) = KNOWN.hidden_imports.get(&module)
+                && self.has(&module)
+            {
+                pending.extend(hidden.iter().filter(|name| self.has(name)).cloned());
+            }
+            pending.extend(self.visit(&module, &mut closure));
+        }
+        closure
+    }
+
+    /// Adds what the module itself loads to `closure`, and returns the modules that it imports.
+    fn visit(&self, module: &str, closure: &mut ImportClosure) -> Vec<String> {
         let parent = module.rsplit_once('.').map_or("", |(parent, _)| parent);
-        for root in &self.roots {
-            let base = format!("{root}/{}", module.replace('.', "/"))
-                .trim_start_matches('/')
-                .to_owned();
-            let init = format!("{base}/__init__");
-            for (stem, package) in [(init, module), (base, parent)] {
-                if self
-                    .tree
-                    .starting_with(&format!("{stem}."))
-                    .any(|path| path.ends_with(".so") && self::stem(path) == stem)
-                {
-                    walk.extensions.insert(stem);
-                    return;
+        for dir in &self.sys_path {
+            let base = join(dir, &module.replace('.', "/"));
+            // As in Python, a package comes before a plain module, and an extension before source.
+            for (stem, package) in [(format!("{base}/__init__"), module), (base, parent)] {
+                if self.extension_builds(&stem).next().is_some() {
+                    closure.extensions.insert(stem);
+                    return Vec::new();
                 }
-                let Some(source) = self.tree.text(&format!("{stem}.py")) else {
+                let path = format!("{stem}.py");
+                let Some(source) = self.tree.text(&path) else {
                     continue;
                 };
-                todo.extend(
-                    import_statements(&source)
-                        .iter()
-                        .flat_map(|statement| imported(statement, package)),
-                );
-                let is_standard = matches_wildcard(STDLIB, root) && !root.ends_with("-packages");
-                if !is_standard && loads_libraries(&source) {
-                    walk.opened.extend(
-                        opened_libraries(&source)
-                            .into_iter()
-                            .map(|one| (one, format!("{stem}.py"))),
-                    );
-                    walk.loaders.push((
-                        module.split('.').next().unwrap_or(module).to_owned(),
+
+                let imported = imported_modules(&source, package);
+                let is_stdlib = matches_wildcard(STDLIB, dir) && !dir.ends_with("-packages");
+                if !is_stdlib && loads_libraries(&source) {
+                    for library in opened_libraries(&source) {
+                        closure.opened.push((library, path.clone()));
+                    }
+                    closure.loading_modules.push(LoadingModule {
+                        top_level_package: module.split('.').next().unwrap_or(module).to_owned(),
                         source,
-                    ));
+                    });
                 }
-                return;
+                return imported;
             }
         }
+        Vec::new()
     }
 }
 
-/// The modules that a statement in `package` may name. What follows `from X import` can be a module too.
-fn imported(statement: &str, package: &str) -> Vec<String> {
-    let names = |list: &str| -> Vec<String> {
-        list.split(',')
-            .filter_map(|item| item.split_whitespace().next())
-            .map(str::to_owned)
-            .collect()
-    };
-    if let Some(list) = statement.strip_prefix("import ") {
-        return names(list);
-    }
-    let Some((from, list)) = statement
-        .strip_prefix("from ")
-        .and_then(|rest| rest.split_once(" import"))
-    else {
-        return Vec::new();
-    };
-    let name = from.trim().trim_start_matches('.');
-    let base = match from.trim().len() - name.len() {
-        0 => name.to_owned(),
-        dots => {
-            let parents: Vec<_> = package.split('.').collect();
-            let kept = &parents[..parents.len().saturating_sub(dots - 1)];
-            [kept, &[name]]
-                .concat()
-                .join(".")
-                .trim_end_matches('.')
-                .to_owned()
-        }
-    };
-    names(list)
-        .iter()
-        .map(|name| format!("{base}.{name}"))
-        .chain([base.clone()])
-        .collect()
+/// The directory such as `lib/python3.11/site-packages` in which `path` lies, if there is one.
+fn module_dir_of(path: &str) -> Option<&str> {
+    let markers = ["/lib-dynload/", "/site-packages/", "/dist-packages/"];
+    markers.iter().find_map(|marker| {
+        let start = path.find(marker)?;
+        let is_below_python = matches_wildcard("python3*", file_name(&path[..start]));
+        is_below_python.then(|| &path[..start + marker.len() - 1])
+    })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_imports_that_always_run_count() {
-        let source = "'''Use:\nimport docs\n'''\nimport a.b as c, d  # import e\nfrom . import (f,  # note\n    g as h)\n\
-                      try:\n    import optional\nexcept ImportError: pass\nfrom ..i import \\\n  j\nx = 1  # '''\nimport k; import l\n";
-        let found: Vec<_> = import_statements(source)
-            .iter()
-            .flat_map(|statement| imported(statement, "p.q"))
-            .collect();
-        assert_eq!(
-            found,
-            [
-                "a.b", "d", "p.q.f", "p.q.g", "p.q", "p.i.j", "p.i", "k", "l"
-            ]
-        );
-    }
+/// Joins paths in the tree, where `dir` is empty for the root.
+fn join(dir: &str, relative: &str) -> String {
+    let path = format!("{dir}/{relative}");
+    path.trim_start_matches('/').to_owned()
 }

@@ -1,6 +1,8 @@
-//! What the audit knows of particular libraries, which is data.
+//! What the audit knows about particular libraries. `knowledge.toml` holds the data, and explains
+//! each key.
 
 use std::collections::{BTreeMap, HashSet};
+use std::io;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -9,36 +11,41 @@ use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
 use crate::formats::elf::{self, Scan};
 use crate::model::runtime::RuntimeKind;
 
+/// This is part of the cache key of scans, since it decides which symbols a scan keeps.
 pub const TEXT: &str = include_str!("knowledge.toml");
 
 pub static KNOWN: LazyLock<Knowledge> =
     LazyLock::new(|| toml::from_str(TEXT).expect("the built-in knowledge is valid"));
 
-/// Stands for each `PyInit_NAME`, which makes a library an extension module.
-pub const MODULE_MARK: &str = "PyInit";
+/// A scan keeps this in place of any `PyInit_NAME`, the export that makes an extension module.
+pub const MODULE_INIT: &str = "PyInit";
 pub const DLOPEN: &str = "dlopen";
-/// Only a library with one of these exports is searched for an LLVM, since that means reading much of it.
-const MAY_HOLD_LLVM: [&str; 2] = ["LLVMContextCreate", "amd_comgr_get_version"];
+/// Only a library with one of these exports is searched for an LLVM version, since that means
+/// reading much of it.
+const LLVM_MARKERS: [&str; 2] = ["LLVMContextCreate", "amd_comgr_get_version"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Knowledge {
-    pub glibc: Vec<String>,
+    glibc: Vec<String>,
     system: Vec<String>,
-    pub driver: Vec<String>,
-    pub never_loaded: Vec<String>,
+    driver: Vec<String>,
+    never_loaded: Vec<String>,
     pub build_folders: Vec<String>,
     pub private_kernels: Vec<String>,
     pub preloaded: Vec<String>,
     pub hidden_imports: BTreeMap<String, Vec<String>>,
     pub bundled_llvm: Vec<BundledLlvm>,
-    provider: Vec<Provider>,
-    pub runtime: Vec<Runtime>,
-    pub load: Vec<Load>,
+    provider: Vec<RuntimeLibraries>,
+    #[serde(rename = "runtime")]
+    pub singletons: Vec<Singleton>,
+    #[serde(rename = "load")]
+    pub late_loads: Vec<LateLoad>,
     kernel_data: Vec<KernelData>,
-    pub optional: Vec<Optional>,
+    optional: Vec<OptionalComponent>,
 }
 
+/// An LLVM that comes with ROCm's Python bindings.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct BundledLlvm {
@@ -47,17 +54,18 @@ pub struct BundledLlvm {
     pub named_in: Option<String>,
 }
 
+/// The libraries that belong to ROCm, CUDA or MPI.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Provider {
-    #[serde(rename = "section")]
-    pub kind: RuntimeKind,
+struct RuntimeLibraries {
+    section: RuntimeKind,
     libraries: Vec<String>,
 }
 
+/// A library of which a process should hold only one copy, such as the HIP runtime.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Runtime {
+pub struct Singleton {
     pub title: String,
     pub names: Vec<String>,
     pub exports: Vec<String>,
@@ -69,15 +77,17 @@ pub struct Runtime {
     pub source: String,
 }
 
+/// A library that other files open with `dlopen` while they run.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Load {
+pub struct LateLoad {
     pub by: Vec<String>,
     pub names: Vec<String>,
     #[serde(default)]
     pub needed: bool,
 }
 
+/// Where a library keeps its GPU kernels, if they are in data files.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KernelData {
@@ -86,23 +96,46 @@ pub struct KernelData {
     pub source: String,
 }
 
+/// Files that a stack works without, so that their faults are only notes.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Optional {
+pub struct OptionalComponent {
     pub what: String,
-    pub files: Vec<String>,
+    files: Vec<String>,
 }
 
 impl Knowledge {
-    /// Whether an image may take this library from any Linux.
-    pub fn is_baseline(&self, name: &str) -> bool {
-        matches_any_wildcard(&self.glibc, name) || matches_any_wildcard(&self.system, name)
+    pub fn is_glibc(&self, name: &str) -> bool {
+        matches_any_wildcard(&self.glibc, name)
     }
 
-    pub fn provider(&self, name: &str) -> Option<&Provider> {
+    /// Whether an image may expect this library on any Linux system.
+    pub fn is_baseline(&self, name: &str) -> bool {
+        self.is_glibc(name) || matches_any_wildcard(&self.system, name)
+    }
+
+    /// Whether NVIDIA's kernel driver installs this library.
+    pub fn is_nvidia_driver(&self, name: &str) -> bool {
+        matches_any_wildcard(&self.driver, name)
+    }
+
+    pub fn is_never_loaded(&self, path: &str) -> bool {
+        matches_any_wildcard(&self.never_loaded, path)
+    }
+
+    /// The runtime to which the library of this name belongs.
+    pub fn runtime_of(&self, name: &str) -> Option<RuntimeKind> {
         self.provider
             .iter()
-            .find(|provider| matches_any_wildcard(&provider.libraries, name))
+            .find(|runtime| matches_any_wildcard(&runtime.libraries, name))
+            .map(|runtime| runtime.section)
+    }
+
+    /// The singleton that implements the MPI standard.
+    pub fn mpi(&self) -> Option<&Singleton> {
+        self.singletons
+            .iter()
+            .find(|singleton| singleton.exports.iter().any(|name| name == "MPI_Init"))
     }
 
     pub fn kernel_data(&self, name: &str) -> Option<&KernelData> {
@@ -110,33 +143,55 @@ impl Knowledge {
             .iter()
             .find(|data| matches_wildcard(&data.library, name))
     }
+
+    /// The first optional component to which one of these files belongs.
+    pub fn optional_component(&self, paths: &[&str]) -> Option<&OptionalComponent> {
+        self.optional.iter().find(|component| {
+            paths
+                .iter()
+                .any(|path| matches_any_wildcard(&component.files, path))
+        })
+    }
 }
 
-/// Reads a file, and keeps of its symbols those that mean something here.
+/// Scans a file, and keeps only the symbols that the audit asks about.
 pub fn scan(source: &mut dyn elf::ReadSeek) -> Scan {
-    static SYMBOLS: LazyLock<HashSet<&[u8]>> = LazyLock::new(|| {
-        let exports = KNOWN.runtime.iter().flat_map(|runtime| &runtime.exports);
-        exports
-            .map(String::as_str)
-            .chain([DLOPEN])
-            .map(str::as_bytes)
-            .collect()
-    });
-    let mut scan = elf::scan(source, &|name| match name {
-        _ if name.starts_with(b"PyInit_") => Some(MODULE_MARK.to_owned()),
-        _ => SYMBOLS
-            .contains(name)
-            .then(|| String::from_utf8_lossy(name).into_owned()),
-    });
+    let mut scan = elf::scan(source, &kept_symbol);
     if let Scan::Loadable(_, linkage) = &mut scan
-        && MAY_HOLD_LLVM
+        && LLVM_MARKERS
             .iter()
             .any(|symbol| linkage.exports.contains(*symbol))
     {
         match elf::llvm_version(source) {
             Ok(version) => linkage.llvm = version,
-            Err(cause) => return Scan::Damaged(format!("it cannot be read: {cause}")),
+            Err(cause) => return unreadable(cause),
         }
     }
     scan
+}
+
+/// The scan of a file that could not be read.
+pub fn unreadable(cause: io::Error) -> Scan {
+    Scan::Damaged(format!("it cannot be read: {cause}"))
+}
+
+/// The name under which a scan keeps this symbol, if it does.
+fn kept_symbol(name: &[u8]) -> Option<String> {
+    static SYMBOLS: LazyLock<HashSet<&[u8]>> = LazyLock::new(|| {
+        KNOWN
+            .singletons
+            .iter()
+            .flat_map(|singleton| &singleton.exports)
+            .map(String::as_bytes)
+            .chain([DLOPEN.as_bytes()])
+            .collect()
+    });
+
+    if name.starts_with(b"PyInit_") {
+        Some(MODULE_INIT.to_owned())
+    } else if SYMBOLS.contains(name) {
+        Some(String::from_utf8_lossy(name).into_owned())
+    } else {
+        None
+    }
 }

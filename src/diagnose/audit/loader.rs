@@ -1,110 +1,150 @@
 //! A model of glibc's loader. It finds the file for each name as `ld.so` would, and runs nothing.
 //!
-//! Unlike the real one it goes on after a fault, so that one audit shows all of them.
+//! Unlike the real loader it carries on after a failure, so that one audit shows all of them.
 
 use std::collections::HashMap;
+use std::iter::successors;
 use std::rc::Rc;
 
 use super::deployment::Visibility;
 use super::knowledge::KNOWN;
-use super::tree::folder;
-use super::world::{File, Origin, World};
-use crate::base::wildcard::matches_any_wildcard;
+use super::paths::parent_dir;
+use super::system_search;
+use super::target_file::{FileOrigin, FoundFile, TargetFile};
+use super::target_fs::TargetFs;
 use crate::formats::elf::Scan;
 use crate::model::probe::Linkage;
 use crate::model::version::Release;
 
-/// A file in a process. The first is the program.
+/// An index into [`Process::objects`].
+pub type ObjectId = usize;
+
+/// The first object of every process.
+pub const PROGRAM: ObjectId = 0;
+
+/// A program or a library in a process.
 #[derive(Clone)]
-pub struct Object {
-    pub file: Rc<File>,
-    /// `$ORIGIN` comes from this, with any link in it unresolved.
+pub struct LoadedObject {
+    pub file: Rc<TargetFile>,
+    /// The path with its links unresolved, from which `$ORIGIN` is taken.
     pub opened_as: String,
-    /// The object whose RPATH it inherits. What `dlopen` opens inherits only the program's.
-    heir_of: Option<usize>,
     /// The object that first asked for it.
-    pub parent: Option<usize>,
-    pub needs: Vec<usize>,
+    pub parent: Option<ObjectId>,
+    /// The object whose RPATH it inherits. What `dlopen` opens inherits only the program's.
+    rpath_parent: Option<ObjectId>,
+    dependencies: Vec<ObjectId>,
 }
 
-/// One search for a name.
+/// The record of one search for a library.
 #[derive(Clone)]
-pub struct Search {
-    pub by: usize,
+pub struct LibrarySearch {
+    pub requester: ObjectId,
     pub name: String,
-    pub outcome: Outcome,
-    /// Folders on the way that may hold the name on the target, and cannot be seen from here.
-    pub unseen: Vec<String>,
-    /// The entry that served it, if that spells out the mount point.
-    pub fixed_folder: Option<String>,
+    pub outcome: SearchOutcome,
+    /// The directories on the way that cannot be seen from here, and may hold it on the target.
+    pub unseen_dirs: Vec<String>,
+    /// The RPATH or RUNPATH entry that found it in the tree, if that is an absolute path and no
+    /// other entry would have found it.
+    pub fixed_dir: Option<String>,
 }
 
 #[derive(Clone)]
-pub enum Outcome {
-    Found(usize),
-    /// With any file of that name that is for another processor.
-    Missing(Option<Rc<File>>),
-    /// The loader stops at a file that is no library.
-    Unusable(Rc<File>),
+pub enum SearchOutcome {
+    Found(ObjectId),
+    /// This holds any file of that name that was skipped because it is for another processor.
+    Missing(Option<Rc<TargetFile>>),
+    /// The loader stopped at a file that is not a library.
+    Unusable(Rc<TargetFile>),
 }
 
-/// Symbol versions that `by` needs and `provider` lacks.
+/// Symbol versions that `requester` needs and `provider` does not define.
 #[derive(Clone)]
-pub struct Shortfall {
-    pub by: usize,
-    pub provider: usize,
+pub struct MissingVersions {
+    pub requester: ObjectId,
+    pub provider: ObjectId,
     pub versions: Vec<String>,
 }
 
-/// Gives the library that Python code will have loaded by path before the loader is asked for this name.
-pub type Preloaded<'a> = &'a dyn Fn(&str) -> Option<Rc<File>>;
+/// Returns the library that Python code will have loaded by path before the loader is asked for
+/// this name.
+pub type Preloaded<'a> = &'a dyn Fn(&str) -> Option<Rc<TargetFile>>;
 
-#[derive(Clone)]
-pub struct Process<'w> {
-    pub world: &'w World<'w>,
-    pub objects: Vec<Object>,
-    names: HashMap<String, usize>,
-    /// How many objects came with the program. Their symbols are in every scope.
-    pub global: usize,
-    pub searches: Vec<Search>,
-    pub shortfalls: Vec<Shortfall>,
+const NOTHING_PRELOADED: Preloaded = &|_| None;
+
+/// A place in which the loader looks for a library.
+struct SearchPath {
+    path: String,
+    /// The RPATH or RUNPATH entry that it comes from, as written.
+    entry: Option<String>,
 }
 
-impl<'w> Process<'w> {
-    pub fn start(world: &'w World<'w>, program: Rc<File>, preload: &[String]) -> Self {
+impl SearchPath {
+    /// The entry, if it is an absolute path and so does not move with the tree.
+    fn fixed_entry(&self) -> Option<&String> {
+        self.entry.as_ref().filter(|entry| entry.starts_with('/'))
+    }
+}
+
+/// A simulated process: what it has loaded, and what happened on the way.
+#[derive(Clone)]
+pub struct Process<'a> {
+    pub fs: &'a TargetFs<'a>,
+    /// The objects in the order of loading.
+    pub objects: Vec<LoadedObject>,
+    /// The objects by soname, and by each name under which they were asked for.
+    by_name: HashMap<String, ObjectId>,
+    /// How many objects came with the program. Their symbols are in every scope.
+    pub global_count: usize,
+    pub searches: Vec<LibrarySearch>,
+    pub missing_versions: Vec<MissingVersions>,
+}
+
+impl<'a> Process<'a> {
+    /// Loads a program, then the entries of `LD_PRELOAD`, then all their dependencies.
+    pub fn start(fs: &'a TargetFs<'a>, program: Rc<TargetFile>, ld_preload: &[String]) -> Self {
         let mut process = Self {
-            world,
+            fs,
             objects: Vec::new(),
-            names: HashMap::new(),
-            global: 0,
+            by_name: HashMap::new(),
+            global_count: 0,
             searches: Vec::new(),
-            shortfalls: Vec::new(),
+            missing_versions: Vec::new(),
         };
-        process.add(program.path.clone(), program, None, None);
-        for name in preload {
-            let preloaded = process.find(name, 0, Some(0), &|_| None);
-            process.objects[0].needs.extend(preloaded);
+        process.push(FoundFile::by_real_path(program), None, None);
+        for name in ld_preload {
+            process.load_dependency(name, PROGRAM, NOTHING_PRELOADED);
         }
-        process.load_needs(0, &|_| None);
-        process.global = process.objects.len();
+        process.load_dependencies(PROGRAM, NOTHING_PRELOADED);
+        process.global_count = process.objects.len();
         process
     }
 
-    /// As `dlopen`, called from the object `caller`.
-    pub fn open(&mut self, name: &str, caller: usize, preloaded: Preloaded) -> Option<usize> {
-        let first = self.objects.len();
-        let opened = self.find(name, caller, None, preloaded);
-        self.load_needs(first, preloaded);
+    /// Like `dlopen`, when it is called from the object `caller`.
+    pub fn dlopen(&mut self, name: &str, caller: ObjectId) -> Option<ObjectId> {
+        self.dlopen_with(name, caller, NOTHING_PRELOADED)
+    }
+
+    /// Like [`Self::dlopen`], with libraries that Python code may have loaded first.
+    pub fn dlopen_with(
+        &mut self,
+        name: &str,
+        caller: ObjectId,
+        preloaded: Preloaded,
+    ) -> Option<ObjectId> {
+        let first_new = self.objects.len();
+        let opened = self.load(name, caller, None, preloaded);
+        self.load_dependencies(first_new, preloaded);
         opened
     }
 
-    /// The objects that `root` brings with it, itself first.
-    pub fn closure(&self, root: usize) -> Vec<usize> {
-        let (mut found, mut next) = (vec![root], 0);
+    /// `root` and all that it depends on, breadth first.
+    pub fn closure(&self, root: ObjectId) -> Vec<ObjectId> {
+        let mut found = vec![root];
+        let mut next = 0;
         while let Some(&object) = found.get(next) {
-            for needed in &self.objects[object].needs {
-                if !found.contains(needed) {
-                    found.push(*needed);
+            for dependency in &self.objects[object].dependencies {
+                if !found.contains(dependency) {
+                    found.push(*dependency);
                 }
             }
             next += 1;
@@ -112,232 +152,284 @@ impl<'w> Process<'w> {
         found
     }
 
-    fn add(
-        &mut self,
-        opened_as: String,
-        file: Rc<File>,
-        parent: Option<usize>,
-        heir_of: Option<usize>,
-    ) -> usize {
-        let index = self.objects.len();
-        if let Some(soname) = file.linkage().and_then(|linkage| linkage.soname.clone()) {
-            self.names.entry(soname).or_insert(index);
-        }
-        self.objects.push(Object {
-            file,
-            opened_as,
-            heir_of,
-            parent,
-            needs: Vec::new(),
-        });
-        index
+    /// The files in the order of loading.
+    pub fn files(&self) -> impl Iterator<Item = &TargetFile> {
+        self.objects.iter().map(|object| &*object.file)
     }
 
-    /// Breadth first, from the object `first` on. Versions are checked once all is there.
-    fn load_needs(&mut self, first: usize, preloaded: Preloaded) {
+    fn push(
+        &mut self,
+        FoundFile { opened_as, file }: FoundFile,
+        parent: Option<ObjectId>,
+        rpath_parent: Option<ObjectId>,
+    ) -> ObjectId {
+        let id = self.objects.len();
+        if let Some(soname) = file.linkage().and_then(|linkage| linkage.soname.clone()) {
+            self.by_name.entry(soname).or_insert(id);
+        }
+        self.objects.push(LoadedObject {
+            file,
+            opened_as,
+            parent,
+            rpath_parent,
+            dependencies: Vec::new(),
+        });
+        id
+    }
+
+    /// Loads the dependencies of the objects from `first` on, breadth first. Symbol versions are
+    /// checked once everything is there.
+    fn load_dependencies(&mut self, first: ObjectId, preloaded: Preloaded) {
         let mut next = first;
-        while let Some(file) = self.objects.get(next).map(|object| Rc::clone(&object.file)) {
+        while next < self.objects.len() {
+            let file = Rc::clone(&self.objects[next].file);
             for name in file.linkage().iter().flat_map(|linkage| &linkage.needs) {
-                let needed = self.find(name, next, Some(next), preloaded);
-                self.objects[next].needs.extend(needed);
+                self.load_dependency(name, next, preloaded);
             }
             next += 1;
         }
-        for (by, object) in self.objects.iter().enumerate().skip(first) {
-            for (name, wanted) in object
-                .file
-                .linkage()
-                .iter()
-                .flat_map(|linkage| &linkage.needs_versions)
-            {
-                let Some(&provider) = self.names.get(name) else {
-                    continue;
-                };
-                let lacks =
-                    |version: &&String| !self.provides(&self.objects[provider].file, version);
-                let versions: Vec<_> = wanted.iter().filter(lacks).cloned().collect();
-                self.shortfalls
-                    .extend((!versions.is_empty()).then_some(Shortfall {
-                        by,
-                        provider,
-                        versions,
-                    }));
+        for object in first..self.objects.len() {
+            self.check_versions(object);
+        }
+    }
+
+    fn load_dependency(&mut self, name: &str, requester: ObjectId, preloaded: Preloaded) {
+        if let Some(dependency) = self.load(name, requester, Some(requester), preloaded) {
+            self.objects[requester].dependencies.push(dependency);
+        }
+    }
+
+    fn check_versions(&mut self, requester: ObjectId) {
+        let Some(linkage) = self.objects[requester].file.linkage() else {
+            return;
+        };
+        for (name, needed) in &linkage.needs_versions {
+            let Some(&provider) = self.by_name.get(name) else {
+                continue;
+            };
+            let mut versions = needed.clone();
+            versions.retain(|version| !self.defines(&self.objects[provider].file, version));
+            if !versions.is_empty() {
+                self.missing_versions.push(MissingVersions {
+                    requester,
+                    provider,
+                    versions,
+                });
             }
         }
     }
 
-    fn provides(&self, file: &File, version: &str) -> bool {
-        if file.origin != Origin::Assumed {
-            // Of a library with no versions at all, the loader only warns.
-            return file.linkage().is_none_or(|own| {
-                own.versions.is_empty() || own.versions.iter().any(|own| own == version)
+    /// Whether `file` satisfies a need for this symbol version.
+    fn defines(&self, file: &TargetFile, version: &str) -> bool {
+        if file.origin != FileOrigin::Assumed {
+            // The loader only warns about a library that defines no versions at all.
+            return file.linkage().is_none_or(|linkage| {
+                linkage.versions.is_empty() || linkage.versions.iter().any(|own| own == version)
             });
         }
-        let target = &self.world.deployment.site.target;
-        let (wanted, newest) = match version.split_once('_') {
+
+        // All that is known of an assumed library is the release that `[target]` gives.
+        let target = self.fs.target();
+        let (needed, available) = match version.split_once('_') {
             Some(("GLIBC", "ABI_DT_RELR")) => ("2.36", Some(target.glibc)),
-            Some(("GLIBC", number)) if matches_any_wildcard(&KNOWN.glibc, file.name()) => {
-                (number, Some(target.glibc))
-            }
+            Some(("GLIBC", number)) if KNOWN.is_glibc(file.name()) => (number, Some(target.glibc)),
             Some(("GLIBCXX", number)) => (number, target.glibcxx),
             _ => return true,
         };
-        wanted
-            .parse::<Release>()
-            .ok()
-            .zip(newest)
-            .is_none_or(|(wanted, newest)| wanted <= newest)
+        match (needed.parse::<Release>(), available) {
+            (Ok(needed), Some(available)) => needed <= available,
+            _ => true,
+        }
     }
 
-    fn find(
+    /// Loads one library without its dependencies, and records the search if one was needed.
+    fn load(
         &mut self,
         name: &str,
-        by: usize,
-        heir_of: Option<usize>,
+        requester: ObjectId,
+        rpath_parent: Option<ObjectId>,
         preloaded: Preloaded,
-    ) -> Option<usize> {
-        let name = self.expand(name, by);
-        if let Some(&loaded) = self.names.get(&name) {
+    ) -> Option<ObjectId> {
+        let name = self.expand(name, requester);
+        if let Some(&loaded) = self.by_name.get(&name) {
             return Some(loaded);
         }
-        let mut search = Search {
-            by,
+
+        let mut search = LibrarySearch {
+            requester,
             name: name.clone(),
-            outcome: Outcome::Missing(None),
-            unseen: Vec::new(),
-            fixed_folder: None,
+            outcome: SearchOutcome::Missing(None),
+            unseen_dirs: Vec::new(),
+            fixed_dir: None,
         };
         let mut found = self.search(&mut search);
-        if found
+
+        // A preloaded library is considered only if the search fails or leaks to the host.
+        let is_unsatisfied = found
             .as_ref()
-            .is_none_or(|(_, file)| file.origin == Origin::Host && !KNOWN.is_baseline(&name))
-            && let Some(file) = preloaded(&name)
-        {
-            search.unseen.clear();
-            found = Some((file.path.clone(), file));
+            .is_none_or(|found| found.file.origin == FileOrigin::Host && !KNOWN.is_baseline(&name));
+        if is_unsatisfied && let Some(file) = preloaded(&name) {
+            search.unseen_dirs.clear();
+            found = Some(FoundFile::by_real_path(file));
         }
-        let mut index = None;
-        match found {
-            Some((_, file)) if file.linkage().is_none() => search.outcome = Outcome::Unusable(file),
-            Some((path, file)) => {
-                let loaded = self
-                    .objects
-                    .iter()
-                    .skip(1)
-                    .position(|object| object.file.path == file.path);
-                let object =
-                    loaded.map_or_else(|| self.add(path, file, Some(by), heir_of), |at| at + 1);
-                self.names.insert(name, object);
-                (search.outcome, index) = (Outcome::Found(object), Some(object));
+
+        let mut loaded = None;
+        if let Some(found) = found {
+            if found.file.linkage().is_none() {
+                search.outcome = SearchOutcome::Unusable(found.file);
+            } else {
+                let id = self
+                    .library_at(&found.file.path)
+                    .unwrap_or_else(|| self.push(found, Some(requester), rpath_parent));
+                self.by_name.insert(name, id);
+                search.outcome = SearchOutcome::Found(id);
+                loaded = Some(id);
             }
-            None => {}
         }
         self.searches.push(search);
-        index
+        loaded
     }
 
-    fn search(&self, search: &mut Search) -> Option<(String, Rc<File>)> {
-        let (world, name) = (self.world, search.name.clone());
-        let places = match name.contains('/') {
-            true => vec![(name.clone(), None)],
-            false => self
-                .folders(search.by)
-                .into_iter()
-                .map(|(at, entry)| (format!("{at}/{name}"), entry))
-                .collect(),
-        };
-        // This machine's C library says nothing of the target's.
-        let is_the_target_s =
-            world.deployment.visibility != Visibility::ThisMachine && KNOWN.is_baseline(&name);
-        for (path, entry) in places.iter().cloned() {
-            let Some(file) = world.file(&path) else {
-                if path.starts_with('/')
-                    && !is_the_target_s
-                    && entry.is_some()
-                    && world.is_out_of_sight(folder(&path))
+    /// The library with this real path, if it has been loaded under any name.
+    fn library_at(&self, path: &str) -> Option<ObjectId> {
+        (PROGRAM + 1..self.objects.len()).find(|id| self.objects[*id].file.path == path)
+    }
+
+    /// Finds the file for a name, and notes in `search` what it meets on the way.
+    fn search(&self, search: &mut LibrarySearch) -> Option<FoundFile> {
+        let fs = self.fs;
+        // This machine's C library and the like say nothing about those of another target.
+        let ignores_host =
+            fs.deployment.visibility != Visibility::ThisMachine && KNOWN.is_baseline(&search.name);
+
+        let candidates = self.candidates(&search.name, search.requester);
+        for candidate in &candidates {
+            let Some(file) = fs.file(&candidate.path) else {
+                let dir = parent_dir(&candidate.path);
+                let is_absolute = candidate.path.starts_with('/');
+                if is_absolute
+                    && !ignores_host
+                    && candidate.entry.is_some()
+                    && fs.is_unseen_dir(dir)
                 {
-                    search.unseen.push(folder(&path).to_owned());
+                    search.unseen_dirs.push(dir.to_owned());
                 }
                 continue;
             };
-            match &file.scan {
-                _ if is_the_target_s && file.origin == Origin::Host => {}
-                Scan::Loadable(arch, _) if *arch != world.arch() => {
-                    search.outcome = Outcome::Missing(Some(file))
-                }
-                Scan::Foreign(_) => search.outcome = Outcome::Missing(Some(file)),
-                _ => {
-                    let is_fixed = |entry: &String| entry.starts_with('/');
-                    let mut moving = places
-                        .iter()
-                        .filter(|(_, entry)| !entry.as_ref().is_some_and(is_fixed));
-                    let is_only_way = |_: &String| {
-                        !moving.any(|(other, _)| {
-                            world
-                                .file(other)
-                                .is_some_and(|other| other.path == file.path)
-                        })
-                    };
-                    search.fixed_folder = entry
-                        .filter(|entry| file.origin == Origin::Image && is_fixed(entry))
-                        .filter(is_only_way);
-                    return Some((path, file));
-                }
+            if ignores_host && file.origin == FileOrigin::Host {
+                continue;
+            }
+            let is_foreign = match &file.scan {
+                Scan::Loadable(arch, _) => *arch != fs.arch(),
+                Scan::Foreign(_) => true,
+                _ => false,
+            };
+            if is_foreign {
+                search.outcome = SearchOutcome::Missing(Some(file));
+                continue;
+            }
+
+            if let Some(entry) = candidate.fixed_entry()
+                && file.origin == FileOrigin::Image
+                && !self.is_found_when_moved(&file, &candidates)
+            {
+                search.fixed_dir = Some(entry.clone());
+            }
+            return Some(FoundFile {
+                opened_as: candidate.path.clone(),
+                file,
+            });
+        }
+
+        if search.name.contains('/') {
+            return None;
+        }
+        system_search::find(fs, &search.name, &self.objects[search.requester].file)
+    }
+
+    /// Whether a candidate that moves with the tree leads to `file`.
+    fn is_found_when_moved(&self, file: &TargetFile, candidates: &[SearchPath]) -> bool {
+        candidates
+            .iter()
+            .filter(|candidate| candidate.fixed_entry().is_none())
+            .filter_map(|candidate| self.fs.file(&candidate.path))
+            .any(|other| other.path == file.path)
+    }
+
+    /// The paths that are tried for `name` before the system's, in order.
+    fn candidates(&self, name: &str, requester: ObjectId) -> Vec<SearchPath> {
+        if name.contains('/') {
+            return vec![SearchPath {
+                path: name.to_owned(),
+                entry: None,
+            }];
+        }
+
+        let mut candidates = Vec::new();
+        // A RUNPATH turns off every RPATH, including those that would be inherited.
+        let linkage = self.objects[requester].file.linkage();
+        if linkage.is_some_and(|linkage| linkage.runpath.is_none()) {
+            for object in self.rpath_sources(requester) {
+                candidates.extend(self.listed_in(object, |linkage| &linkage.rpath, name));
             }
         }
-        (!name.contains('/')).then(|| world.system(&name, &self.objects[search.by].file))?
+        for dir in self.fs.library_path.iter().filter(|dir| !dir.is_empty()) {
+            candidates.push(SearchPath {
+                path: format!("{}/{name}", self.expand(dir, PROGRAM)),
+                entry: None,
+            });
+        }
+        candidates.extend(self.listed_in(requester, |linkage| &linkage.runpath, name));
+        candidates
     }
 
-    /// The folders that `by` searches before the system's, each with its entry if that is in an RPATH or RUNPATH.
-    fn folders(&self, by: usize) -> Vec<(String, Option<String>)> {
-        let entries = |object: usize, list: fn(&Linkage) -> &Option<String>| {
-            let list = self.objects[object]
-                .file
-                .linkage()
-                .and_then(|linkage| list(linkage).as_deref());
-            let entries = list.into_iter().flat_map(|list| list.split(':'));
-            entries
-                .filter(|entry| !entry.is_empty())
-                .map(move |entry| (self.expand(entry, object), Some(entry.to_owned())))
-        };
-        let mut folders = Vec::new();
-        if self.objects[by]
-            .file
-            .linkage()
-            .is_some_and(|linkage| linkage.runpath.is_none())
-        {
-            let mut line: Vec<_> =
-                std::iter::successors(Some(by), |object| self.objects[*object].heir_of).collect();
-            line.extend((!line.contains(&0)).then_some(0));
-            folders.extend(
-                line.into_iter()
-                    .flat_map(|object| entries(object, |linkage| &linkage.rpath)),
-            );
+    /// The objects whose RPATHs apply: the requester, those that loaded it, and the program.
+    fn rpath_sources(&self, requester: ObjectId) -> Vec<ObjectId> {
+        let mut sources: Vec<_> =
+            successors(Some(requester), |id| self.objects[*id].rpath_parent).collect();
+        if !sources.contains(&PROGRAM) {
+            sources.push(PROGRAM);
         }
-        let from_variable = self
-            .world
-            .library_path
-            .iter()
-            .filter(|entry| !entry.is_empty());
-        folders.extend(from_variable.map(|entry| (self.expand(entry, 0), None)));
-        folders.extend(entries(by, |linkage| &linkage.runpath));
-        folders
+        sources
     }
 
-    fn expand(&self, text: &str, object: usize) -> String {
-        if !text.contains('$') {
-            return text.to_owned();
-        }
-        let (origin, arch) = (
-            folder(&self.objects[object].opened_as),
-            self.world.arch().to_string(),
-        );
-        let lib = self.world.default_folders().swap_remove(0);
-        [("ORIGIN", origin), ("LIB", &lib[1..]), ("PLATFORM", &arch)]
-            .iter()
-            .fold(text.to_owned(), |text, (name, value)| {
-                text.replace(&format!("${{{name}}}"), value)
-                    .replace(&format!("${name}"), value)
+    /// The candidates for `name` in the object's RPATH or RUNPATH, whichever `field` selects.
+    fn listed_in(
+        &self,
+        object: ObjectId,
+        field: fn(&Linkage) -> &Option<String>,
+        name: &str,
+    ) -> Vec<SearchPath> {
+        let linkage = self.objects[object].file.linkage();
+        let list = linkage.and_then(|linkage| field(linkage).as_deref());
+        list.unwrap_or_default()
+            .split(':')
+            .filter(|entry| !entry.is_empty())
+            .map(|entry| SearchPath {
+                path: format!("{}/{name}", self.expand(entry, object)),
+                entry: Some(entry.to_owned()),
             })
+            .collect()
+    }
+
+    /// Expands `$ORIGIN`, `$LIB` and `$PLATFORM` in text that belongs to `object`.
+    fn expand(&self, text: &str, object: ObjectId) -> String {
+        let mut text = text.to_owned();
+        if !text.contains('$') {
+            return text;
+        }
+        let default_dirs = system_search::default_dirs(self.fs);
+        let platform = self.fs.arch().to_string();
+        let tokens = [
+            ("ORIGIN", parent_dir(&self.objects[object].opened_as)),
+            ("LIB", default_dirs[0].trim_start_matches('/')),
+            ("PLATFORM", &platform),
+        ];
+        for (token, value) in tokens {
+            text = text
+                .replace(&format!("${{{token}}}"), value)
+                .replace(&format!("${token}"), value);
+        }
+        text
     }
 }

@@ -1,106 +1,134 @@
-//! The audit: what will fail when a tree's programs and modules are loaded on the target. Nothing is run.
+//! The audit predicts what will fail when a tree's programs and modules are loaded on the target.
+//! It reads files and runs none of them.
+//!
+//! One call of [`audit`] passes through the files in this order:
+//!
+//! 1. The caller supplies a [`Tree`], which holds the files under audit, and a [`Deployment`],
+//!    which says where they will be mounted and with which site and variables.
+//! 2. [`target_fs`] combines the two into the file system that a process on the target would see.
+//! 3. [`roots`] finds the *roots*, the files at which loading starts, such as programs and
+//!    extension modules. With [`imports`] and [`python_source`] it also works out which of them
+//!    the declared imports are sure to load.
+//! 4. [`simulation`] loads each root into a process of its own. [`loader`] is the model of glibc's
+//!    loader that does so, and [`system_search`] is the last step of its search.
+//! 5. The checks report *faults*, each of which is one problem in one place. [`linking`] (with
+//!    [`missing`] and [`host_leaks`]), [`duplicates`], [`llvm`] and [`gpu_code`] look at what was
+//!    loaded. [`absolute_paths`] and [`records`] look only at the files.
+//! 6. [`collector`] lowers the severity of faults that may never be reached, and merges those with
+//!    one cause into one finding.
+//!
+//! What the steps know about particular libraries is data, which [`knowledge`] reads.
+//!
+//! Two other commands use parts of this. `probe` records a machine's libraries with [`inventory`],
+//! and `smoke` checks what a test really loaded with [`trace`].
 
+mod absolute_paths;
+mod collector;
 mod deployment;
 #[cfg(test)]
 mod differential;
-mod files;
+mod duplicates;
 mod gpu_code;
+mod host_leaks;
 mod imports;
+mod inventory;
+mod kernel_data;
 mod knowledge;
 mod linking;
 mod llvm;
 mod loader;
-mod observed;
+mod missing;
+mod paths;
 mod python_source;
+mod records;
 mod roots;
-mod runtimes;
-mod survey;
-mod tally;
+mod simulation;
+mod system_search;
+mod target_file;
+mod target_fs;
+mod trace;
 mod tree;
-mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use deployment::{Deployment, Visibility};
-pub use observed::{leaks, loaded};
-pub use survey::survey;
+pub use inventory::record_libraries;
+pub use trace::{leaks, loaded};
 pub use tree::Tree;
 
 use crate::formats::elf::Scan;
 use crate::model::finding::Allow;
 use crate::model::{Code, Finding, Severity};
-use roots::{RootKind, Roots};
-use tally::{Fault, Tally};
-use world::{Origin, World};
+use collector::{Collector, Fault};
+use roots::Roots;
+use target_file::FileOrigin;
+use target_fs::TargetFs;
 
+/// The result of an audit.
 pub struct Audit {
     pub findings: Vec<Finding>,
     /// How many programs and libraries the tree has.
     pub binaries: usize,
     /// The GPUs for which each library carries code.
     pub gpu_code: BTreeMap<String, BTreeSet<String>>,
-    /// The files that it loads from the declared site, and from elsewhere on the machine.
+    /// The files that the tree loads from the declared site.
     pub site_files: BTreeSet<String>,
+    /// The files that it loads from elsewhere on the machine.
     pub host_files: BTreeSet<String>,
     /// Every path outside the tree that was tried, and the site's prefixes.
     pub looked_at: BTreeSet<String>,
 }
 
-/// `allow` only keeps what it accepts apart from the rest; the caller applies it.
+/// Audits `tree` as it would be deployed.
+///
+/// Faults that `allow` accepts are not merged with those that it does not. Applying it to the
+/// findings is left to the caller.
 pub fn audit(tree: &Tree, deployment: &Deployment, allow: &Allow) -> Audit {
-    let world = World::new(tree, deployment);
-    let roots = Roots::new(&world);
-    let (runs, unloadable) = roots.run_all();
-    let mut tally = Tally::new(&roots, allow);
-    for (kind, file) in &unloadable {
-        let mut fault = linking::unusable_fault(&world, file, "");
-        // Packages ship helpers for every processor, and choose when they run.
-        if fault.finding.code == Code::WrongArchitecture
-            && matches!(kind, RootKind::Plugin | RootKind::Helper)
-        {
-            fault = Fault::new(
-                "unused",
-                Finding {
-                    severity: Severity::Note,
-                    hint: None,
-                    ..fault.finding
-                },
-            );
-        }
-        tally.reached(*kind, file, &[file], fault);
-    }
-    runs.iter().for_each(|run| linking::check(run, &mut tally));
-    for module in roots.unknown_imports() {
-        let message = format!(
-            "the tree has no module `{module}` for its Python, so that import was not followed"
-        );
-        tally.add(
-            Fault::new(
-                "imports",
-                Finding::new(Code::NotChecked, Severity::Note, [module], message),
-            )
-            .about(module),
-        );
-    }
-    runtimes::check(&world, &runs, &mut tally);
-    llvm::check(&roots, &mut tally);
-    gpu_code::check(&world, &runs, &mut tally);
-    files::check_paths(&world, &mut tally);
-    files::check_records(tree, &mut tally);
+    let fs = TargetFs::new(tree, deployment);
+    let roots = Roots::new(&fs);
+    let (simulations, unloadable) = simulation::simulate_all(&roots);
 
-    let binaries = tree.scans.iter().filter_map(|(path, scan)| match scan {
-        Scan::Loadable(_, linkage) => Some((path, &linkage.gpu_code)),
-        _ => None,
-    });
-    Audit {
-        findings: tally.findings(),
-        binaries: binaries.clone().count(),
-        gpu_code: binaries
-            .filter(|(_, code)| !code.is_empty())
-            .map(|(path, code)| (path.clone(), code.clone()))
-            .collect(),
-        looked_at: world.looked_at(),
-        site_files: world.files_from(Origin::Site),
-        host_files: world.files_from(Origin::Host),
+    let mut collector = Collector::new(&roots, allow);
+    for root in &unloadable {
+        linking::check_unloadable(&fs, root, &mut collector);
     }
+    for simulation in &simulations {
+        linking::check(simulation, &mut collector);
+    }
+    for module in roots.unknown_imports() {
+        collector.add(unknown_import_fault(module));
+    }
+    duplicates::check(&fs, &simulations, &mut collector);
+    llvm::check(&roots, &mut collector);
+    gpu_code::check(&fs, &simulations, &mut collector);
+    absolute_paths::check(&fs, &mut collector);
+    records::check(tree, &mut collector);
+
+    let mut binaries = 0;
+    let mut gpu_code = BTreeMap::new();
+    for (path, scan) in &tree.scans {
+        if let Scan::Loadable(_, linkage) = scan {
+            binaries += 1;
+            if !linkage.gpu_code.is_empty() {
+                gpu_code.insert(path.clone(), linkage.gpu_code.clone());
+            }
+        }
+    }
+
+    Audit {
+        findings: collector.into_findings(),
+        binaries,
+        gpu_code,
+        looked_at: fs.looked_at(),
+        site_files: fs.files_from(FileOrigin::Site),
+        host_files: fs.files_from(FileOrigin::Host),
+    }
+}
+
+fn unknown_import_fault(module: &str) -> Fault {
+    let message = format!(
+        "the tree has no module `{module}` for its Python, so that import was not followed"
+    );
+    let finding = Finding::new(Code::NotChecked, Severity::Note, [module], message);
+    Fault::new("imports", finding).about(module)
 }

@@ -1,456 +1,278 @@
-//! Where loading starts: programs, extension modules, and the libraries that neither of those brings.
+//! Finds the roots, the files at which loading starts, and says which are sure to be loaded.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::imports::{Imports, Walk, is_for_another_python, stem};
-use super::knowledge::{BundledLlvm, DLOPEN, KNOWN, MODULE_MARK};
-use super::loader::{Outcome, Preloaded, Process};
-use super::tree::{file_name, folder, is_named_as_library};
-use super::world::{File, Origin, World};
+use super::imports::{ImportClosure, ModuleFinder, is_for_another_python, module_stem};
+use super::knowledge::{BundledLlvm, KNOWN, MODULE_INIT};
+use super::loader::{PROGRAM, Process};
+use super::paths::{file_name, is_named_as_library, parent_dir};
+use super::python_source::OpenedLibrary;
+use super::target_file::{FileOrigin, TargetFile};
+use super::target_fs::TargetFs;
 use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
 use crate::formats::elf::Scan;
-use crate::model::probe::Linkage;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RootKind {
-    /// In `bin/`.
+    /// A program in `bin/`.
     Program,
     /// A program elsewhere.
     Helper,
+    /// A Python extension module.
     Module,
     /// A library that something may open by path, or Python code that opens one by name.
     Plugin,
 }
 
-/// One root, loaded into a process of its own.
-pub struct Run<'w> {
+impl RootKind {
+    /// Whether it starts a process. The other kinds are loaded into Python.
+    pub fn is_executable(self) -> bool {
+        matches!(self, Self::Program | Self::Helper)
+    }
+}
+
+#[derive(Clone)]
+pub struct Root {
     pub kind: RootKind,
-    pub root: Rc<File>,
-    pub process: Process<'w>,
-    /// The objects before this one came with the interpreter, which has its own run.
-    pub first: usize,
-    /// The objects at which a symbol scope starts: the root, and what is opened later.
-    pub scopes: Vec<usize>,
-    /// The searches from this one on are made only when some function is called.
-    pub first_late_search: usize,
-    /// Another build of the same module stands in for this one.
-    pub is_spare: bool,
+    pub file: Rc<TargetFile>,
 }
 
-impl Run<'_> {
-    fn loads(&self) -> bool {
-        let mut searches = self.process.searches[..self.first_late_search].iter();
-        searches.all(|search| matches!(search.outcome, Outcome::Found(_)))
-            && self.process.shortfalls.is_empty()
-    }
+/// A call of `dlopen` that the declared imports are sure to make.
+pub enum DeclaredOpen {
+    /// The library is opened by its path.
+    ByPath(Rc<TargetFile>),
+    /// The Python file `source` has the loader search for `name`.
+    ByName {
+        source: Rc<TargetFile>,
+        name: String,
+    },
+}
 
-    pub fn file(&self, object: usize) -> &File {
-        &self.process.objects[object].file
-    }
-
-    /// The objects from the root down to this one.
-    pub fn chain(&self, object: usize) -> Vec<&File> {
-        // Python code has opened the first of these objects.
-        let opener = self.root.linkage().is_none().then_some(&*self.root);
-        if object < self.first && opener.is_some() {
-            return Vec::from_iter(opener);
+impl DeclaredOpen {
+    /// The file to which faults are attributed.
+    fn root_file(&self) -> &TargetFile {
+        match self {
+            Self::ByPath(file) | Self::ByName { source: file, .. } => file,
         }
-        let start = if object < self.first { 0 } else { self.first };
-        let up = std::iter::successors(Some(object), |at| {
-            self.process.objects[*at].parent.filter(|up| *up >= start)
-        });
-        let mut chain: Vec<_> = up.map(|at| self.file(at)).chain(opener).collect();
-        chain.reverse();
-        chain
     }
 }
 
-pub struct Roots<'w> {
-    world: &'w World<'w>,
-    /// The interpreter as it is before any import. Its own faults have been taken out.
-    python: Process<'w>,
-    imports: Imports<'w>,
-    declared: OnceCell<Walk>,
-    /// What the declared imports open: each root, and what the loader is asked for.
-    opened: OnceCell<Vec<(Rc<File>, String)>>,
-    walks: RefCell<HashMap<String, Rc<Walk>>>,
+/// Answers questions about a tree's roots. Imports are followed only once a question needs them.
+pub struct Roots<'a> {
+    pub fs: &'a TargetFs<'a>,
+    /// The interpreter as it is before any import.
+    pub python: Process<'a>,
+    modules: ModuleFinder<'a>,
+    declared_imports: OnceCell<ImportClosure>,
+    declared_opens: OnceCell<Vec<DeclaredOpen>>,
+    /// What importing each package leads to, by the package's dotted name.
+    package_imports: RefCell<HashMap<String, Rc<ImportClosure>>>,
 }
 
-/// Stands in where a tree has no Python, or one that cannot be seen.
-pub fn bare_program(world: &World) -> Rc<File> {
-    let scan = Scan::Loadable(world.arch(), Box::<Linkage>::default());
-    Rc::new(File {
-        path: "python".to_owned(),
-        shown: "python".to_owned(),
-        origin: Origin::Assumed,
-        scan,
-    })
+/// Stands in for the interpreter if a tree has none, or one that cannot be seen.
+pub fn placeholder_python(fs: &TargetFs) -> Rc<TargetFile> {
+    let file = TargetFile::placeholder("python", None, FileOrigin::Assumed, fs.arch());
+    Rc::new(file)
 }
 
-fn is_program_folder(path: &str) -> bool {
-    matches!(folder(path), "bin" | "usr/bin" | "usr/local/bin")
+/// The tree's interpreter. Of several, the one with the shortest path is taken.
+fn find_python(fs: &TargetFs) -> Option<Rc<TargetFile>> {
+    let is_python = |path: &&String| {
+        matches_wildcard("*bin/python", path) || matches_wildcard("*bin/python3", path)
+    };
+    let mut paths: Vec<_> = fs.tree.nodes.keys().filter(is_python).collect();
+    paths.sort_by_key(|path| path.len());
+    paths
+        .into_iter()
+        .filter_map(|path| fs.tree_file(path))
+        .find(|file| file.linkage().is_some())
 }
 
-impl<'w> Roots<'w> {
-    pub fn new(world: &'w World<'w>) -> Self {
-        let is_python = |path: &&String| {
-            matches_wildcard("*bin/python", path) || matches_wildcard("*bin/python3", path)
-        };
-        let mut candidates: Vec<_> = world.tree.names.keys().filter(is_python).collect();
-        candidates.sort_by_key(|path| path.len());
-        let mut files = candidates
-            .into_iter()
-            .filter_map(|path| world.file(&world.absolute(path)));
-        let program = files
-            .find(|file| file.linkage().is_some())
-            .unwrap_or_else(|| bare_program(world));
-        let python = Process::start(world, program, &world.deployment.preload);
+impl<'a> Roots<'a> {
+    pub fn new(fs: &'a TargetFs<'a>) -> Self {
+        let python = find_python(fs).unwrap_or_else(|| placeholder_python(fs));
         Self {
-            world,
-            python,
-            imports: Imports::new(world.tree),
-            declared: OnceCell::new(),
-            opened: OnceCell::new(),
-            walks: RefCell::default(),
+            fs,
+            python: Process::start(fs, python, &fs.deployment.preload),
+            modules: ModuleFinder::new(fs.tree),
+            declared_imports: OnceCell::new(),
+            declared_opens: OnceCell::new(),
+            package_imports: RefCell::default(),
         }
     }
 
-    fn declared(&self) -> &Walk {
-        self.declared
-            .get_or_init(|| self.imports.walk(&self.world.deployment.imports))
+    /// Every binary in the tree that something may load, in the order of their paths.
+    pub fn all(&self) -> Vec<Root> {
+        let scans = self.fs.tree.scans.iter();
+        scans
+            .filter_map(|(path, scan)| {
+                let kind = self.classify(path, scan)?;
+                let file = self.fs.tree_file(path)?;
+                Some(Root { kind, file })
+            })
+            .collect()
+    }
+
+    /// Returns `None` for a file that is not a root.
+    fn classify(&self, path: &str, scan: &Scan) -> Option<RootKind> {
+        if KNOWN.is_never_loaded(path) || is_for_another_python(path) || *scan == Scan::Inert {
+            None
+        } else if self.is_extension_module(path, scan) {
+            Some(RootKind::Module)
+        } else if matches!(scan, Scan::Script(_) | Scan::Other) {
+            None
+        } else if is_named_as_library(path) {
+            Some(RootKind::Plugin)
+        } else if matches!(parent_dir(path), "bin" | "usr/bin" | "usr/local/bin") {
+            Some(RootKind::Program)
+        } else {
+            Some(RootKind::Helper)
+        }
+    }
+
+    fn is_extension_module(&self, path: &str, scan: &Scan) -> bool {
+        let name = file_name(path);
+        let has_abi_tag = name.contains(".cpython-") || name.contains(".abi3.");
+        let looks_like_one = match scan {
+            // A library without `PyInit` may be named like a module, and is opened through ctypes.
+            Scan::Loadable(_, linkage) => linkage.exports.contains(MODULE_INIT),
+            // The exports of these are unknown, so the name has to decide.
+            Scan::Damaged(_) | Scan::Foreign(_) => !name.starts_with("lib"),
+            _ => false,
+        };
+        (has_abi_tag || looks_like_one)
+            && name.ends_with(".so")
+            && self.modules.module_name(path).is_some()
+    }
+
+    /// Whether this root is a program in `bin/`, or is sure to be loaded by a declared import.
+    pub fn is_required(&self, root: &Root) -> bool {
+        match root.kind {
+            RootKind::Program => true,
+            RootKind::Helper => false,
+            RootKind::Module => {
+                let stem = module_stem(&root.file.shown);
+                self.declared_imports().extensions.contains(stem)
+            }
+            RootKind::Plugin => self
+                .declared_opens()
+                .iter()
+                .any(|open| open.root_file().path == root.file.path),
+        }
+    }
+
+    pub fn has_module(&self, module: &str) -> bool {
+        self.modules.has(module)
     }
 
     /// The declared imports that lead to nothing in the tree.
     pub fn unknown_imports(&self) -> impl Iterator<Item = &String> {
-        self.world
-            .deployment
-            .imports
-            .iter()
-            .filter(|module| !self.imports.has(module))
+        let declared = self.fs.deployment.imports.iter();
+        declared.filter(|module| !self.has_module(module))
     }
 
-    /// Whether a program or a declared import is sure to load this file.
-    pub fn is_required(&self, kind: RootKind, root: &File) -> bool {
-        match kind {
-            RootKind::Program => true,
-            RootKind::Helper => false,
-            RootKind::Module => self.declared().extensions.contains(stem(&root.shown)),
-            RootKind::Plugin => self
-                .opened()
-                .iter()
-                .any(|(opened, _)| opened.path == root.path),
-        }
+    fn declared_imports(&self) -> &ImportClosure {
+        self.declared_imports
+            .get_or_init(|| self.modules.follow(&self.fs.deployment.imports))
     }
 
-    fn opened(&self) -> &[(Rc<File>, String)] {
-        let world = self.world;
-        let by_path = |file: Rc<File>| (Rc::clone(&file), file.path.clone());
-        self.opened.get_or_init(|| {
-            let walk = self.declared();
+    /// The libraries that the Python code of the declared imports opens.
+    pub fn declared_opens(&self) -> &[DeclaredOpen] {
+        self.declared_opens.get_or_init(|| {
+            let imports = self.declared_imports();
             let llvms = KNOWN
                 .bundled_llvm
                 .iter()
-                .filter(|llvm| walk.reaches(&llvm.module));
-            let by_code =
-                walk.opened
-                    .iter()
-                    .filter_map(|(library, source)| match library.is_sought {
-                        true => Some((world.file(&world.absolute(source))?, library.name.clone())),
-                        false => {
-                            let beside = world.file(&world.absolute(&format!(
-                                "{}/{}",
-                                folder(source),
-                                library.name
-                            )));
-                            beside
-                                .or_else(|| world.namesake(&library.name))
-                                .map(by_path)
-                        }
-                    });
-            llvms
-                .filter_map(|llvm| self.bundled(llvm))
-                .map(by_path)
-                .chain(by_code)
-                .collect()
+                .filter(|llvm| imports.reaches(&llvm.module))
+                .filter_map(|llvm| self.bundled_llvm(llvm))
+                .map(DeclaredOpen::ByPath);
+            let in_source = imports
+                .opened
+                .iter()
+                .filter_map(|(library, source)| self.locate_opened(library, source));
+            llvms.chain(in_source).collect()
         })
     }
 
+    fn locate_opened(&self, library: &OpenedLibrary, source: &str) -> Option<DeclaredOpen> {
+        if library.is_searched_for {
+            return Some(DeclaredOpen::ByName {
+                source: self.fs.tree_file(source)?,
+                name: library.name.clone(),
+            });
+        }
+        // The code computes the directory, so only the file's name is known.
+        let beside_source = format!("{}/{}", parent_dir(source), library.name);
+        self.fs
+            .tree_file(&beside_source)
+            .or_else(|| self.fs.library_in_tree(&library.name))
+            .map(DeclaredOpen::ByPath)
+    }
+
     /// The bindings' own LLVM, if the tree has it and they use it.
-    pub fn bundled(&self, llvm: &BundledLlvm) -> Option<Rc<File>> {
-        let is_named_in = |source: &String| {
-            let text = self
-                .imports
-                .find(source)
-                .and_then(|path| self.world.tree.text(&path));
-            text.is_some_and(|text| text.contains(file_name(&llvm.library)))
-        };
-        let path = self
-            .imports
-            .find(&llvm.library)
-            .filter(|_| llvm.named_in.as_ref().is_none_or(is_named_in))?;
-        self.world.file(&self.world.absolute(&path))
+    pub fn bundled_llvm(&self, llvm: &BundledLlvm) -> Option<Rc<TargetFile>> {
+        let path = self.modules.find_file(&llvm.library)?;
+        if let Some(source) = &llvm.named_in {
+            let text = self.fs.tree.text(&self.modules.find_file(source)?)?;
+            if !text.contains(file_name(&llvm.library)) {
+                return None;
+            }
+        }
+        self.fs.tree_file(&path)
     }
 
-    pub fn has_module(&self, module: &str) -> bool {
-        self.imports.has(module)
-    }
-
-    /// The library that Python gets for this name, and all that it brings.
-    pub fn open(&self, name: &str) -> Vec<Rc<File>> {
+    /// The library that Python gets for this name, followed by all that it depends on.
+    pub fn open_in_python(&self, name: &str) -> Option<Vec<Rc<TargetFile>>> {
         let mut process = self.python.clone();
-        let objects = process
-            .open(name, 0, &|_| None)
-            .map(|root| process.closure(root))
-            .unwrap_or_default();
-        objects
-            .into_iter()
-            .map(|object| Rc::clone(&process.objects[object].file))
-            .collect()
+        let library = process.dlopen(name, PROGRAM)?;
+        let closure = process.closure(library).into_iter();
+        let files = closure.map(|object| Rc::clone(&process.objects[object].file));
+        Some(files.collect())
     }
 
-    /// `None` for a file that is no root.
-    pub fn kind(&self, path: &str, scan: &Scan) -> Option<RootKind> {
-        let is_named_as_module = || path.ends_with(".so") && self.imports.module_at(path).is_some();
-        let has_tag = || {
-            [".cpython-", ".abi3."]
-                .iter()
-                .any(|tag| file_name(path).contains(tag))
-        };
-        match scan {
-            _ if matches_any_wildcard(&KNOWN.never_loaded, path) || is_for_another_python(path) => {
-                None
-            }
-            Scan::Inert => None,
-            Scan::Loadable(_, linkage)
-                if linkage.exports.contains(MODULE_MARK) && is_named_as_module() =>
-            {
-                Some(RootKind::Module)
-            }
-            _ if has_tag() && is_named_as_module() => Some(RootKind::Module),
-            // An undamaged library without `PyInit` may be named like a module, and is opened through ctypes.
-            Scan::Damaged(_) | Scan::Foreign(_)
-                if is_named_as_module() && !file_name(path).starts_with("lib") =>
-            {
-                Some(RootKind::Module)
-            }
-            Scan::Script(_) | Scan::Other => None,
-            _ if is_named_as_library(path) => Some(RootKind::Plugin),
-            _ if is_program_folder(path) => Some(RootKind::Program),
-            _ => Some(RootKind::Helper),
-        }
+    /// The tree's library `name`, if Python code may have loaded it by the time `root` needs it.
+    pub fn preloaded_for(&self, root: &Root, name: &str) -> Option<Rc<TargetFile>> {
+        let library = self.fs.library_in_tree(name)?;
+        let is_preloaded = root.kind == RootKind::Plugin
+            || matches_any_wildcard(&KNOWN.preloaded, &library.path)
+            || (root.kind == RootKind::Module && self.is_loaded_before(&root.file, name));
+        is_preloaded.then_some(library)
     }
 
-    /// A run for each root that this processor can load, and the roots that it cannot.
-    pub fn run_all(&self) -> (Vec<Run<'w>>, Vec<(RootKind, Rc<File>)>) {
-        let world = self.world;
-        let mut roots: Vec<_> = (world.tree.scans.iter())
-            .filter_map(|(path, scan)| {
-                Some((self.kind(path, scan)?, world.file(&world.absolute(path))?))
-            })
-            .collect();
-        let is_loadable =
-            |file: &File| matches!(file.scan, Scan::Loadable(arch, _) if arch == world.arch());
-        let mut unloadable: Vec<_> = roots
-            .extract_if(.., |(_, file)| !is_loadable(file))
-            .collect();
-
-        let (plugins, rest): (Vec<_>, Vec<_>) = roots
-            .into_iter()
-            .partition(|(kind, _)| *kind == RootKind::Plugin);
-        let mut runs: Vec<_> = rest
-            .into_iter()
-            .map(|(kind, file)| self.run(kind, file))
-            .collect();
-        if self.python.objects[0].file.origin != Origin::Image {
-            runs.push(self.run(RootKind::Program, Rc::clone(&self.python.objects[0].file)));
-        }
-        choose_among_builds(&mut runs);
-        let stems: HashSet<_> = runs
-            .iter()
-            .map(|run| stem(&run.root.shown).to_owned())
-            .collect();
-        unloadable
-            .retain(|(kind, file)| *kind != RootKind::Module || !stems.contains(stem(&file.shown)));
-
-        let is_usable =
-            |(root, name): &&(Rc<File>, String)| is_loadable(root) || root.path != *name;
-        let opened = self.opened().iter().filter(is_usable);
-        runs.extend(
-            opened.map(|(root, name)| self.run_opening(RootKind::Plugin, Rc::clone(root), name)),
-        );
-
-        // A library that another brings may depend on that one's RPATH, so it is no root by itself.
-        let needed: HashSet<_> = plugins
-            .iter()
-            .filter_map(|(_, file)| file.linkage())
-            .flat_map(|own| &own.needs)
-            .collect();
-        let (leaves, tops): (Vec<_>, Vec<_>) = plugins
-            .iter()
-            .partition(|(_, file)| needed.iter().any(|name| *name == file.name()));
-        let loaded = |run: &Run| {
-            run.process
-                .objects
-                .iter()
-                .map(|object| object.file.path.clone())
-                .collect::<Vec<_>>()
-        };
-        let mut reached: HashSet<_> = runs.iter().flat_map(loaded).collect();
-        for (kind, file) in tops.into_iter().chain(leaves) {
-            if !reached.contains(&file.path) {
-                let run = self.run(*kind, Rc::clone(file));
-                reached.extend(loaded(&run));
-                runs.push(run);
-            }
-        }
-        (runs, unloadable)
-    }
-
-    fn run(&self, kind: RootKind, root: Rc<File>) -> Run<'w> {
-        let path = root.path.clone();
-        self.run_opening(kind, root, &path)
-    }
-
-    fn run_opening(&self, kind: RootKind, root: Rc<File>, name: &str) -> Run<'w> {
-        let world = self.world;
-        let preloaded = |name: &str| {
-            let file = world.namesake(name)?;
-            let is_expected =
-                kind == RootKind::Plugin || matches_any_wildcard(&KNOWN.preloaded, &file.path);
-            (is_expected || (kind == RootKind::Module && self.is_loaded_before(&root, name)))
-                .then_some(file)
-        };
-        let (mut process, first, mut scopes) = match kind {
-            RootKind::Program | RootKind::Helper => (
-                Process::start(world, Rc::clone(&root), &world.deployment.preload),
-                0,
-                vec![0],
-            ),
-            RootKind::Module | RootKind::Plugin => {
-                let mut process = self.python.clone();
-                process.searches.clear();
-                process.shortfalls.clear();
-                let opened = process.open(name, 0, &preloaded);
-                (process, self.python.objects.len(), Vec::from_iter(opened))
-            }
-        };
-        let first_late_search = process.searches.len();
-        scopes.extend(open_late(&mut process, first, &preloaded));
-        Run {
-            kind,
-            root,
-            process,
-            first,
-            scopes,
-            first_late_search,
-            is_spare: false,
-        }
-    }
-
-    /// Whether importing the module loads the library `name` by another way than the module's own search.
-    fn is_loaded_before(&self, module: &File, name: &str) -> bool {
-        let Some(dotted) = self.imports.module_at(&module.shown) else {
+    /// Whether importing the module's package, or the declared imports, may load the library
+    /// `name` without the module's own search.
+    fn is_loaded_before(&self, module: &TargetFile, name: &str) -> bool {
+        let Some(dotted) = self.modules.module_name(&module.shown) else {
             return false;
         };
-        let parent = dotted
-            .rsplit_once('.')
-            .map_or("", |(parent, _)| parent)
-            .to_owned();
-        let own = Rc::clone(
-            self.walks
-                .borrow_mut()
-                .entry(parent.clone())
-                .or_insert_with(|| Rc::new(self.imports.walk([&parent]))),
-        );
-        let package = dotted.split('.').next().unwrap_or_default();
-        let brings = |other: &String| {
-            let mut builds = self
-                .world
-                .tree
-                .starting_with(other)
-                .filter(|path| stem(path) == other && path.ends_with(".so"));
-            builds.any(|path| {
-                let mut process = self.python.clone();
-                process.open(&self.world.absolute(path), 0, &|_| None);
-                process
-                    .objects
-                    .iter()
-                    .any(|object| object.file.origin == Origin::Image && object.file.name() == name)
-            })
-        };
-        [&*own, self.declared()]
-            .iter()
-            .any(|walk| walk.may_preload(package, name) || walk.extensions.iter().any(brings))
-    }
-}
+        let parent = dotted.rsplit_once('.').map_or("", |(parent, _)| parent);
+        let top_level = dotted.split('.').next().unwrap_or_default();
 
-/// Of several builds of one module, as mpi4py has one for each MPI, one that loads is enough.
-fn choose_among_builds(runs: &mut [Run]) {
-    let mut modules = BTreeMap::<_, Vec<_>>::new();
-    for run in runs.iter_mut().filter(|run| run.kind == RootKind::Module) {
-        modules
-            .entry(stem(&run.root.shown).to_owned())
-            .or_default()
-            .push(run);
-    }
-    for mut builds in modules.into_values() {
-        let is_self_contained = |run: &Run| {
-            run.process.objects[run.first..].iter().all(|object| {
-                object.file.origin != Origin::Host || KNOWN.is_baseline(object.file.name())
-            })
+        let loads_it = |imports: &ImportClosure| {
+            let mut extensions = imports.extensions.iter();
+            imports.may_preload(top_level, name)
+                || extensions.any(|stem| self.extension_loads(stem, name))
         };
-        builds.sort_by_key(|run| (!run.loads(), !is_self_contained(run)));
-        builds
-            .into_iter()
-            .skip(1)
-            .for_each(|run| run.is_spare = true);
+        loads_it(&self.imports_of(parent)) || loads_it(self.declared_imports())
     }
-}
 
-/// Opens what the objects from `first` on are known to open while they run.
-fn open_late(process: &mut Process, first: usize, preloaded: Preloaded) -> Vec<usize> {
-    let (mut opened, mut next) = (Vec::new(), first);
-    while let Some(file) = process
-        .objects
-        .get(next)
-        .map(|object| Rc::clone(&object.file))
-    {
-        let is_linked = |name| {
-            file.linkage()
-                .is_some_and(|linkage| linkage.needs.contains(name))
-        };
-        for load in KNOWN.load.iter().filter(|load| {
-            matches_any_wildcard(&load.by, &file.path) && !load.names.iter().any(is_linked)
-        }) {
-            let attempts = load.names.iter().map(|name| {
-                let mut attempt = process.clone();
-                (attempt.open(name, next, preloaded), attempt)
-            });
-            let distance = |(found, attempt): &(Option<usize>, Process)| {
-                let found = found.map(|object| &attempt.objects[object].file);
-                found.map_or((true, true, true), |own| {
-                    (
-                        false,
-                        folder(&own.path) != folder(&file.path),
-                        own.origin == Origin::Host,
-                    )
-                })
-            };
-            let is_needed = load.needed
-                && file
-                    .linkage()
-                    .is_some_and(|linkage| linkage.imports.contains(DLOPEN));
-            if let Some((found, attempt)) = attempts
-                .min_by_key(distance)
-                .filter(|(found, _)| found.is_some() || is_needed)
-            {
-                *process = attempt;
-                opened.extend(found);
-            }
-        }
-        next += 1;
+    fn imports_of(&self, package: &str) -> Rc<ImportClosure> {
+        let mut cache = self.package_imports.borrow_mut();
+        let imports = cache
+            .entry(package.to_owned())
+            .or_insert_with(|| Rc::new(self.modules.follow(&[package.to_owned()])));
+        Rc::clone(imports)
     }
-    opened
+
+    /// Whether some build of the extension module at `stem` loads the tree's library `name`.
+    fn extension_loads(&self, stem: &str, name: &str) -> bool {
+        self.modules.extension_builds(stem).any(|path| {
+            let mut process = self.python.clone();
+            process.dlopen(&self.fs.absolute(path), PROGRAM);
+            let mut files = process.files();
+            files.any(|file| file.origin == FileOrigin::Image && file.name() == name)
+        })
+    }
 }

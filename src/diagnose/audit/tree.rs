@@ -1,4 +1,4 @@
-//! The files under audit, from a folder, a squashfs, or the packs of an image that is being built.
+//! The files under audit, from a directory, a squashfs, or the packs of an image being built.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,289 +8,286 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rayon::prelude::*;
+use walkdir::{DirEntry, WalkDir};
 
 use super::knowledge;
+use super::paths::{is_named_as_library, parent_dir};
 use crate::base::limits::read_whole;
 use crate::base::{IoContext, Result};
-use crate::context::store::Key;
-use crate::context::store::{Pack, Store};
+use crate::context::store::{Key, Pack, Store};
 use crate::formats::elf::{ReadSeek, Scan};
 use crate::formats::squashfs::{Extent, Placed, Reader};
 use crate::model::files::{Entry, FileNode, FileTable};
 
-/// Where the bytes are.
+/// A listing of files, with what the loader would read in each binary.
+pub struct Tree<'a> {
+    /// The entries by their paths from the root. A directory that is not empty may have none.
+    pub nodes: BTreeMap<String, FileNode<()>>,
+    /// A scan of each file that may be a program, a script or a library.
+    pub scans: BTreeMap<String, Scan>,
+    storage: Box<dyn Storage + 'a>,
+}
+
+/// Opens the tree's files.
+///
+/// A boxed closure would have to name `'a` in its return type, which would make [`Tree`] invariant.
 trait Storage: Sync {
     fn open(&self, path: &str) -> io::Result<Box<dyn ReadSeek + '_>>;
 }
 
-struct Opener<F, S>(F, PhantomData<fn() -> S>);
+struct Opener<F, R>(F, PhantomData<fn() -> R>);
 
-fn opener<'a, S: ReadSeek + 'a>(
-    open: impl Fn(&str) -> io::Result<S> + Sync + 'a,
-) -> Box<dyn Storage + 'a> {
-    Box::new(Opener(open, PhantomData))
-}
-
-impl<S: ReadSeek, F: Fn(&str) -> io::Result<S> + Sync> Storage for Opener<F, S> {
+impl<R: ReadSeek, F: Fn(&str) -> io::Result<R> + Sync> Storage for Opener<F, R> {
     fn open(&self, path: &str) -> io::Result<Box<dyn ReadSeek + '_>> {
         Ok(Box::new(self.0(path)?))
     }
 }
 
-pub struct Tree<'a> {
-    /// By path from the root. A folder that holds something may have no entry.
-    pub names: BTreeMap<String, FileNode<()>>,
-    /// Of each file that may be a program, a script or a library.
-    pub scans: BTreeMap<String, Scan>,
-    storage: Box<dyn Storage + 'a>,
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-pub fn folder(path: &str) -> &str {
-    path.rsplit_once('/').map_or("", |(folder, _)| folder)
-}
-
-pub fn is_named_as_library(path: &str) -> bool {
-    let name = file_name(path);
-    name.ends_with(".so")
-        || name
-            .split_once(".so.")
-            .is_some_and(|(_, end)| end.starts_with(|c: char| c.is_numeric()))
-}
-
-fn is_worth_a_scan(path: &str, executable: bool) -> bool {
-    is_named_as_library(path) || (executable && (folder(path) == "bin" || !path.ends_with(".py")))
-}
-
-/// A bad block in the middle of a library shows only when it is read, or as a bus error when it is mapped.
-fn scan(source: io::Result<Box<dyn ReadSeek + '_>>, to_the_end: bool) -> Scan {
-    let read = |mut source: Box<dyn ReadSeek + '_>| {
-        let scan = knowledge::scan(&mut *source);
-        if to_the_end && matches!(scan, Scan::Loadable(..)) {
-            source.rewind()?;
-            let mut buffer = vec![0; 1 << 17];
-            while source.read(&mut buffer)? > 0 {}
-        }
-        Ok(scan)
-    };
-    source
-        .and_then(read)
-        .unwrap_or_else(|cause| Scan::Damaged(format!("it cannot be read: {cause}")))
+fn storage<'a, R: ReadSeek + 'a>(
+    open: impl Fn(&str) -> io::Result<R> + Sync + 'a,
+) -> Box<dyn Storage + 'a> {
+    Box::new(Opener(open, PhantomData))
 }
 
 impl<'a> Tree<'a> {
     pub fn empty() -> Self {
-        Self::scanned(
-            BTreeMap::new(),
-            false,
-            opener::<File>(|_| Err(io::ErrorKind::NotFound.into())),
-        )
-    }
-
-    fn scanned(
-        names: BTreeMap<String, FileNode<()>>,
-        to_the_end: bool,
-        storage: Box<dyn Storage + 'a>,
-    ) -> Self {
-        let is_wanted = |(path, name): &(&String, &FileNode<()>)| match name {
-            FileNode::File { executable, .. } => is_worth_a_scan(path, *executable),
-            _ => false,
-        };
-        let wanted: Vec<_> = names
-            .iter()
-            .filter(is_wanted)
-            .map(|(path, _)| path)
-            .collect();
-        let scans = wanted
-            .par_iter()
-            .with_max_len(1)
-            .map(|path| ((*path).clone(), scan(storage.open(path), to_the_end)))
-            .collect();
         Self {
-            names,
-            scans,
-            storage,
+            nodes: BTreeMap::new(),
+            scans: BTreeMap::new(),
+            storage: storage::<File>(|_| Err(io::ErrorKind::NotFound.into())),
         }
     }
 
-    /// With `to_the_end`, each library is read whole. What cannot be listed is left out, since it cannot be used either.
-    pub fn of_folder(root: &'a Path, to_the_end: bool) -> Result<Self> {
+    /// With `read_fully`, each binary is read to its end. What cannot be listed is left out, since
+    /// it cannot be used either.
+    pub fn of_folder(root: &'a Path, read_fully: bool) -> Result<Self> {
+        // The walk skips errors, so an unreadable root would look like an empty one.
         root.read_dir().on("read", root)?;
-        let mut names = BTreeMap::new();
-        for entry in walkdir::WalkDir::new(root)
-            .min_depth(1)
-            .into_iter()
-            .flatten()
-        {
-            let path = entry
-                .path()
-                .strip_prefix(root)
-                .unwrap_or(entry.path())
-                .to_string_lossy()
-                .into_owned();
-            let name = match entry.file_type() {
-                kind if kind.is_dir() => FileNode::Dir,
-                kind if kind.is_symlink() => FileNode::Link(
-                    entry
-                        .path()
-                        .read_link()
-                        .on("read", entry.path())?
-                        .to_string_lossy()
-                        .into_owned(),
-                ),
-                kind if kind.is_file() => {
-                    let is_executable = || {
-                        entry
-                            .metadata()
-                            .is_ok_and(|status| status.permissions().mode() & 0o111 != 0)
-                    };
-                    FileNode::File {
-                        executable: is_worth_a_scan(&path, true) && is_executable(),
-                        data: (),
-                    }
-                }
-                _ => continue,
-            };
-            names.insert(path, name);
+
+        let mut nodes = BTreeMap::new();
+        for entry in WalkDir::new(root).min_depth(1).into_iter().flatten() {
+            let relative = entry.path().strip_prefix(root).unwrap_or(entry.path());
+            let path = relative.to_string_lossy().into_owned();
+            if let Some(node) = node_on_disk(&entry, &path)? {
+                nodes.insert(path, node);
+            }
         }
-        Ok(Self::scanned(
-            names,
-            to_the_end,
-            opener(|path| File::open(root.join(path)).map(BufReader::new)),
-        ))
+
+        let storage = storage(|path| File::open(root.join(path)).map(BufReader::new));
+        Ok(Self::with_scans(nodes, storage, read_fully))
     }
 
     pub fn of_squashfs(reader: &'a Reader) -> Self {
-        let (mut names, mut numbers) = (BTreeMap::new(), BTreeMap::new());
-        for (path, name) in reader.names().filter(|(path, _)| !path.is_empty()) {
-            let name = match name {
+        let mut nodes = BTreeMap::new();
+        let mut file_numbers = BTreeMap::new();
+        for (path, node) in reader.names().filter(|(path, _)| !path.is_empty()) {
+            let node = match node {
                 FileNode::File { executable, data } => {
-                    numbers.insert(path.clone(), data);
-                    FileNode::File {
-                        executable,
-                        data: (),
-                    }
+                    file_numbers.insert(path.clone(), data);
+                    file_node(executable)
                 }
                 FileNode::Link(target) => FileNode::Link(target),
                 FileNode::Dir => FileNode::Dir,
             };
-            names.insert(path, name);
+            nodes.insert(path, node);
         }
-        let open = move |path: &str| match numbers.get(path).and_then(|number| reader.file(*number))
-        {
-            Some(file) => Ok(file),
-            None => Err(io::ErrorKind::NotFound.into()),
+
+        let open = move |path: &str| {
+            file_numbers
+                .get(path)
+                .and_then(|number| reader.file(*number))
+                .ok_or_else(|| io::ErrorKind::NotFound.into())
         };
-        Self::scanned(names, true, opener(open))
+        Self::with_scans(nodes, storage(open), true)
     }
 
-    /// Each pack's scans are remembered, so a rebuild reads only what has changed.
+    /// Each pack's scans are cached, so a rebuild reads only what has changed.
     pub fn of_packs(
         store: &Store,
         files: &'a FileTable<Placed>,
         packs: &'a [Pack],
     ) -> Result<Self> {
-        let scans_of = |pack: &Pack| {
-            let key = Key::Scans {
-                pack: pack.key,
-                knowledge: knowledge::TEXT,
-            };
-            let scans = store.memoize(&key, || scan_pack(pack))?;
-            Ok(scans.into_iter().collect::<BTreeMap<_, _>>())
-        };
-        let by_pack = packs.par_iter().map(scans_of).collect::<Result<Vec<_>>>()?;
-        let (mut names, mut scans) = (BTreeMap::new(), BTreeMap::new());
+        let scans_by_pack = packs
+            .par_iter()
+            .map(|pack| cached_scans(store, pack))
+            .collect::<Result<Vec<_>>>()?;
+
+        let mut nodes = BTreeMap::new();
+        let mut scans = BTreeMap::new();
         for (path, entry) in files {
-            let name = match entry {
+            let node = match entry {
                 Entry::Dir => FileNode::Dir,
                 Entry::Symlink(target) => FileNode::Link(target.clone()),
                 Entry::File {
                     executable, data, ..
                 } => {
-                    let scan = by_pack[data.segment]
-                        .get(&data.extent)
-                        .filter(|_| is_worth_a_scan(path.as_str(), *executable));
-                    scans.extend(scan.map(|scan| (path.to_string(), scan.clone())));
-                    FileNode::File {
-                        executable: *executable,
-                        data: (),
+                    if let Some(scan) = scans_by_pack[data.segment].get(&data.extent)
+                        && should_scan(path.as_str(), *executable)
+                    {
+                        scans.insert(path.to_string(), scan.clone());
                     }
+                    file_node(*executable)
                 }
             };
-            names.insert(path.to_string(), name);
+            nodes.insert(path.to_string(), node);
         }
+
         let open = move |path: &str| {
             let Some(Entry::File { content, data, .. }) = files.get(path) else {
                 return Err(io::ErrorKind::NotFound.into());
             };
-            let reader = packs[data.segment]
-                .reader()
-                .map_err(|error| io::Error::other(error.message))?;
+            let reader = packs[data.segment].reader().map_err(io::Error::other)?;
             read_whole(reader.open(data.extent, content.size)).map(io::Cursor::new)
         };
         Ok(Self {
-            names,
+            nodes,
             scans,
-            storage: opener(open),
+            storage: storage(open),
         })
     }
 
+    fn with_scans(
+        nodes: BTreeMap<String, FileNode<()>>,
+        storage: Box<dyn Storage + 'a>,
+        read_fully: bool,
+    ) -> Self {
+        let mut to_scan = Vec::new();
+        for (path, node) in &nodes {
+            if let FileNode::File { executable, .. } = node
+                && should_scan(path, *executable)
+            {
+                to_scan.push(path);
+            }
+        }
+        let scans = to_scan
+            .into_par_iter()
+            .with_max_len(1)
+            .map(|path| (path.clone(), scan_file(&*storage, path, read_fully)))
+            .collect();
+        Self {
+            nodes,
+            scans,
+            storage,
+        }
+    }
+
+    /// The contents of a regular file. Links are not followed.
     pub fn read(&self, path: &str) -> Option<Vec<u8>> {
-        self.is_file(path)
-            .then(|| self.storage.open(path).and_then(read_whole).ok())?
+        let FileNode::File { .. } = self.nodes.get(path)? else {
+            return None;
+        };
+        self.storage.open(path).and_then(read_whole).ok()
     }
 
     pub fn text(&self, path: &str) -> Option<String> {
-        Some(encoding_rs::UTF_8.decode(&self.read(path)?).0.into_owned())
+        let bytes = self.read(path)?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        Some(text.into_owned())
     }
 
+    /// The file's scan. A file that did not look like a binary is scanned on demand.
     pub fn scan(&self, path: &str) -> Scan {
-        self.scans
-            .get(path)
-            .cloned()
-            .unwrap_or_else(|| scan(self.storage.open(path), false))
+        match self.scans.get(path) {
+            Some(scan) => scan.clone(),
+            None => scan_file(&*self.storage, path, false),
+        }
     }
 
-    pub fn is_file(&self, path: &str) -> bool {
-        matches!(self.names.get(path), Some(FileNode::File { .. }))
-    }
-
-    /// The paths that start with this text.
+    /// The paths that start with this text, which need not end at a slash.
     pub fn starting_with<'s>(&'s self, start: &str) -> impl Iterator<Item = &'s str> + use<'s, 'a> {
         let start = start.to_owned();
-        self.names
+        self.nodes
             .range(start.clone()..)
             .map(|(path, _)| path.as_str())
             .take_while(move |path| path.starts_with(&start))
     }
 
+    /// The entry at `path`, which may be a directory that is only implied by its contents.
     pub fn get(&self, path: &str) -> Option<FileNode<()>> {
-        let holds_something = || {
-            self.starting_with(&format!("{path}/"))
-                .next()
-                .map(|_| FileNode::Dir)
-        };
-        self.names.get(path).cloned().or_else(holds_something)
+        if let Some(node) = self.nodes.get(path) {
+            return Some(node.clone());
+        }
+        let has_contents = self.starting_with(&format!("{path}/")).next().is_some();
+        has_contents.then_some(FileNode::Dir)
     }
 }
 
+fn file_node(executable: bool) -> FileNode<()> {
+    FileNode::File {
+        executable,
+        data: (),
+    }
+}
+
+/// Returns `None` for a special file, such as a socket.
+fn node_on_disk(entry: &DirEntry, path: &str) -> Result<Option<FileNode<()>>> {
+    let file_type = entry.file_type();
+    let node = if file_type.is_dir() {
+        FileNode::Dir
+    } else if file_type.is_symlink() {
+        let target = entry.path().read_link().on("read", entry.path())?;
+        FileNode::Link(target.to_string_lossy().into_owned())
+    } else if file_type.is_file() {
+        // Reading the mode takes a system call, so it is skipped where it cannot lead to a scan.
+        let executable = should_scan(path, true)
+            && entry
+                .metadata()
+                .is_ok_and(|metadata| metadata.permissions().mode() & 0o111 != 0);
+        file_node(executable)
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(node))
+}
+
+fn should_scan(path: &str, executable: bool) -> bool {
+    let may_be_program = parent_dir(path) == "bin" || !path.ends_with(".py");
+    is_named_as_library(path) || (executable && may_be_program)
+}
+
+fn scan_file(storage: &dyn Storage, path: &str, read_fully: bool) -> Scan {
+    let try_scan = || -> io::Result<Scan> {
+        let mut file = storage.open(path)?;
+        let scan = knowledge::scan(&mut *file);
+        // A bad block in the middle of a library shows only when it is read, or as a bus error
+        // when it is mapped.
+        if read_fully && matches!(scan, Scan::Loadable(..)) {
+            file.rewind()?;
+            let mut buffer = vec![0; 128 * 1024];
+            while file.read(&mut buffer)? > 0 {}
+        }
+        Ok(scan)
+    };
+    try_scan().unwrap_or_else(knowledge::unreadable)
+}
+
+fn cached_scans(store: &Store, pack: &Pack) -> Result<BTreeMap<Extent, Scan>> {
+    let key = Key::Scans {
+        pack: pack.key,
+        knowledge: knowledge::TEXT,
+    };
+    let scans = store.memoize(&key, || scan_pack(pack))?;
+    Ok(scans.into_iter().collect())
+}
+
 fn scan_pack(pack: &Pack) -> Result<Vec<(Extent, Scan)>> {
-    let wanted = pack.files.iter().filter_map(|(path, entry)| match entry {
-        Entry::File {
+    // Several paths may share one extent, which is scanned once.
+    let mut sizes = BTreeMap::new();
+    for (path, entry) in &pack.files {
+        if let Entry::File {
             executable,
             content,
             data,
-        } if is_worth_a_scan(path.as_str(), *executable) => Some((*data, content.size)),
-        _ => None,
-    });
+        } = entry
+            && should_scan(path.as_str(), *executable)
+        {
+            sizes.insert(*data, content.size);
+        }
+    }
+
     let reader = pack.reader()?;
-    let scan = |(extent, size)| (extent, knowledge::scan(&mut reader.open(extent, size)));
-    Ok(wanted
-        .collect::<BTreeMap<_, _>>()
+    let scans = sizes
         .into_iter()
-        .map(scan)
-        .collect())
+        .map(|(extent, size)| (extent, knowledge::scan(&mut reader.open(extent, size))));
+    Ok(scans.collect())
 }

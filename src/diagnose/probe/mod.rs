@@ -1,10 +1,14 @@
 //! Describes this machine as a site file.
+//!
+//! This file examines the machine, and [`site_file`] lays the result out as TOML.
 
-use std::path::PathBuf;
+mod site_file;
+
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use serde::Serialize;
-use serde_json::{Value, json};
+
+pub use site_file::SiteFile;
 
 use crate::base::process::host_name;
 use crate::base::text::count;
@@ -12,72 +16,24 @@ use crate::base::time::now;
 use crate::base::{Error, Result, Sha256};
 use crate::context::host::{installations, machine};
 use crate::diagnose::audit::{self, Deployment, Visibility};
-use crate::model::manifest::{LauncherKind, Site};
-use crate::model::probe::{self, Installation, Probe};
+use crate::diagnose::check;
+use crate::model::manifest::Site;
+use crate::model::probe::{Installation, Probe};
 use crate::model::report::{Reporter, Unit};
-use crate::model::runtime::Runtimes;
-use crate::model::target::Target;
-use crate::model::vendor::Vendor;
+use crate::model::runtime::RuntimeKind;
+use crate::model::version::Release;
 
-#[derive(Serialize)]
-pub struct SiteFile {
-    target: toml::Table,
-    #[serde(flatten)]
-    runtimes: Runtimes<toml::Table>,
-    mpi: Option<toml::Table>,
-    launcher: toml::Table,
-    probe: Versioned,
-}
-
-#[derive(Serialize)]
-struct Versioned {
-    format: u32,
-    #[serde(flatten)]
-    probe: Probe,
-}
-
-impl SiteFile {
-    pub fn render(&self) -> String {
-        let Probe { host, time, .. } = &self.probe.probe;
-        format!(
-            "# Written by `envbuild probe` on {host} at {time}.\n\
-             # Name it in a manifest's `extends`. You may edit all but `[probe]`, which lists the other runtimes too.\n\n{}",
-            toml::to_string(self).expect("a site file is plain data")
-        )
-    }
-}
-
-/// The fields that have a value.
-fn table(fields: Value) -> toml::Table {
-    let fields = fields
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(_, value)| **value != json!([]));
-    fields
-        .filter_map(|(key, value)| {
-            Some((
-                key.clone(),
-                toml::Value::try_from(value)
-                    .ok()
-                    .filter(|_| !value.is_null())?,
-            ))
-        })
-        .collect()
-}
-
-/// `prefixes` are looked at first, and what is in them is preferred.
+/// Examines this machine. The runtimes in `prefixes` are preferred to those that it finds itself.
 pub fn probe(prefixes: &[PathBuf], with_hashes: bool, report: &dyn Reporter) -> Result<SiteFile> {
-    if let Some(empty) = prefixes
-        .iter()
-        .find(|prefix| installations::at(prefix).is_empty())
-    {
-        return Err(Error::usage(format!(
-            "there is no ROCm, CUDA or MPI at `{}`",
-            empty.display()
-        ))
-        .hint("give the folder that holds its `bin` and `lib`"));
+    for prefix in prefixes {
+        if installations::at(prefix).is_empty() {
+            let message = format!("there is no ROCm, CUDA or MPI at `{}`", prefix.display());
+            return Err(
+                Error::usage(message).hint("give the folder that holds its `bin` and `lib`")
+            );
+        }
     }
+
     let mut target = machine::target()?;
     let mut probe = Probe {
         host: host_name(),
@@ -86,101 +42,68 @@ pub fn probe(prefixes: &[PathBuf], with_hashes: bool, report: &dyn Reporter) -> 
         processor: machine::processor(),
         fuse: machine::has_fuse(),
         user_namespaces: machine::has_user_namespaces(),
-        runtimes: installations::all(prefixes),
+        runtimes: find_runtimes(prefixes, report),
         ..Probe::default()
     };
-    for rocm in probe
-        .runtimes
-        .iter_mut()
-        .filter(|found| found.name == "rocm")
-    {
-        rocm.lacks = crate::diagnose::check::files_lacking_in(rocm.prefix.as_ref());
-    }
-    for Installation {
-        name,
-        version,
-        prefix,
-        ..
-    } in &probe.runtimes
-    {
-        report.status(
-            "Found",
-            &format!(
-                "{name} {} in `{prefix}`",
-                version.as_deref().unwrap_or("of an unknown version")
-            ),
-        );
-    }
-    let site = Site::bare(target.clone());
-    audit::survey(
-        &Deployment::new("/nonexistent", site, Visibility::ThisMachine),
-        &mut probe,
-    );
-    if with_hashes {
-        report.status("Hashing", &count(probe.libraries.len(), "file"));
-        let bar = report.bar("libraries", Unit::Items, probe.libraries.len() as u64);
-        probe
-            .libraries
-            .par_iter_mut()
-            .try_for_each(|(path, library)| {
-                library.sha256 = Some(Sha256::of_file(path.as_ref())?.0);
-                bar.advance(1);
-                Result::<()>::Ok(())
-            })?;
-    }
 
-    let libstdcxx = probe
-        .libraries
-        .values()
-        .filter(|library| library.linkage.soname.as_deref() == Some("libstdc++.so.6"));
-    let versions = libstdcxx.flat_map(|library| &library.linkage.versions);
-    target.glibcxx = versions
-        .filter_map(|version| version.strip_prefix("GLIBCXX_")?.parse().ok())
-        .max();
+    // There is no image, so the mount point is one that hides nothing of this machine.
+    let site = Site::bare(target.clone());
+    let deployment = Deployment::new("/nonexistent", site, Visibility::ThisMachine);
+    audit::record_libraries(&deployment, &mut probe);
+    if with_hashes {
+        hash_libraries(&mut probe, report)?;
+    }
+    target.glibcxx = newest_glibcxx(&probe);
+
     if target.gpus.is_empty() {
-        report.warn("this machine has no GPU; probe a compute node, or add `gpus` and `driver` to `[target]`");
+        report.warn(
+            "this machine has no GPU; probe a compute node, or add `gpus` and `driver` to \
+             `[target]`",
+        );
     }
     if target.compressors.is_empty() {
         report.warn(
             "the kernel's configuration cannot be read, so `compressors` is left at its default",
         );
     }
-    Ok(site_file(&target, probe))
+    Ok(SiteFile::new(&target, probe))
 }
 
-fn site_file(target: &Target, probe: Probe) -> SiteFile {
-    // A runtime for another make of GPU than the machine's is of no use on it.
-    let suits = |vendor| target.gpus.is_empty() || target.has_gpu_of(vendor);
-    let section = |names: &[&str]| {
-        let found = probe
-            .runtimes
-            .iter()
-            .find(|found| names.contains(&found.name.as_str()))?;
-        let prefix = Some(&found.prefix).filter(|prefix| *prefix != "/usr");
-        let modules = (found.name == "cray-mpich").then_some(["libfabric", "cray-mpich-abi"]);
-        let name = Some(&found.name).filter(|_| names.len() > 1);
-        Some(table(
-            json!({ "from": "site", "name": name, "version": found.version, "prefix": prefix, "modules": modules }),
-        ))
-    };
-    let schedulers = [("flux", LauncherKind::Flux), ("srun", LauncherKind::Slurm)];
-    let scheduler = schedulers
-        .iter()
-        .find(|(name, _)| machine::program(name).is_some());
-    SiteFile {
-        target: table(json!(target)),
-        runtimes: Vendor::ALL
-            .into_iter()
-            .filter(|vendor| suits(*vendor))
-            .filter_map(|vendor| Some((vendor, section(&[vendor.info().section])?)))
-            .collect(),
-        mpi: section(&["cray-mpich", "mpich", "openmpi"]),
-        launcher: table(
-            json!({ "kind": scheduler.map_or(LauncherKind::Local, |(_, kind)| *kind) }),
-        ),
-        probe: Versioned {
-            format: probe::FORMAT,
-            probe,
-        },
+fn find_runtimes(prefixes: &[PathBuf], report: &dyn Reporter) -> Vec<Installation> {
+    let mut runtimes = installations::all(prefixes);
+    for runtime in &mut runtimes {
+        // With this, the rules about ROCm's files can be checked on another machine.
+        if runtime.name == RuntimeKind::ROCM.section() {
+            runtime.lacks = check::files_lacking_in(Path::new(&runtime.prefix));
+        }
+
+        let version = runtime.version.as_deref();
+        let version = version.unwrap_or("of an unknown version");
+        let found = format!("{} {version} in `{}`", runtime.name, runtime.prefix);
+        report.status("Found", &found);
     }
+    runtimes
+}
+
+fn hash_libraries(probe: &mut Probe, report: &dyn Reporter) -> Result<()> {
+    let libraries = &mut probe.libraries;
+    report.status("Hashing", &count(libraries.len(), "file"));
+    let bar = report.bar("libraries", Unit::Items, libraries.len() as u64);
+    libraries.par_iter_mut().try_for_each(|(path, library)| {
+        let (sha256, _size) = Sha256::of_file(Path::new(path))?;
+        library.sha256 = Some(sha256);
+        bar.advance(1);
+        Ok(())
+    })
+}
+
+/// The newest `GLIBCXX_` symbol version that a recorded libstdc++ defines.
+fn newest_glibcxx(probe: &Probe) -> Option<Release> {
+    probe
+        .libraries
+        .values()
+        .filter(|library| library.linkage.soname.as_deref() == Some("libstdc++.so.6"))
+        .flat_map(|library| &library.linkage.versions)
+        .filter_map(|version| version.strip_prefix("GLIBCXX_")?.parse().ok())
+        .max()
 }

@@ -1,0 +1,355 @@
+//! The file system as a process on the target sees it.
+//!
+//! Below the mount point it is the tree. Elsewhere it is this machine's own file system, the site
+//! file's probe, or nothing at all, as the deployment's [`Visibility`] allows.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::BufReader;
+use std::rc::Rc;
+
+use super::deployment::{Deployment, SiteRuntime, Visibility};
+use super::knowledge::{self, KNOWN};
+use super::paths::{file_name, is_named_as_library, is_within, parent_dir, strip_dir};
+use super::target_file::{FileOrigin, TargetFile};
+use super::tree::Tree;
+use crate::base::wildcard::matches_any_wildcard;
+use crate::formats::elf::{Scan, ld_cache};
+use crate::model::files::{FileNode, LINK_LIMIT};
+use crate::model::probe::Probe;
+use crate::model::target::{Arch, Target};
+
+const REGULAR_FILE: FileNode<()> = FileNode::File {
+    executable: false,
+    data: (),
+};
+
+pub struct TargetFs<'a> {
+    pub tree: &'a Tree<'a>,
+    pub deployment: &'a Deployment,
+    pub site_runtimes: Vec<SiteRuntime>,
+    /// The deployment's `LD_LIBRARY_PATH`, followed by what the site's modules add to it.
+    pub library_path: Vec<String>,
+    /// The site's prefixes, both as declared and with their links resolved.
+    prefixes: Vec<SitePrefix>,
+    /// Every path that has been tried as a file, with the result.
+    files: RefCell<HashMap<String, Option<Rc<TargetFile>>>>,
+    /// Every link that has been followed, with its target.
+    links: RefCell<BTreeMap<String, String>>,
+    ld_cache: OnceCell<BTreeMap<String, String>>,
+    /// The paths of the tree's libraries, by file name.
+    libraries_by_name: OnceCell<HashMap<String, Vec<String>>>,
+}
+
+struct SitePrefix {
+    path: String,
+    /// Whether it exists on this machine.
+    is_here: bool,
+}
+
+/// An absolute path with no link in it.
+pub struct RealPath {
+    pub path: String,
+    pub is_dir: bool,
+}
+
+impl<'a> TargetFs<'a> {
+    pub fn new(tree: &'a Tree<'a>, deployment: &'a Deployment) -> Self {
+        let site_runtimes = deployment.site_runtimes();
+        let mut library_path = deployment.library_path.clone();
+        let mut prefixes = Vec::new();
+        for runtime in &site_runtimes {
+            library_path.extend_from_slice(&runtime.module_dirs);
+            if let Some(path) = &runtime.prefix {
+                prefixes.push(SitePrefix {
+                    path: path.clone(),
+                    is_here: runtime.is_here,
+                });
+            }
+        }
+
+        let mut fs = Self {
+            tree,
+            deployment,
+            site_runtimes,
+            library_path,
+            prefixes,
+            files: RefCell::default(),
+            links: RefCell::default(),
+            ld_cache: OnceCell::new(),
+            libraries_by_name: OnceCell::new(),
+        };
+
+        // Files are known by their real paths, and a prefix such as `/opt/rocm` may be a link.
+        let real_prefixes: Vec<_> = fs
+            .prefixes
+            .iter()
+            .filter_map(|prefix| fs.resolve_prefix(prefix))
+            .collect();
+        fs.prefixes.extend(real_prefixes);
+        fs
+    }
+
+    fn resolve_prefix(&self, prefix: &SitePrefix) -> Option<SitePrefix> {
+        let path = if prefix.is_here {
+            let real = std::fs::canonicalize(&prefix.path).ok()?;
+            real.to_string_lossy().into_owned()
+        } else {
+            self.resolve(&prefix.path)?.path
+        };
+        Some(SitePrefix {
+            path,
+            is_here: prefix.is_here,
+        })
+    }
+
+    pub fn target(&self) -> &'a Target {
+        &self.deployment.site.target
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.target().arch
+    }
+
+    /// The path from the tree's root, if the absolute `path` is inside the tree.
+    pub fn tree_path<'p>(&self, path: &'p str) -> Option<&'p str> {
+        strip_dir(path, &self.deployment.mount)
+    }
+
+    /// The absolute path of an entry of the tree.
+    pub fn absolute(&self, tree_path: &str) -> String {
+        format!("{}/{tree_path}", self.deployment.mount)
+    }
+
+    pub fn is_in_tree(&self, path: &str) -> bool {
+        self.tree_path(path).is_some()
+    }
+
+    pub fn is_in_site(&self, path: &str) -> bool {
+        self.prefixes
+            .iter()
+            .any(|prefix| is_within(path, &prefix.path))
+    }
+
+    /// Whether a path outside the tree is looked up in this machine's own file system.
+    pub fn is_read_locally(&self, path: &str) -> bool {
+        if self.deployment.visibility == Visibility::Nothing {
+            return false;
+        }
+        // The directories above a local prefix count too, since resolving a path passes them.
+        let covers_path = |prefix: &SitePrefix| {
+            prefix.is_here && (is_within(path, &prefix.path) || is_within(&prefix.path, path))
+        };
+        self.deployment.probe().is_none() || self.prefixes.iter().any(covers_path)
+    }
+
+    /// Whether a directory may hold libraries on the target although it cannot be seen from here.
+    pub fn is_unseen_dir(&self, dir: &str) -> bool {
+        self.deployment.visibility != Visibility::ThisMachine
+            && !self.is_in_tree(dir)
+            && !self.is_in_site(dir)
+            && !matches_any_wildcard(&KNOWN.build_folders, dir)
+            && self.resolve(dir).is_none()
+    }
+
+    /// Like `lstat`, for a path whose directories are already resolved.
+    fn node(&self, path: &str) -> Option<FileNode<()>> {
+        // The mount point and the directories above it exist on the target.
+        if is_within(&self.deployment.mount, path) {
+            Some(FileNode::Dir)
+        } else if let Some(tree_path) = self.tree_path(path) {
+            self.tree.get(tree_path)
+        } else if self.is_read_locally(path) {
+            local_node(path)
+        } else {
+            probed_node(self.deployment.probe()?, path)
+        }
+    }
+
+    /// Like `realpath`. A relative path depends on where a job runs, so it resolves to nothing.
+    pub fn resolve(&self, path: &str) -> Option<RealPath> {
+        // The components that are left, with the next one last.
+        let mut remaining: Vec<_> = path
+            .strip_prefix('/')?
+            .rsplit('/')
+            .map(str::to_owned)
+            .collect();
+        let mut real = String::new();
+        let mut is_dir = true;
+        let mut links_followed = 0;
+
+        while let Some(component) = remaining.pop() {
+            if !is_dir {
+                return None;
+            }
+            match component.as_str() {
+                "" | "." => continue,
+                ".." => {
+                    real.truncate(parent_dir(&real).len());
+                    continue;
+                }
+                _ => {}
+            }
+
+            let next = format!("{real}/{component}");
+            match self.node(&next)? {
+                FileNode::Link(_) if links_followed == LINK_LIMIT => return None,
+                FileNode::Link(target) => {
+                    links_followed += 1;
+                    if target.starts_with('/') {
+                        real.clear();
+                    }
+                    remaining.extend(target.rsplit('/').map(str::to_owned));
+                    self.links.borrow_mut().insert(next, target);
+                }
+                node => {
+                    real = next;
+                    is_dir = matches!(node, FileNode::Dir);
+                }
+            }
+        }
+        Some(RealPath { path: real, is_dir })
+    }
+
+    /// The file at an absolute path. Each file is read once, however many paths lead to it.
+    pub fn file(&self, path: &str) -> Option<Rc<TargetFile>> {
+        if let Some(known) = self.files.borrow().get(path) {
+            return known.clone();
+        }
+        let file = match self.resolve(path).filter(|real| !real.is_dir) {
+            Some(real) if real.path == path => Some(Rc::new(self.read(real.path))),
+            Some(real) => self.file(&real.path),
+            None => None,
+        };
+        self.files
+            .borrow_mut()
+            .insert(path.to_owned(), file.clone());
+        file
+    }
+
+    /// The file at a path from the tree's root. A link may lead out of the tree.
+    pub fn tree_file(&self, tree_path: &str) -> Option<Rc<TargetFile>> {
+        self.file(&self.absolute(tree_path))
+    }
+
+    fn read(&self, path: String) -> TargetFile {
+        if let Some(tree_path) = self.tree_path(&path) {
+            return TargetFile {
+                shown: tree_path.to_owned(),
+                origin: FileOrigin::Image,
+                scan: self.tree.scan(tree_path),
+                path,
+            };
+        }
+
+        let scan = if !self.is_read_locally(&path)
+            && let Some(probe) = self.deployment.probe()
+            && let Some(library) = probe.libraries.get(&path)
+        {
+            Scan::Loadable(self.arch(), Box::new(library.linkage.clone()))
+        } else {
+            match std::fs::File::open(&path) {
+                Ok(file) => knowledge::scan(&mut BufReader::new(file)),
+                Err(cause) => knowledge::unreadable(cause),
+            }
+        };
+        let origin = if self.is_in_site(&path) {
+            FileOrigin::Site
+        } else {
+            FileOrigin::Host
+        };
+        TargetFile {
+            shown: path.clone(),
+            origin,
+            scan,
+            path,
+        }
+    }
+
+    /// A loadable library of this name anywhere in the tree, whether on a search path or not.
+    pub fn library_in_tree(&self, name: &str) -> Option<Rc<TargetFile>> {
+        let by_name = self.libraries_by_name.get_or_init(|| {
+            let mut by_name = HashMap::<_, Vec<_>>::new();
+            for path in self.tree.nodes.keys() {
+                if is_named_as_library(path) && !KNOWN.is_never_loaded(path) {
+                    let name = file_name(path).to_owned();
+                    by_name.entry(name).or_default().push(path.clone());
+                }
+            }
+            by_name
+        });
+        by_name
+            .get(name)?
+            .iter()
+            .filter_map(|path| self.tree_file(path))
+            .find(|file| file.origin == FileOrigin::Image && file.is_loadable_on(self.arch()))
+    }
+
+    /// The loader's cache of this machine, or of a tree that is a whole root file system.
+    pub fn ld_cache(&self) -> &BTreeMap<String, String> {
+        self.ld_cache.get_or_init(|| {
+            let bytes = match self.tree_path(ld_cache::PATH) {
+                Some(tree_path) => self.tree.read(tree_path),
+                None => std::fs::read(ld_cache::PATH).ok(),
+            };
+            ld_cache::parse(&bytes.unwrap_or_default(), self.arch())
+        })
+    }
+
+    /// The paths outside the tree on which the results so far depend.
+    pub fn looked_at(&self) -> BTreeSet<String> {
+        let mut paths: BTreeSet<_> = self.files.borrow().keys().cloned().collect();
+        paths.retain(|path| !self.is_in_tree(path));
+        paths.extend(self.prefixes.iter().map(|prefix| prefix.path.clone()));
+        if self.ld_cache.get().is_some() {
+            paths.insert(ld_cache::PATH.to_owned());
+        }
+        paths
+    }
+
+    /// The paths of the files of this origin that have been opened.
+    pub fn files_from(&self, origin: FileOrigin) -> BTreeSet<String> {
+        self.files
+            .borrow()
+            .values()
+            .flatten()
+            .filter(|file| file.origin == origin)
+            .map(|file| file.path.clone())
+            .collect()
+    }
+
+    /// Takes the links that have been followed, each with its target.
+    pub fn take_links(&self) -> BTreeMap<String, String> {
+        self.links.take()
+    }
+}
+
+fn local_node(path: &str) -> Option<FileNode<()>> {
+    let file_type = std::fs::symlink_metadata(path).ok()?.file_type();
+    if file_type.is_symlink() {
+        let target = std::fs::read_link(path).ok()?;
+        Some(FileNode::Link(target.to_string_lossy().into_owned()))
+    } else if file_type.is_dir() {
+        Some(FileNode::Dir)
+    } else {
+        file_type.is_file().then_some(REGULAR_FILE)
+    }
+}
+
+fn probed_node(probe: &Probe, path: &str) -> Option<FileNode<()>> {
+    if let Some(target) = probe.links.get(path) {
+        return Some(FileNode::Link(target.clone()));
+    }
+    if probe.libraries.contains_key(path) {
+        return Some(REGULAR_FILE);
+    }
+    // A probe lists no directories, so one exists if something lies below it.
+    let is_dir = has_key_below(&probe.links, path) || has_key_below(&probe.libraries, path);
+    is_dir.then_some(FileNode::Dir)
+}
+
+fn has_key_below<T>(by_path: &BTreeMap<String, T>, dir: &str) -> bool {
+    let start = format!("{dir}/");
+    let next = by_path.range(start.clone()..).next();
+    next.is_some_and(|(path, _)| path.starts_with(&start))
+}
