@@ -1,209 +1,187 @@
-//! What the rules see of a manifest beside its packages: the machine, the runtimes and some settings.
+//! The parts of a stack other than its packages: the machine, the runtimes and some settings.
 //!
-//! Each is a part of the stack with a dot in its name, such as `gpu.gfx942`, which no Python package can have.
+//! The book's page on rules lists their names, since users' rules refer to them.
 
-use std::collections::BTreeMap;
+use pep440_rs::Version;
 
-use super::stack::Part;
+use super::part::{Part, Parts};
 use crate::base::Span;
 use crate::model::Manifest;
-use crate::model::PackageName;
-use crate::model::lock::{Package, conda_release};
+use crate::model::lock::{Package, Source, conda_release};
 use crate::model::manifest::EnvPart;
 use crate::model::manifest::pypi::DependencySource;
 use crate::model::runtime::Provider;
 use crate::model::vendor::Vendor;
 use crate::model::version::{Range, Release};
 
-pub const ROCM: &str = "runtime.rocm";
+/// `locked` is empty if there is no lock yet.
+pub fn collect(manifest: &Manifest, locked: &[Package]) -> Parts {
+    let mut facts = Facts {
+        manifest,
+        locked,
+        parts: Parts::new(),
+    };
+    facts.add_target();
+    facts.add_settings();
+    facts.add_gpu_runtimes();
+    facts.add_mpi();
+    facts.add_package_sources();
+    facts.parts
+}
 
-/// What comes before the dot.
-pub const KINDS: [&str; 14] = [
-    "built", "conda", "cpu", "driver", "edit", "env", "gpu", "image", "index", "kernel", "lock",
-    "mpi", "runtime", "system",
-];
+struct Facts<'a> {
+    manifest: &'a Manifest,
+    locked: &'a [Package],
+    parts: Parts,
+}
 
-/// The numbers that a version starts with: `6.8.5` of `6.8.5-2009582`.
-fn leading_numbers(text: &str) -> Option<pep440_rs::Version> {
+impl<'a> Facts<'a> {
+    fn span(&self, section: &str, key: &str) -> Option<&'a Span> {
+        self.manifest.span(&[section, key])
+    }
+
+    /// Adds a fact that has no version.
+    fn add(&mut self, name: String, span: Option<&Span>) {
+        self.add_versioned(name, "", span);
+    }
+
+    fn add_versioned(&mut self, name: String, version: &str, span: Option<&Span>) {
+        let range = match leading_numbers(version) {
+            None => Range::full(),
+            // Two numbers stand for the whole series.
+            Some(version) if version.release().len() == 2 => Release::of(&version).range(),
+            Some(version) => Range::singleton(version),
+        };
+        let part = Part::pinned(range, version.to_owned(), span.cloned());
+        self.parts.insert(name, part);
+    }
+
+    fn add_target(&mut self) {
+        let target = &self.manifest.target;
+        self.add(format!("cpu.{}", target.arch), self.span("target", "arch"));
+
+        let glibc = target.glibc.to_string();
+        let glibc_span = self.span("target", "glibc");
+        self.add_versioned("system.glibc".to_owned(), &glibc, glibc_span);
+
+        for gpu in &target.gpus {
+            self.add(format!("gpu.{gpu}"), self.span("target", "gpus"));
+        }
+
+        if let Some(driver) = &target.driver {
+            // The manifest does not name the driver, so its major version has to identify it.
+            let major = leading_numbers(driver).map_or(0, |version| version.release()[0]);
+            if let Some(vendor) = Vendor::find(|info| info.driver_majors.contains(&major)) {
+                let name = format!("driver.{}", vendor.info().driver);
+                self.add_versioned(name, driver, self.span("target", "driver"));
+            }
+        }
+
+        // The default list of compressors says nothing about this target's kernel.
+        if let Some(span) = self.span("target", "compressors") {
+            for compressor in &target.compressors {
+                self.add(format!("kernel.{compressor}"), Some(span));
+            }
+        }
+    }
+
+    fn add_settings(&mut self) {
+        let manifest = self.manifest;
+        let chosen_at = self
+            .span("image", "compression")
+            .or(self.span("target", "compressors"));
+        self.add(format!("image.{}", manifest.image.compression), chosen_at);
+
+        for edit in &manifest.image.replace {
+            self.add(format!("edit.{}", edit.value.file), Some(&edit.span));
+        }
+        for (name, value) in &manifest.env {
+            let value = EnvPart::join(value, "");
+            self.add(format!("env.{name}={value}"), self.span("env", name));
+        }
+        if !self.locked.is_empty() {
+            self.add("lock.solved".to_owned(), None);
+        }
+    }
+
+    /// The stack later replaces ROCm's part with one of its own, which hints can change.
+    fn add_gpu_runtimes(&mut self) {
+        for vendor in Vendor::ALL {
+            let section = vendor.info().section;
+            let declared = self.manifest.runtimes.get(vendor);
+            if declared.is_some_and(|runtime| runtime.value.supply.from == Provider::Conda) {
+                self.add(format!("conda.{section}"), self.span(section, "from"));
+            }
+
+            let version = match declared {
+                Some(runtime) => Some(runtime.value.version),
+                None => conda_release(self.locked, vendor.info().conda_version_package),
+            };
+            if let Some(version) = version {
+                let span = self.span(section, "version");
+                self.add_versioned(format!("runtime.{section}"), &version.to_string(), span);
+            }
+        }
+    }
+
+    fn add_mpi(&mut self) {
+        let Some(declared) = &self.manifest.mpi else {
+            return;
+        };
+        let mpi = &declared.value;
+        let name = mpi.name.to_string();
+        let version = match self.locked.iter().find(|package| package.name == name) {
+            Some(package) if mpi.supply.from == Provider::Conda => &package.version,
+            _ => mpi.version.as_deref().unwrap_or_default(),
+        };
+        self.add_versioned(format!("mpi.{name}"), version, Some(&declared.span));
+
+        if mpi.gpu_aware {
+            self.add("mpi.gpu-aware".to_owned(), self.span("mpi", "gpu-aware"));
+        }
+    }
+
+    /// Records which packages are built from source, and which come from the default index.
+    fn add_package_sources(&mut self) {
+        let manifest = self.manifest;
+        for (name, dependency) in &manifest.pypi {
+            let span = Some(&dependency.span);
+            if is_built(&dependency.source) {
+                self.add(format!("built.{name}"), span);
+            }
+            if let DependencySource::Index { name: None, .. } = dependency.source
+                && !manifest.substitute.contains_key(name)
+            {
+                self.add(format!("index.{name}"), span);
+            }
+        }
+
+        for package in self.locked {
+            let dependency = manifest.pypi.get(&package.normal_name());
+            let span = dependency.map(|dependency| &dependency.span);
+            if package.needs_build() {
+                self.add(format!("built.{}", package.name), span);
+            }
+            if let Source::Pypi { index: None, .. } = package.source {
+                self.add(format!("index.{}", package.name), span);
+            }
+        }
+    }
+}
+
+fn is_built(source: &DependencySource) -> bool {
+    match source {
+        DependencySource::Index { sdist, .. } => *sdist,
+        DependencySource::Url { url, .. } => !url.path().ends_with(".whl"),
+        DependencySource::Path(path) => !path.to_string_lossy().ends_with(".whl"),
+        DependencySource::Git { .. } => true,
+    }
+}
+
+/// The numbers that a version starts with, such as `6.8.5` for `6.8.5-2009582`.
+fn leading_numbers(text: &str) -> Option<Version> {
     let end = text
         .find(|c: char| !c.is_ascii_digit() && c != '.')
         .unwrap_or(text.len());
     text[..end].trim_end_matches('.').parse().ok()
-}
-
-pub fn of(manifest: &Manifest, packages: &[Package]) -> BTreeMap<String, Part> {
-    let mut parts = BTreeMap::new();
-    let mut add = |name: String, version: Option<&str>, span: Option<&Span>| {
-        let range =
-            version
-                .and_then(leading_numbers)
-                .map_or(Range::full(), |version| match version.release() {
-                    [_, _] => Release::of(&version).range(),
-                    _ => Range::singleton(version),
-                });
-        let shown = version.unwrap_or_default().to_owned();
-        parts.insert(
-            name,
-            Part {
-                range,
-                shown,
-                span: span.cloned(),
-                pinned: true,
-                commit: None,
-            },
-        );
-    };
-    let (target, at) = (&manifest.target, |section, key| {
-        manifest.span(&[section, key])
-    });
-
-    add(format!("cpu.{}", target.arch), None, at("target", "arch"));
-    add(
-        "system.glibc".to_owned(),
-        Some(&target.glibc.to_string()),
-        at("target", "glibc"),
-    );
-    target
-        .gpus
-        .iter()
-        .for_each(|gpu| add(format!("gpu.{gpu}"), None, at("target", "gpus")));
-    if let Some(driver) = &target.driver {
-        let major = leading_numbers(driver).map_or(0, |version| version.release()[0]);
-        if let Some(vendor) = Vendor::find(|info| info.driver_majors.contains(&major)) {
-            add(
-                format!("driver.{}", vendor.info().driver),
-                Some(driver),
-                at("target", "driver"),
-            );
-        }
-    }
-    if let Some(span) = at("target", "compressors") {
-        target
-            .compressors
-            .iter()
-            .for_each(|compressor| add(format!("kernel.{compressor}"), None, Some(span)));
-    }
-    let chosen_at = at("image", "compression").or(at("target", "compressors"));
-    add(
-        format!("image.{}", manifest.image.compression),
-        None,
-        chosen_at,
-    );
-
-    for edit in &manifest.image.replace {
-        add(format!("edit.{}", edit.value.file), None, Some(&edit.span));
-    }
-    if !packages.is_empty() {
-        add("lock.solved".to_owned(), None, None);
-    }
-    for vendor in Vendor::ALL {
-        let section = vendor.info().section;
-        let declared = manifest.runtimes.get(vendor).map(|runtime| &runtime.value);
-        if declared.is_some_and(|runtime| runtime.supply.from == Provider::Conda) {
-            add(format!("conda.{section}"), None, at(section, "from"));
-        }
-        // The stack replaces ROCm's part with one of its own, which hints can move.
-        let locked = || conda_release(packages, vendor.info().conda_version_package);
-        if let Some(version) = declared.map(|runtime| runtime.version).or_else(locked) {
-            add(
-                format!("runtime.{section}"),
-                Some(&version.to_string()),
-                at(section, "version"),
-            );
-        }
-    }
-    if let Some(mpi) = &manifest.mpi {
-        let name = mpi.value.name.to_string();
-        let locked = packages
-            .iter()
-            .find(|package| mpi.value.supply.from == Provider::Conda && package.name == name);
-        let version = locked
-            .map(|package| &package.version)
-            .or(mpi.value.version.as_ref());
-        add(
-            format!("mpi.{name}"),
-            version.map(String::as_str),
-            Some(&mpi.span),
-        );
-        if mpi.value.gpu_aware {
-            add("mpi.gpu-aware".to_owned(), None, at("mpi", "gpu-aware"));
-        }
-    }
-    for (name, value) in &manifest.env {
-        let text = EnvPart::join(value, "");
-        add(format!("env.{name}={text}"), None, at("env", name));
-    }
-    for (name, request) in &manifest.pypi {
-        let is_wheel = |name: &str| name.ends_with(".whl");
-        let is_built = match &request.source {
-            DependencySource::Index { sdist, .. } => *sdist,
-            DependencySource::Url { url, .. } => !is_wheel(url.path()),
-            DependencySource::Path(path) => !is_wheel(&path.to_string_lossy()),
-            DependencySource::Git { .. } => true,
-        };
-        if is_built {
-            add(format!("built.{name}"), None, Some(&request.span));
-        }
-        if matches!(request.source, DependencySource::Index { name: None, .. })
-            && !manifest.substitute.contains_key(name)
-        {
-            add(format!("index.{name}"), None, Some(&request.span));
-        }
-    }
-    for package in packages {
-        let span = manifest
-            .pypi
-            .get(&package.normal_name())
-            .map(|request| &request.span);
-        if package.needs_build() {
-            add(format!("built.{}", package.name), None, span);
-        }
-        if matches!(
-            package.source,
-            crate::model::lock::Source::Pypi { index: None, .. }
-        ) {
-            add(format!("index.{}", package.name), None, span);
-        }
-    }
-    parts
-}
-
-/// The name under which the stack holds what a rule calls `name`, which may have wildcards.
-pub fn part_name(name: &str) -> String {
-    match name
-        .split_once('.')
-        .filter(|(kind, _)| KINDS.contains(kind))
-    {
-        Some((kind @ ("built" | "index"), package)) => {
-            format!("{kind}.{}", PackageName::new(package))
-        }
-        Some(_) => name.to_owned(),
-        None => PackageName::new(name).to_string(),
-    }
-}
-
-/// How messages name a part that is no package.
-pub fn title(name: &str) -> Option<String> {
-    Some(
-        match name
-            .split_once('.')
-            .filter(|(kind, _)| KINDS.contains(kind))?
-        {
-            ("runtime", section) if let Some(vendor) = Vendor::of_section(section) => {
-                vendor.info().title.to_owned()
-            }
-            ("driver", driver) if let Some(vendor) = Vendor::find(|info| info.driver == driver) => {
-                vendor.info().driver_title.to_owned()
-            }
-            ("driver", other) => format!("{other} driver"),
-            ("mpi" | "system", name) => name.to_owned(),
-            (_, other) => format!("`{other}`"),
-        },
-    )
-}
-
-/// `gfx942` for `gpu.gfx942`, and `None` for a package.
-pub fn without_kind(name: &str) -> Option<&str> {
-    let (kind, rest) = name.split_once('.')?;
-    KINDS.contains(&kind).then_some(rest)
 }

@@ -1,13 +1,14 @@
 //! Property tests of the version rules, on stacks of real releases.
 
+use pep440_rs::Version;
 use proptest::prelude::*;
-use proptest::sample::select;
+use proptest::sample::{Index, select};
 
-use super::rules::Releases;
+use super::releases::Releases;
 use crate::model::properties::{manifest, seeded};
 use crate::model::{Code, Finding, Severity};
 
-/// Each key with values for it. Those of `[pypi]` may be left open or out.
+/// Keys of a manifest, each with values to choose from. Those of `[pypi]` may also be left out.
 const CHOICES: [(&str, &[&str]); 10] = [
     (
         "environment.python",
@@ -38,74 +39,99 @@ const CHOICES: [(&str, &[&str]); 10] = [
     ("pypi.numba-hip", &["*", "0.1", "0.2.1"]),
 ];
 
-type Stack = Vec<(&'static str, &'static str)>;
+/// A manifest as its keys and their values.
+type Entries = Vec<(&'static str, &'static str)>;
 
-fn stack() -> impl Strategy<Value = Stack> {
-    let entries = CHOICES.map(|(key, values)| (Just(key), select(values), any::<bool>()));
-    entries.prop_map(|all| {
-        let kept = all
+fn entries() -> impl Strategy<Value = Entries> {
+    let choices = CHOICES.map(|(key, values)| (Just(key), select(values), any::<bool>()));
+    choices.prop_map(|chosen| {
+        chosen
             .into_iter()
-            .filter(|(key, _, is_there)| *is_there || !key.starts_with("pypi"));
-        kept.map(|(key, value, _)| (key, value)).collect()
+            .filter(|(key, _, is_present)| *is_present || !key.starts_with("pypi"))
+            .map(|(key, value, _)| (key, value))
+            .collect()
     })
 }
 
-fn findings(stack: &Stack) -> Vec<Finding> {
-    let text: String = stack
+fn findings(entries: &[(&str, &str)]) -> Vec<Finding> {
+    let text: String = entries
         .iter()
         .map(|(key, value)| format!("{key} = '{value}'\n"))
         .collect();
     super::versions(&manifest(&text).unwrap(), None).unwrap()
 }
 
-fn errors(stack: &Stack) -> Vec<Finding> {
-    findings(stack)
-        .into_iter()
-        .filter(|finding| finding.severity == Severity::Error)
-        .collect()
+fn errors(entries: &[(&str, &str)]) -> Vec<Finding> {
+    let mut findings = findings(entries);
+    findings.retain(|finding| finding.severity == Severity::Error);
+    findings
+}
+
+fn dotted((major, minor, patch): (u8, u8, u8)) -> String {
+    format!("{major}.{minor}.{patch}")
 }
 
 proptest! {
     #![proptest_config(seeded(100))]
 
     #[test]
-    fn an_error_names_its_subjects_a_line_a_mend_and_a_source(stack in stack()) {
-        for error in errors(&stack) {
-            let has_hint = error.hint.as_ref().is_some_and(|hint| !hint.is_empty());
-            let is_whole = has_hint && error.source.is_some() && !error.subjects.is_empty() && !error.spans.is_empty();
-            prop_assert!(is_whole && !error.message.contains('{'), "{}: {:?}", error.message, error.hint);
+    fn an_error_has_subjects_a_line_a_hint_and_a_source(entries in entries()) {
+        for error in errors(&entries) {
+            let is_complete = error.hint.as_ref().is_some_and(|hint| !hint.is_empty())
+                && error.source.is_some()
+                && !error.subjects.is_empty()
+                && !error.spans.is_empty();
+            let has_placeholder = error.message.contains('{');
+            prop_assert!(is_complete && !has_placeholder, "{}: {:?}", error.message, error.hint);
         }
     }
 
-    /// An error is certain, so no pin can mend it, and dropping a pin cannot cause one.
+    /// An error is certain, so no pin can fix it, and dropping a pin cannot cause one.
     #[test]
-    fn leaving_a_package_open_brings_no_new_kind_of_error(stack in stack(), which in any::<prop::sample::Index>()) {
-        let mut open = stack.clone();
-        let entry = which.get_mut(&mut open);
-        if entry.0.starts_with("pypi") && !entry.0.ends_with("-python") {
-            entry.1 = "*";
+    fn leaving_a_package_open_brings_no_new_kind_of_error(
+        entries in entries(),
+        which in any::<Index>(),
+    ) {
+        let mut unpinned = entries.clone();
+        let (key, value) = which.get_mut(&mut unpinned);
+        // A binding is exempt, since without its pin it follows ROCm to other versions.
+        if key.starts_with("pypi") && !key.ends_with("-python") {
+            *value = "*";
         }
-        let before: Vec<_> = errors(&stack).iter().map(|error| error.code).collect();
-        for error in errors(&open) {
+
+        let before: Vec<_> = errors(&entries).iter().map(|error| error.code).collect();
+        for error in errors(&unpinned) {
             prop_assert!(before.contains(&error.code), "{}", error.message);
         }
     }
 
     #[test]
-    fn a_binding_is_refused_exactly_if_it_is_for_another_series(rocm in (5..9u8, 0..5u8, 0..5u8), own in (5..9u8, 0..5u8, 0..5u8)) {
-        let [declared, pinned] = [rocm, own].map(|(major, minor, patch)| &*format!("{major}.{minor}.{patch}").leak());
-        let found = findings(&vec![("environment.python", "3.11"), ("rocm.version", declared), ("pypi.hip-python", pinned)]);
+    fn a_binding_is_refused_exactly_if_it_is_for_another_series(
+        rocm in (5..9u8, 0..5u8, 0..5u8),
+        binding in (5..9u8, 0..5u8, 0..5u8),
+    ) {
+        let found = findings(&[
+            ("environment.python", "3.11"),
+            ("rocm.version", &dotted(rocm)),
+            ("pypi.hip-python", &dotted(binding)),
+        ]);
+
         let has = |code| found.iter().any(|finding| finding.code == code);
-        let is_same_series = (rocm.0, rocm.1) == (own.0, own.1);
+        let is_same_series = rocm.0 == binding.0 && rocm.1 == binding.1;
         prop_assert_eq!(has(Code::RocmBindingMismatch), !is_same_series);
-        prop_assert_eq!(has(Code::RocmPatchMismatch), is_same_series && rocm != own);
+        prop_assert_eq!(has(Code::RocmPatchMismatch), is_same_series && rocm != binding);
     }
 
     #[test]
-    fn a_run_of_releases_holds_what_lies_between_its_ends(first in (0..4u64, 0..4u64), last in (0..4u64, 0..4u64), one in [0..4u64, 0..4, 0..4]) {
-        let run = format!("{}.{}-{}.{}", first.0, first.1, last.0, last.1).parse::<Releases>();
-        prop_assert_eq!(run.is_ok(), first <= last);
-        let holds = run.is_ok_and(|run| run.range().contains(&pep440_rs::Version::new(one)));
-        prop_assert_eq!(holds, (first..=last).contains(&(one[0], one[1])));
+    fn a_range_of_releases_holds_what_lies_between_its_ends(
+        first in (0..4u64, 0..4u64),
+        last in (0..4u64, 0..4u64),
+        version in [0..4u64, 0..4, 0..4],
+    ) {
+        let parsed = format!("{}.{}-{}.{}", first.0, first.1, last.0, last.1).parse::<Releases>();
+        prop_assert_eq!(parsed.is_ok(), first <= last);
+
+        let holds = parsed.is_ok_and(|releases| releases.range().contains(&Version::new(version)));
+        prop_assert_eq!(holds, (first..=last).contains(&(version[0], version[1])));
     }
 }
