@@ -5,7 +5,7 @@ use crate::support::mirror::INDEX;
 use crate::support::packages::wheel;
 use crate::support::python::MACHINE_PYTHON;
 use crate::support::server::serve;
-use crate::support::{BASE, CONFIG, Project, run};
+use crate::support::{BASE, CONFIG, Project, run, sha256};
 
 fn with_mirror() -> Project {
     Project::local().with_real_uv()
@@ -113,6 +113,53 @@ fn a_named_index_serves_only_its_packages_and_its_password_stays_secret() {
     let search = "grep -r -e s3cret -e 127.0.0.1 $ENVBUILD_PREFIX/meta; echo $?";
     let searched = run(project.command("run env -- sh -c").arg(search));
     assert_eq!(searched.exits(0).stdout, "1\n");
+}
+
+#[test]
+#[ignore = "needs conda-forge and PyPI"]
+fn every_file_that_uv_finds_on_an_index_is_locked_and_built() {
+    let project = with_mirror();
+
+    // The HTML page links to another server, through a base and entities.
+    let based = wheel("based", "1");
+    let based_file = based.file_name();
+    based.save(&project, "elsewhere/files/b");
+    let elsewhere = serve(project.path("elsewhere"), None);
+    project.write(
+        &format!("{INDEX}/based/index.html"),
+        format!(
+            "<base href='http://{elsewhere}/files/'>\
+             <a href='b&#x2F;{based_file}' data-requires-python='&gt;&#61;3'>{based_file}</a>"
+        ),
+    );
+
+    // The JSON page gives a hash and a size, so envbuild first downloads this file in `build`.
+    let named = wheel("named", "1").requires("based");
+    let named_file = named.file_name();
+    let bytes = named.pack();
+    let page = serde_json::json!({ "files": [{
+        "filename": named_file,
+        "url": "/blobs/7",
+        "hashes": { "sha256": sha256(&bytes) },
+        "size": bytes.len(),
+    }] });
+    project
+        .write(&format!("{INDEX}/named/index.json"), page.to_string())
+        .write("mirror/blobs/7", bytes);
+
+    project
+        .write("env.toml", format!("{BASE}[pypi]\nnamed = '*'\n"))
+        .run("lock")
+        .exits(0);
+    for (name, file) in [("based", based_file), ("named", named_file)] {
+        assert_eq!(project.locked("env", name).unwrap()["file"], file.into());
+    }
+
+    // Another machine has only the lock, and must find both files by their names.
+    std::fs::remove_dir_all(project.cache()).unwrap();
+    project.run("build").exits(0);
+    let code = "import based, named; print(based.VERSION, named.VERSION)";
+    assert_eq!(project.python("env", code), "1 1");
 }
 
 #[test]

@@ -60,7 +60,7 @@ impl Wheel {
         path
     }
 
-    fn pack(self) -> Vec<u8> {
+    pub fn pack(self) -> Vec<u8> {
         let about = format!(
             "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {}\n",
             self.tag

@@ -150,10 +150,14 @@ fn from_folder(
     let mut words = head.first()?.split(' ');
     let method = words.next()?;
     let path = words.next()?;
-    let (file, kind) = if path.ends_with('/') {
-        (format!("{path}index.html"), "text/html")
-    } else {
+    // A directory's `index.json` is a page of a package index in its JSON form (PEP 691).
+    let json_page = format!("{}index.json", path.trim_start_matches('/'));
+    let (file, kind) = if !path.ends_with('/') {
         (path.to_owned(), "application/octet-stream")
+    } else if root.join(&json_page).exists() {
+        (json_page, "application/vnd.pypi.simple.v1+json")
+    } else {
+        (format!("{path}index.html"), "text/html")
     };
     let has = |text: &str| head.iter().any(|line| line.ends_with(text));
     let token = login.map(|login| base64::engine::general_purpose::STANDARD.encode(login));

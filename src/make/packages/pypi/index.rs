@@ -1,12 +1,14 @@
-//! Lists a package's files on a simple index, in its JSON form (PEP 691) or its HTML form (PEP 503).
+//! Lists a package's files on a simple index, and caches the list for a few minutes.
 
 use std::time::Duration;
 
 use pep440_rs::{Version, VersionSpecifiers};
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::filename::{self, Fit, WheelName};
+use super::page::{FileLink, IndexPage};
 use crate::base::{Error, Result, Sha256};
 use crate::context::Context;
 use crate::context::net::display_url;
@@ -15,9 +17,13 @@ use crate::model::PackageName;
 use crate::model::target::Platform;
 use crate::model::version::{Range, range};
 
+/// JSON is preferred because it can state a file's size, which saves a download when locking.
 const ACCEPT: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
+
+/// How long a cached list is used without asking the index again.
 const LIFETIME: Duration = Duration::from_secs(15 * 60);
 
+/// A wheel or an sdist that an index lists.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct IndexFile {
     pub name: String,
@@ -26,225 +32,300 @@ pub struct IndexFile {
     pub yanked: bool,
     requires_python: Option<String>,
     /// Holds no credentials, since it is written to the cache.
-    address: String,
+    #[serde(rename = "address")]
+    url: String,
 }
 
 impl IndexFile {
+    /// `None` for a link that has no valid URL or names no file.
+    fn from_link(link: FileLink, base: &Url) -> Option<Self> {
+        let mut url = base.join(&link.url).ok()?;
+        let name = match &link.filename {
+            Some(name) if is_file_name(name) => name.clone(),
+            Some(_) => return None,
+            None => file_name(&url)?,
+        };
+        let sha256 = match &link.hashes.sha256 {
+            Some(digest) => digest.parse().ok(),
+            None => sha256_in_fragment(&url),
+        };
+
+        url.set_fragment(None);
+        set_credentials(&mut url, "", None);
+        Some(Self {
+            name,
+            sha256,
+            size: link.size,
+            yanked: link.is_yanked(),
+            requires_python: link.requires_python,
+            url: url.into(),
+        })
+    }
+
     pub fn version(&self, package: &PackageName) -> Option<Version> {
         filename::version(package, &self.name)
     }
 
-    /// `None` for an sdist, and for a wheel that does not run there.
+    /// `None` for an sdist, and for a wheel that does not run on `platform`.
     pub fn fit(&self, platform: &Platform) -> Option<Fit> {
         let fit = WheelName::parse(&self.name)?.fit(platform)?;
-        let python = self
-            .requires_python
-            .as_ref()
-            .and_then(|text| text.parse::<VersionSpecifiers>().ok());
-        // Like uv, this heeds only the lower bound: an upper one is mostly a guess made at release time.
-        let ours_or_older = Range::lower_than(platform.python.version());
-        python
-            .is_none_or(|python| !range(&python).is_disjoint(&ours_or_older))
-            .then_some(fit)
+        self.supports_python(platform).then_some(fit)
     }
 
-    /// The address, with the index's credentials if it is on the same server.
+    /// Like uv, this heeds only the lower bound: an upper one is mostly a guess made at release.
+    fn supports_python(&self, platform: &Platform) -> bool {
+        let stated = self.requires_python.as_deref();
+        let Some(Ok(supported)) = stated.map(str::parse::<VersionSpecifiers>) else {
+            return true;
+        };
+        let ours_or_older = Range::lower_than(platform.python.version());
+        !range(&supported).is_disjoint(&ours_or_older)
+    }
+
+    /// The URL to download, with the index's credentials if it is on the same server.
     pub fn url(&self, index: &Url) -> Result<Url> {
-        let usable = |url: &Url| url.scheme() != "file" || index.scheme() == "file";
-        let mut url = Url::parse(&self.address)
-            .ok()
-            .filter(usable)
-            .ok_or_else(|| {
-                Error::outside(format!(
-                    "`{}` gives no usable address for `{}`",
-                    display_url(index),
-                    self.name
-                ))
-                .hint("tell those who run that index")
-            })?;
+        // A remote index must not be able to make envbuild read a local file.
+        let is_allowed = |url: &Url| url.scheme() != "file" || index.scheme() == "file";
+        let Some(mut url) = Url::parse(&self.url).ok().filter(is_allowed) else {
+            let message = format!(
+                "`{}` gives no usable address for `{}`",
+                display_url(index),
+                self.name
+            );
+            return Err(Error::outside(message).hint("tell those who run that index"));
+        };
+
         if url.origin() == index.origin() {
-            url.set_username(index.username())
-                .and_then(|()| url.set_password(index.password()))
-                .ok();
+            set_credentials(&mut url, index.username(), index.password());
         }
         Ok(url)
     }
 }
 
-/// The package's files. A list from the last few minutes is used if it `suffices`.
+/// The package's files. A list from the last few minutes is used if `is_sufficient` accepts it.
 pub fn files(
     context: &Context,
     index: &Url,
     package: &PackageName,
-    suffices: impl Fn(&[IndexFile]) -> bool,
+    is_sufficient: impl Fn(&[IndexFile]) -> bool,
 ) -> Result<Vec<IndexFile>> {
     let key = Key::IndexPage {
         index: index.as_str(),
         package,
     };
-    let lifetime = if context.net.offline {
-        Duration::MAX
-    } else {
-        LIFETIME
-    };
+    let offline = context.net.offline;
+    let lifetime = if offline { Duration::MAX } else { LIFETIME };
     if index.scheme() != "file"
         && let Some(files) = context.store.recent_memo::<Vec<IndexFile>>(&key, lifetime)
-        && (context.net.offline || suffices(&files))
+        && (offline || is_sufficient(&files))
     {
         return Ok(files);
     }
-    let mut page = index.clone();
-    page.set_path(&format!("{}{package}/", index.path()));
-    let files = match context.net.document(&page, ACCEPT)? {
-        Some(reply) => {
-            parse(&String::from_utf8_lossy(&reply.body), &reply.url).map_err(|cause| {
-                Error::outside(format!(
-                    "`{}` is not a page of a package index: {cause}",
-                    display_url(&page)
-                ))
-                .hint("check the index's address, which usually ends in `/simple`")
-            })?
-        }
-        None => Vec::new(),
-    };
+
+    let files = fetch_files(context, index, package)?;
     context.store.remember(&key, &files)?;
     Ok(files)
 }
 
-#[derive(Deserialize)]
-struct Page {
-    files: Vec<Link>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct Link {
-    url: String,
-    hashes: Hashes,
-    size: Option<u64>,
-    requires_python: Option<String>,
-    /// `false`, `true`, or the reason.
-    yanked: serde_json::Value,
-}
-
-#[derive(Default, Deserialize)]
-struct Hashes {
-    sha256: Option<String>,
-}
-
-pub fn parse(text: &str, base: &Url) -> serde_json::Result<Vec<IndexFile>> {
-    let is_json = text.trim_start().starts_with('{');
-    let links = if is_json {
-        serde_json::from_str::<Page>(text)?.files
-    } else {
-        anchors(text)
+/// The list is empty if the index has no page for the package.
+fn fetch_files(context: &Context, index: &Url, package: &PackageName) -> Result<Vec<IndexFile>> {
+    let mut page_url = index.clone();
+    page_url.set_path(&format!("{}{package}/", index.path()));
+    let Some(reply) = context.net.document(&page_url, ACCEPT)? else {
+        return Ok(Vec::new());
     };
-    let file = |link: Link| {
-        let mut url = base.join(&link.url).ok()?;
-        let sha256 = link
-            .hashes
-            .sha256
-            .as_deref()
-            .or_else(|| url.fragment()?.strip_prefix("sha256="));
-        let sha256 = sha256.and_then(|digest| digest.parse().ok());
-        url.set_fragment(None);
-        url.set_username("")
-            .and_then(|()| url.set_password(None))
-            .ok();
-        Some(IndexFile {
-            name: file_name(&url)?,
-            sha256,
-            size: link.size,
-            yanked: link.yanked == true || link.yanked.is_string(),
-            requires_python: link.requires_python,
-            address: url.into(),
-        })
-    };
-    Ok(links.into_iter().filter_map(file).collect())
+
+    // After a redirect, relative links start from the URL that answered.
+    parse(&String::from_utf8_lossy(&reply.body), &reply.url).map_err(|cause| {
+        let shown = display_url(&page_url);
+        Error::outside(format!(
+            "`{shown}` is not a page of a package index: {cause}"
+        ))
+        .hint("check the index's address, which usually ends in `/simple`")
+        .caused_by(cause)
+    })
 }
 
-/// The last name in an address.
+/// The files that the page at `page_url` lists.
+pub fn parse(text: &str, page_url: &Url) -> serde_json::Result<Vec<IndexFile>> {
+    let page = IndexPage::parse(text)?;
+    let stated_base = page.base.and_then(|href| page_url.join(&href).ok());
+    let base = stated_base.as_ref().unwrap_or(page_url);
+
+    let links = page.files.into_iter();
+    Ok(links
+        .filter_map(|link| IndexFile::from_link(link, base))
+        .collect())
+}
+
+/// The last segment of a URL's path, decoded.
 pub fn file_name(url: &Url) -> Option<String> {
-    let name = percent_encoding::percent_decode_str(url.path_segments()?.next_back()?)
-        .decode_utf8()
-        .ok()?;
-    (!name.is_empty() && !name.contains('/')).then(|| name.into_owned())
+    let segment = url.path_segments()?.next_back()?;
+    let name = percent_decode_str(segment).decode_utf8().ok()?;
+    is_file_name(&name).then(|| name.into_owned())
 }
 
-fn anchors(html: &str) -> Vec<Link> {
-    let mut links = Vec::new();
-    for (at, _) in html.to_ascii_lowercase().match_indices("<a") {
-        let mut link = Link::default();
-        let mut rest = &html[at + 2..];
-        while let Some((name, value, after)) = attribute(rest) {
-            let value = value
-                .replace("&gt;", ">")
-                .replace("&lt;", "<")
-                .replace("&#43;", "+")
-                .replace("&amp;", "&");
-            match name.to_ascii_lowercase().as_str() {
-                "href" => link.url = value,
-                "data-requires-python" => link.requires_python = Some(value),
-                "data-yanked" => link.yanked = true.into(),
-                _ => {}
-            }
-            rest = after;
-        }
-        links.extend((!link.url.is_empty()).then_some(link));
-    }
-    links
+/// A build joins the name to a directory, so it must not be a path.
+fn is_file_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains('/')
 }
 
-/// The next attribute's name and value, and what follows it. `None` at the end of the tag.
-fn attribute(tag: &str) -> Option<(&str, &str, &str)> {
-    let ends_word = |c: char| c.is_whitespace() || c == '>';
-    let tag = tag.trim_start();
-    let (name, rest) = tag.split_at(
-        tag.find(|c| ends_word(c) || c == '=')
-            .filter(|end| *end > 0)?,
-    );
-    let Some(rest) = rest.trim_start().strip_prefix('=').map(str::trim_start) else {
-        return Some((name, "", rest));
-    };
-    let (value, rest) = match rest.chars().next()? {
-        quote @ ('"' | '\'') => rest[1..].split_once(quote)?,
-        _ => rest.split_at(rest.find(ends_word)?),
-    };
-    Some((name, value, rest))
+fn sha256_in_fragment(url: &Url) -> Option<Sha256> {
+    let fragment = percent_decode_str(url.fragment()?).decode_utf8().ok()?;
+    fragment.strip_prefix("sha256=")?.parse().ok()
+}
+
+/// Leaves a URL that cannot hold credentials, such as a `file:` one, as it is.
+fn set_credentials(url: &mut Url, username: &str, password: Option<&str>) {
+    url.set_username(username).ok();
+    url.set_password(password).ok();
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn page_url() -> Url {
+        Url::parse("https://me:secret@index.example/simple/a/").unwrap()
+    }
+
+    fn urls(page: &str) -> Vec<String> {
+        let files = parse(page, &page_url()).unwrap();
+        files.into_iter().map(|file| file.url).collect()
+    }
+
+    #[track_caller]
+    fn only_file(page: &str) -> IndexFile {
+        let mut files = parse(page, &page_url()).unwrap();
+        assert_eq!(files.len(), 1, "{page}");
+        files.remove(0)
+    }
+
     #[test]
     fn both_forms_of_a_page_give_the_same_files() {
         let sum = Sha256::of("x");
-        let base = Url::parse("https://me:secret@index.example/simple/a/").unwrap();
         let html = format!(
-            "<html><A data-requires-python='>=3.9' HREF=\"../../f/a-1%2Bx.tar.gz#sha256={sum}\" data-yanked>a</a><abbr>"
+            r#"<html><a data-requires-python=">=3.9" href="../../f/a-1%2Bx.tar.gz#sha256={sum}"
+                data-yanked>a</a><abbr>"#
         );
         let json = format!(
             r#"{{"files": [{{"url": "/f/a-1%2Bx.tar.gz", "hashes": {{"sha256": "{sum}"}},
                 "requires-python": ">=3.9", "yanked": "broken"}}]}}"#
         );
         for page in [html, json] {
-            let [file] = &parse(&page, &base).unwrap()[..] else {
-                panic!("one file in {page}")
-            };
-            assert_eq!(
-                (file.name.as_str(), file.sha256, file.yanked),
-                ("a-1+x.tar.gz", Some(sum), true)
-            );
+            let file = only_file(&page);
+            assert_eq!(file.name, "a-1+x.tar.gz");
+            assert_eq!(file.sha256, Some(sum));
+            assert!(file.yanked);
             assert_eq!(file.requires_python.as_deref(), Some(">=3.9"));
-            assert_eq!(file.address, "https://index.example/f/a-1%2Bx.tar.gz");
-            assert_eq!(file.url(&base).unwrap().password(), Some("secret"));
-            assert_eq!(
-                file.url(&Url::parse("https://me:secret@other.example/").unwrap())
-                    .unwrap()
-                    .password(),
-                None
-            );
+            assert_eq!(file.url, "https://index.example/f/a-1%2Bx.tar.gz");
+        }
+    }
+
+    #[test]
+    fn links_start_from_an_absolute_or_a_relative_base() {
+        for (base, expected) in [
+            ("https://files.example/f/", "https://files.example/f/"),
+            ("/f/", "https://index.example/f/"),
+            ("../f/", "https://index.example/simple/f/"),
+            ("https://[invalid", "https://index.example/simple/a/"),
+        ] {
+            let page = format!("<head><base href='{base}'></head><a href='a-1.zip'>");
+            assert_eq!(urls(&page), [format!("{expected}a-1.zip")]);
+        }
+    }
+
+    #[test]
+    fn only_the_first_base_counts_and_only_before_any_link() {
+        for page in [
+            "<base target='_top'><base href='/f/'><a href='a-1.zip'>",
+            "<link href='style.css'><base href='/f/'><a href='a-1.zip'>",
+            "<a href='a-1.zip'></a><base href='/f/'>",
+        ] {
+            assert_eq!(urls(page), ["https://index.example/simple/a/a-1.zip"]);
+        }
+    }
+
+    #[test]
+    fn credentials_go_only_to_the_index_s_own_server() {
+        let download_url = |base: &str| {
+            let file = only_file(&format!("<base href='{base}'><a href='a-1.zip'>"));
+            file.url(&page_url()).unwrap()
+        };
+        assert_eq!(download_url("/f/").password(), Some("secret"));
+        assert_eq!(download_url("//files.example/").password(), None);
+    }
+
+    #[test]
+    fn a_remote_page_cannot_lead_to_a_local_file() {
+        let file = only_file("<base href='file:///wheels/'><a href='a-1.zip'>");
+        let error = file.url(&page_url()).unwrap_err();
+        assert!(error.message.contains("no usable address"), "{error}");
+    }
+
+    #[test]
+    fn entities_are_decoded_once() {
+        let file = only_file(
+            "<a href='&#x2F;f&sol;a-1&#43;x.zip?k=1&amp;v=&amp;lt;' \
+             data-requires-python='&gt;&#61;3.9,&#x3C;4'>",
+        );
+        assert_eq!(file.name, "a-1+x.zip");
+        assert_eq!(file.url, "https://index.example/f/a-1+x.zip?k=1&v=&lt;");
+        assert_eq!(file.requires_python.as_deref(), Some(">=3.9,<4"));
+    }
+
+    #[test]
+    fn a_hash_may_be_percent_encoded() {
+        let sum = Sha256::of("x");
+        let file = only_file(&format!("<a href='a-1.zip#sha256%3D{sum}'>"));
+        assert_eq!(file.sha256, Some(sum));
+    }
+
+    #[test]
+    fn tags_and_attributes_may_be_in_upper_case() {
+        let file = only_file(r#"<BASE HREF="/F/"><A HREF="A-1.zip" DATA-YANKED="">"#);
+        assert_eq!(file.url, "https://index.example/F/A-1.zip");
+        assert!(file.yanked);
+    }
+
+    #[test]
+    fn values_may_have_single_quotes_or_none() {
+        for page in [
+            "<a title='a \"b\" > c' href='/f/a-1.zip'>",
+            "<a href=/f/a-1.zip>",
+            "<a\nhref = /f/a-1.zip rel=internal>",
+        ] {
+            let file = only_file(page);
+            assert_eq!(file.url, "https://index.example/f/a-1.zip");
+            assert!(!file.yanked);
+        }
+    }
+
+    #[test]
+    fn comments_and_other_tags_list_no_files() {
+        let page = "<!-- <base href='/old/'> <a href='a-0.zip'>a-0.zip</a> -->\
+                    <area href='map.zip'><a name='top'><a href=''><a href='../'>\
+                    <a href='a-1.zip'>";
+        assert_eq!(urls(page), ["https://index.example/simple/a/a-1.zip"]);
+    }
+
+    #[test]
+    fn json_names_a_file_whatever_its_url_ends_in() {
+        for path in ["/blobs/7", "/blobs/7/", "/get?id=7", "/b-2.tar.gz"] {
+            let page = format!(r#"{{"files": [{{"filename": "a-1.zip", "url": "{path}"}}]}}"#);
+            let file = only_file(&page);
+            assert_eq!(file.name, "a-1.zip");
+            assert_eq!(file.url, format!("https://index.example{path}"));
+        }
+    }
+
+    #[test]
+    fn a_name_that_is_a_path_is_skipped() {
+        for page in [
+            r#"{"files": [{"filename": "../a-1.zip", "url": "a-1.zip"}]}"#,
+            "<a href='..%2Fa-1.zip'>",
+        ] {
+            assert!(urls(page).is_empty(), "{page}");
         }
     }
 }

@@ -4,6 +4,7 @@ mod backend;
 pub mod filename;
 pub mod git;
 pub mod index;
+mod page;
 pub mod sdist;
 mod solve;
 mod uv;
