@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Assembler;
+use super::assembler::Assembler;
 use super::bytecode::{Compiling, cache_path};
 use crate::base::limits::read_whole;
 use crate::base::spelling::nearest;

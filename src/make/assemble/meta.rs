@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use super::Assembler;
 use super::activation::Activation;
+use super::assembler::Assembler;
 use super::bytecode::Compiling;
 use crate::base::serialize::json;
 use crate::base::{Error, Result, Sha256};

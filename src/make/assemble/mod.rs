@@ -4,6 +4,7 @@
 //! an edited copy; and their tables are merged.
 
 mod activation;
+mod assembler;
 mod bytecode;
 mod edit;
 mod merge;
@@ -19,34 +20,13 @@ use crate::context::Context;
 use crate::context::project::Environment;
 use crate::context::store::Pack;
 use crate::formats::squashfs::{LINK_TARGET_LIMIT, Placed};
-use crate::make::packages::Tools;
 use crate::model::files::{Entry, FileTable, ImagePath};
-use crate::model::lock::{self, Package};
-use crate::model::target::Platform;
+use crate::model::lock::Package;
 use crate::model::{Code, Finding, Lock, Severity};
+use assembler::Assembler;
 
 pub use meta::{identity, smoke_files};
-pub use write::write;
-
-/// All that goes into an image.
-pub struct Assembly {
-    pub packs: Vec<Pack>,
-    /// Each file's `segment` is an index into `packs`.
-    pub files: FileTable<Placed>,
-    /// What may differ from one build machine to the next, and so stays out of the image.
-    pub local_findings: Vec<Finding>,
-    /// The rest of what assembling has found.
-    pub findings: Vec<Finding>,
-}
-
-/// What the steps of a build share.
-struct Assembler<'a> {
-    environment: &'a Environment,
-    lock: &'a Lock,
-    /// The platform that the image is for. That of the build machine is `tools.host`.
-    target: Platform,
-    tools: Tools<'a>,
-}
+pub use write::{Assembly, write};
 
 /// The packages' files, merged. envbuild's own come last, since they record what the audit of these finds.
 pub struct Draft<'a> {
@@ -64,20 +44,7 @@ pub fn assemble<'a>(
     lock: &'a Lock,
 ) -> Result<Draft<'a>> {
     let manifest = &environment.manifest;
-    let assembler = Assembler {
-        environment,
-        lock,
-        target: lock::platform(manifest, &lock.packages),
-        tools: Tools::new(context, manifest, &lock.packages)?,
-    };
-    let here = assembler.tools.host.arch;
-    let target = assembler.target.arch;
-    if here != target {
-        return Err(Error::usage(format!(
-            "the image is for {target}, and this machine is {here}"
-        ))
-        .hint("a build runs the image's own Python; build on a machine of that kind"));
-    }
+    let assembler = Assembler::new(context, environment, lock)?;
     let smoke_files = meta::smoke_files(manifest)?;
 
     let packages = merge::by_precedence(&lock.packages);

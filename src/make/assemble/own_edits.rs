@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Assembler;
+use super::assembler::Assembler;
 use crate::base::limits::read_whole;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::store::Pack;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
-use super::Assembler;
+use super::assembler::Assembler;
 use super::bytecode::Compiling;
 use crate::base::text::count;
 use crate::base::{Error, Result, Sha256};

@@ -7,8 +7,8 @@ use pep440_rs::{Version, VersionSpecifiers};
 use pep508_rs::{Requirement, VersionOrUrl};
 use serde::{Deserialize, Serialize};
 
-use super::Assembler;
 use super::activation::Activation;
+use super::assembler::Assembler;
 use crate::base::shell::shell_quote;
 use crate::base::temp::Scratch;
 use crate::base::text::{quoted, some_of};

@@ -3,16 +3,27 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use super::Assembly;
 use crate::base::digest::Hashing;
 use crate::base::fs::{parent, start_writeback};
 use crate::base::temp::AtomicFile;
 use crate::base::{IoContext, Result};
+use crate::context::store::Pack;
 use crate::formats::image::{COPY_BUFFER, SEAL_MARK, SEAL_SIZE};
-use crate::formats::squashfs::{ALIGNMENT, Tables};
-use crate::model::Compression;
-use crate::model::files::Content;
+use crate::formats::squashfs::{ALIGNMENT, Placed, Tables};
+use crate::model::files::{Content, FileTable};
 use crate::model::report::{Metered, Reporter, Unit};
+use crate::model::{Compression, Finding};
+
+/// All that goes into an image.
+pub struct Assembly {
+    pub packs: Vec<Pack>,
+    /// Each file's `segment` is an index into `packs`.
+    pub files: FileTable<Placed>,
+    /// What may differ from one build machine to the next, and so stays out of the image.
+    pub local_findings: Vec<Finding>,
+    /// The rest of what assembling has found.
+    pub findings: Vec<Finding>,
+}
 
 /// Joins the packs' blocks and writes the tables. Any earlier file at `path` stays until this one is whole.
 pub fn write(

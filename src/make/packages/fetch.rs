@@ -92,7 +92,7 @@ impl Tools<'_> {
                 },
                 _,
             ) => (
-                Origin::Address(conda::address(self.context, subdir, &archive.file)),
+                Origin::Address(conda::archive_url(self.context, subdir, &archive.file)),
                 archive,
             ),
             (Source::Pypi { index, archive }, _) => {

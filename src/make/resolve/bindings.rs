@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use pep440_rs::Version;
 
-use super::Resolver;
-use super::python::{Pins, mentions};
+use super::python::mentions;
+use super::resolver::Resolver;
 use crate::base::text::{join, quoted};
 use crate::base::{Error, Result};
-use crate::make::packages::pypi::{Problem, SolveOutcome};
+use crate::make::packages::pypi::{Pins, Problem, SolveOutcome};
 use crate::model::PackageName;
 use crate::model::version::{LLVM_BINDINGS, PLACEHOLDERS, ROCM_BINDINGS, Range, Release, range};
 use crate::model::{Code, Finding, Severity};

@@ -5,7 +5,7 @@ use std::path::Path;
 use pep440_rs::Version;
 use pep508_rs::{Requirement, VersionOrUrl};
 
-use super::Resolver;
+use super::resolver::Resolver;
 use super::source::Description;
 use crate::base::{Error, IoContext, Result};
 use crate::make::packages::pypi::filename::WheelName;

@@ -3,7 +3,7 @@
 use pep440_rs::Version;
 use url::Url;
 
-use super::Resolver;
+use super::resolver::Resolver;
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::context::net::{display_url, in_parallel};

@@ -9,6 +9,7 @@ mod files;
 mod native;
 mod previous;
 mod python;
+mod resolver;
 mod source;
 
 pub use previous::Update;
@@ -20,15 +21,7 @@ use crate::make::packages::{Tools, named_index};
 use crate::model::{Lock, lock};
 use native::Native;
 use previous::Previous;
-
-/// What the steps of the Python solve share.
-struct Resolver<'a> {
-    environment: &'a Environment,
-    tools: Tools<'a>,
-    previous: &'a Previous<'a>,
-    /// The target's, with the Python that conda chose.
-    target: crate::model::target::Platform,
-}
+use resolver::Resolver;
 
 pub fn resolve(
     context: &Context,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pep440_rs::Version;
 
-use super::Previous;
+use super::previous::Previous;
 use crate::base::{ErrorKind, Result, Span};
 use crate::context::Context;
 use crate::context::host::machine;

@@ -6,11 +6,12 @@ use pep440_rs::Version;
 
 use super::direct::Direct;
 use super::files::Wanted;
-use super::{Native, Resolver};
+use super::native::Native;
+use super::resolver::Resolver;
 use crate::base::text::join;
 use crate::base::{Error, Result};
 use crate::make::packages::pypi::index::{self, IndexFile};
-use crate::make::packages::pypi::{Pin, Problem, SolveOutcome};
+use crate::make::packages::pypi::{Pins, Problem, SolveOutcome};
 use crate::model::PackageName;
 use crate::model::lock::{Package, Source};
 use crate::model::manifest::pypi;
@@ -18,8 +19,6 @@ use crate::model::package::Metadata;
 
 /// How often conda is solved again towards what uv wants.
 const STEERING_ROUNDS: usize = 4;
-
-pub type Pins = BTreeMap<PackageName, Pin>;
 
 /// Whether uv's explanation names this package.
 pub fn mentions(explanation: &str, name: &PackageName) -> bool {

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Resolver;
 use super::files::{Wanted, version_of};
-use super::python::Pins;
+use super::resolver::Resolver;
 use crate::base::{Error, Result};
 use crate::context::store::Key;
-use crate::make::packages::pypi::{Problem, SolveOutcome, SourceProject, sdist};
+use crate::make::packages::pypi::{Pins, Problem, SolveOutcome, SourceProject, sdist};
 use crate::model::PackageName;
 use crate::model::lock::{BuildRequirement, Package};
 use crate::model::package::Metadata;

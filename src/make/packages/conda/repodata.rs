@@ -6,6 +6,7 @@ use rattler_conda_types::{PackageName, Subdir};
 use rattler_repodata_gateway::fetch::{CacheAction, FetchRepoDataError};
 use rattler_repodata_gateway::{ChannelConfig, Gateway, GatewayError, RepoData, SourceConfig};
 
+use super::channel::channel;
 use crate::base::error::{disk_full, with_causes};
 use crate::base::{Result, temp};
 use crate::context::Context;
@@ -31,7 +32,7 @@ pub fn records(
         Arch::Aarch64 => Subdir::LinuxAarch64,
         Arch::Ppc64le => Subdir::LinuxPpc64le,
     };
-    let (channel, folder) = (super::channel(context), context.store.dir(Bucket::Repodata));
+    let (channel, folder) = (channel(context), context.store.dir(Bucket::Repodata));
     let query = |cache_action| {
         context.net.with_client(async |client| {
             let default = SourceConfig {

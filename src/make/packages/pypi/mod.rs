@@ -11,6 +11,6 @@ mod uv;
 mod wheel;
 
 pub use backend::{BuildEnvironment, SourceProject};
-pub use solve::{Pin, Problem, SolveOutcome};
+pub use solve::{Pin, Pins, Problem, SolveOutcome};
 pub use uv::Uv;
 pub use wheel::Wheel;

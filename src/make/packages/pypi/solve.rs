@@ -54,8 +54,10 @@ pub struct Pin {
     pub needed_by: Vec<PackageName>,
 }
 
+pub type Pins = BTreeMap<PackageName, Pin>;
+
 pub enum SolveOutcome {
-    Solved(BTreeMap<PackageName, Pin>),
+    Solved(Pins),
     /// With uv's account of which requirements clash.
     Unsatisfiable(String),
 }

@@ -1,0 +1,40 @@
+//! The inputs that all steps of a build share. Each step adds its methods in its own file.
+
+use crate::base::{Error, Result};
+use crate::context::Context;
+use crate::context::project::Environment;
+use crate::make::packages::Tools;
+use crate::model::target::Platform;
+use crate::model::{Lock, lock};
+
+pub struct Assembler<'a> {
+    pub environment: &'a Environment,
+    pub lock: &'a Lock,
+    /// The platform that the image is for. That of the build machine is `tools.host`.
+    pub target: Platform,
+    pub tools: Tools<'a>,
+}
+
+impl<'a> Assembler<'a> {
+    /// Fails if this machine cannot run the image's Python.
+    pub fn new(context: &'a Context, environment: &'a Environment, lock: &'a Lock) -> Result<Self> {
+        let manifest = &environment.manifest;
+        let target = lock::platform(manifest, &lock.packages);
+        let tools = Tools::new(context, manifest, &lock.packages)?;
+
+        if tools.host.arch != target.arch {
+            let message = format!(
+                "the image is for {}, and this machine is {}",
+                target.arch, tools.host.arch
+            );
+            return Err(Error::usage(message)
+                .hint("a build runs the image's own Python; build on a machine of that kind"));
+        }
+        Ok(Self {
+            environment,
+            lock,
+            target,
+            tools,
+        })
+    }
+}
