@@ -46,13 +46,13 @@ pub fn by_precedence(packages: &[Package]) -> Vec<&Package> {
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct MergedFiles {
     pub files: FileTable<Placed>,
     /// The first pack that has each path, folders that need no entry included.
     owners: BTreeMap<String, usize>,
 }
 
-impl Table {
+impl MergedFiles {
     /// `packages` and `packs` go together, in order of precedence.
     pub fn merge(&mut self, packages: &[&Package], packs: &[Pack]) -> Vec<Finding> {
         let mut conflicts = BTreeMap::<_, Vec<_>>::new();

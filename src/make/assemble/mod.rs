@@ -32,7 +32,7 @@ pub use write::{Assembly, write};
 pub struct Draft<'a> {
     assembler: Assembler<'a>,
     pub packs: Vec<Pack>,
-    table: merge::Table,
+    table: merge::MergedFiles,
     smoke_files: Vec<meta::OwnFile>,
     findings: Vec<Finding>,
     local_findings: Vec<Finding>,
@@ -48,13 +48,13 @@ pub fn assemble<'a>(
     let smoke_files = meta::smoke_files(manifest)?;
 
     let packages = merge::by_precedence(&lock.packages);
-    let (packs, doubts) = assembler.prepare(&packages)?;
-    let local_findings = context.report_findings(&manifest.allow, doubts)?;
+    let (packs, build_findings) = assembler.prepare(&packages)?;
+    let local_findings = context.report_findings(&manifest.allow, build_findings)?;
     let (own_edits, unfixed) =
         assembler.own_edits(&packs, &meta::identity_of(manifest, lock, &smoke_files))?;
     let (packs, mut found) = assembler.edit(packs, &own_edits)?;
     found.extend(unfixed);
-    let mut table = merge::Table::default();
+    let mut table = merge::MergedFiles::default();
     found.extend(table.merge(&packages, &packs));
     refuse_long_links(&table.files)?;
     found.extend(link_scripts(&packages, &packs));

@@ -19,7 +19,7 @@ use crate::model::report::Unit;
 use crate::model::{Compression, Finding};
 
 /// One package's way into a pack.
-struct Job<'a> {
+struct PackTask<'a> {
     package: &'a Package,
     archive: Archive,
     /// For a wheel built here: where it is, and the prefix that it has recorded.
@@ -47,8 +47,8 @@ impl Assembler<'_> {
     /// A pack for each package, in the same order, and what casts doubt on the source builds.
     pub fn prepare(&self, packages: &[&Package]) -> Result<(Vec<Pack>, Vec<Finding>)> {
         let context = self.tools.context;
-        let mut doubts = Vec::new();
-        let mut jobs = Vec::new();
+        let mut build_findings = Vec::new();
+        let mut tasks = Vec::new();
         for package in packages {
             let (archive, built) = match package.archive().filter(|_| !package.needs_build()) {
                 Some(archive) => (archive.clone(), None),
@@ -56,12 +56,12 @@ impl Assembler<'_> {
                     let (path, built) = self.build(package).map_err(|error| {
                         error.context(format!("cannot build `{}`", package.name))
                     })?;
-                    doubts.extend(built.doubt(&package.name));
+                    build_findings.extend(built.reproducibility_finding(&package.name));
                     (built.archive, Some((path, built.recorded_prefix)))
                 }
             };
             let key = self.key((archive.sha256, built.as_ref().map(|(_, prefix)| prefix)));
-            jobs.push(Job {
+            tasks.push(PackTask {
                 package,
                 archive,
                 built,
@@ -69,48 +69,48 @@ impl Assembler<'_> {
             });
         }
 
-        let mut packs: Vec<_> = jobs
+        let mut packs: Vec<_> = tasks
             .par_iter()
-            .map(|job| context.store.pack(&job.key))
+            .map(|task| context.store.pack(&task.key))
             .collect();
-        let mut todo: Vec<_> = (0..jobs.len())
+        let mut todo: Vec<_> = (0..tasks.len())
             .filter(|number| packs[*number].is_none())
             .collect();
         // The largest first, so that none is left to run alone at the end.
-        todo.sort_by_key(|number| std::cmp::Reverse(jobs[*number].archive.size));
+        todo.sort_by_key(|number| std::cmp::Reverse(tasks[*number].archive.size));
         if !todo.is_empty() {
             for (number, pack) in
-                self.run_all(&Vec::from_iter(todo.iter().map(|number| &jobs[*number])))?
+                self.run_all(&Vec::from_iter(todo.iter().map(|number| &tasks[*number])))?
             {
                 packs[todo[number]] = Some(pack);
             }
         }
-        Ok((packs.into_iter().flatten().collect(), doubts))
+        Ok((packs.into_iter().flatten().collect(), build_findings))
     }
 
-    /// A job starts as soon as its archive is there, while Python is still being unpacked and the rest downloaded.
-    fn run_all(&self, jobs: &[&Job]) -> Result<Vec<(usize, Pack)>> {
+    /// A task starts as soon as its archive is there, while Python is still being unpacked and the rest downloaded.
+    fn run_all(&self, tasks: &[&PackTask]) -> Result<Vec<(usize, Pack)>> {
         let (tools, image) = (&self.tools, &self.environment.manifest.image);
         let context = tools.context;
         // Or two threads would download them.
-        let is_job = |package: &&Package| jobs.iter().any(|job| job.package == *package);
+        let is_task = |package: &&Package| tasks.iter().any(|task| task.package == *package);
         tools.fetch(&Vec::from_iter(
             tools
                 .python_packages
                 .iter()
                 .filter(|package| tools.lacks(package))
-                .filter(is_job),
+                .filter(is_task),
         ))?;
         context
             .report
-            .status("Preparing", &count(jobs.len(), "package"));
+            .status("Preparing", &count(tasks.len(), "package"));
         let bar = context
             .report
-            .bar("packages", Unit::Items, jobs.len() as u64);
+            .bar("packages", Unit::Items, tasks.len() as u64);
 
         let (arrived, arrivals) = std::sync::mpsc::channel();
         let (built, remote): (Vec<_>, Vec<_>) =
-            (0..jobs.len()).partition(|number| jobs[*number].built.is_some());
+            (0..tasks.len()).partition(|number| tasks[*number].built.is_some());
         let python = OnceLock::<Result<&Path>>::new();
         let wait_for_python = || python.wait().as_ref().copied().map_err(Error::clone);
         let relocation = Relocation {
@@ -128,12 +128,12 @@ impl Assembler<'_> {
                         .map_err(|_| Error::outside("the build has stopped"))
                 };
                 built.into_iter().try_for_each(|number| {
-                    jobs[number]
+                    tasks[number]
                         .built
                         .iter()
                         .try_for_each(|(path, _)| send(number, path.clone()))
                 })?;
-                let packages: Vec<_> = remote.iter().map(|number| jobs[*number].package).collect();
+                let packages: Vec<_> = remote.iter().map(|number| tasks[*number].package).collect();
                 tools.fetch_each(&packages, |place, path| send(remote[place], path))
             });
             let packs =
@@ -141,8 +141,8 @@ impl Assembler<'_> {
                     .into_iter()
                     .par_bridge()
                     .map(|(number, path): (usize, PathBuf)| {
-                        let job = jobs[number];
-                        let pack = job.run(
+                        let task = tasks[number];
+                        let pack = task.run(
                             &context.store,
                             &path,
                             &wait_for_python,
@@ -152,7 +152,9 @@ impl Assembler<'_> {
                         bar.advance(1);
                         Ok((
                             number,
-                            pack.map_err(|error| error.context(format!("`{}`", job.package.name)))?,
+                            pack.map_err(|error| {
+                                error.context(format!("`{}`", task.package.name))
+                            })?,
                         ))
                     });
             let packs = packs.collect::<Result<_>>()?;
@@ -164,7 +166,7 @@ impl Assembler<'_> {
     }
 }
 
-impl Job<'_> {
+impl PackTask<'_> {
     fn run<'p>(
         &self,
         store: &Store,

@@ -27,7 +27,7 @@ use crate::model::{Code, Finding, Severity};
 
 /// A wheel built here.
 #[derive(Serialize, Deserialize)]
-pub struct Built {
+pub struct BuiltWheel {
     pub archive: Archive,
     /// The disposable prefix, if some file names it.
     pub recorded_prefix: Option<String>,
@@ -37,8 +37,8 @@ pub struct Built {
     host_compiled: bool,
 }
 
-impl Built {
-    pub fn doubt(&self, name: &str) -> Option<Finding> {
+impl BuiltWheel {
+    pub fn reproducibility_finding(&self, name: &str) -> Option<Finding> {
         let finding =
             |severity, message| Finding::new(Code::BuildNotReproducible, severity, [name], message);
         if !self.unstable.is_empty() {
@@ -101,7 +101,7 @@ impl Assembler<'_> {
     }
 
     /// The wheel of a source package, from the store if it has been built with the same inputs.
-    pub fn build(&self, package: &Package) -> Result<(PathBuf, Built)> {
+    pub fn build(&self, package: &Package) -> Result<(PathBuf, BuiltWheel)> {
         let store = &self.tools.context.store;
         let subdirectory = self
             .request(package)
@@ -119,7 +119,7 @@ impl Assembler<'_> {
             activation: &site,
         };
         let cached = store
-            .memo::<Built>(&key)
+            .memo::<BuiltWheel>(&key)
             .and_then(|built| Some((store.blob(&built.archive.sha256)?, built)));
         let (path, built) = match cached {
             Some(cached) => cached,
@@ -134,7 +134,7 @@ impl Assembler<'_> {
     }
 
     /// Nothing but a second build, in another folder and a little later, shows whether a build is reproducible.
-    fn build_twice(&self, package: &Package) -> Result<(PathBuf, Built)> {
+    fn build_twice(&self, package: &Package) -> Result<(PathBuf, BuiltWheel)> {
         let context = self.tools.context;
         let prefix = self.tools.prefix(&self.conda_packages())?;
         context.report.status(
@@ -153,7 +153,7 @@ impl Assembler<'_> {
             one.digests.get(*name) != other.digests.get(*name) || one.naming_prefix.contains(*name)
         };
         let (path, content) = context.store.import(&wheel)?;
-        let built = Built {
+        let built = BuiltWheel {
             archive: Archive::new(
                 wheel.file_name().unwrap_or_default().to_string_lossy(),
                 content,

@@ -23,7 +23,7 @@ enum Origin {
     File(PathBuf),
 }
 
-struct Wanted<'a> {
+struct MissingArchive<'a> {
     name: PackageName,
     archive: &'a Archive,
     origin: Origin,
@@ -53,12 +53,12 @@ impl Tools<'_> {
         let missing = packages
             .iter()
             .filter(|package| self.lacks(package))
-            .map(|package| self.wanted(package))
+            .map(|package| self.locate(package))
             .collect::<Result<Vec<_>>>()?;
         let remote = missing
             .iter()
-            .filter(|wanted| !matches!(wanted.origin, Origin::File(_)));
-        let sizes: Vec<_> = remote.map(|wanted| wanted.archive.size).collect();
+            .filter(|missing| !matches!(missing.origin, Origin::File(_)));
+        let sizes: Vec<_> = remote.map(|missing| missing.archive.size).collect();
         if !sizes.is_empty() && !context.net.offline {
             let size = indicatif::DecimalBytes(sizes.iter().sum());
             context.report.status(
@@ -72,14 +72,14 @@ impl Tools<'_> {
             let cached = packages[number]
                 .archive()
                 .and_then(|archive| context.store.blob(&archive.sha256));
-            let path = cached.map_or_else(|| self.wanted(packages[number])?.fetch(context), Ok)?;
+            let path = cached.map_or_else(|| self.locate(packages[number])?.fetch(context), Ok)?;
             Ok((number, arrived(number, path)?))
         })?;
         results.sort_by_key(|(number, _)| *number);
         Ok(results.into_iter().map(|(_, result)| result).collect())
     }
 
-    fn wanted<'p>(&self, package: &'p Package) -> Result<Wanted<'p>> {
+    fn locate<'p>(&self, package: &'p Package) -> Result<MissingArchive<'p>> {
         let requested = self
             .manifest
             .pypi
@@ -106,7 +106,7 @@ impl Tools<'_> {
             }
             _ => return Err(disagreement(&package.name)),
         };
-        Ok(Wanted {
+        Ok(MissingArchive {
             name: package.normal_name(),
             archive,
             origin,
@@ -114,7 +114,7 @@ impl Tools<'_> {
     }
 }
 
-impl Wanted<'_> {
+impl MissingArchive<'_> {
     fn fetch(&self, context: &Context) -> Result<PathBuf> {
         let Self {
             name,

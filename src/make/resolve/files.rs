@@ -14,7 +14,7 @@ use crate::model::files::Content;
 use crate::model::lock::Archive;
 use crate::model::target::Platform;
 
-pub struct Wanted<'a> {
+pub struct ChosenRelease<'a> {
     pub name: &'a PackageName,
     pub version: &'a str,
     pub index: Option<&'a str>,
@@ -37,7 +37,11 @@ pub fn version_of<'a>(name: &PackageName, pin: &'a Pin) -> Result<&'a str> {
 }
 
 impl Resolver<'_> {
-    pub fn choose_files(&self, wanted: &[Wanted], platform: Platform) -> Result<Vec<Archive>> {
+    pub fn choose_files(
+        &self,
+        wanted: &[ChosenRelease],
+        platform: Platform,
+    ) -> Result<Vec<Archive>> {
         let context = self.tools.context;
         let may_keep = self.previous.same_platform() && platform.arch == self.target.arch;
         let addressed = wanted
@@ -53,7 +57,7 @@ impl Resolver<'_> {
     }
 }
 
-impl Wanted<'_> {
+impl ChosenRelease<'_> {
     /// The wheel that fits best, else the sdist.
     fn best<'f>(&self, files: &'f [IndexFile], platform: &Platform) -> Option<&'f IndexFile> {
         let version: Version = self.version.parse().ok()?;

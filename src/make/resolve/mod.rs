@@ -4,9 +4,9 @@
 //! conda is solved again towards those.
 
 mod bindings;
+mod conda;
 mod direct;
 mod files;
-mod native;
 mod previous;
 mod python;
 mod resolver;
@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::context::project::Environment;
 use crate::make::packages::{Tools, named_index};
 use crate::model::{Lock, lock};
-use native::Native;
+use conda::CondaSolution;
 use previous::Previous;
 use resolver::Resolver;
 
@@ -41,17 +41,17 @@ pub fn resolve(
     let inputs = environment.inputs()?;
     let previous = Previous::new(old, update, &inputs)?;
 
-    let mut native = Native::solve(context, manifest, &previous)?;
+    let mut conda = CondaSolution::solve(context, manifest, &previous)?;
     let mut packages = Vec::new();
     if !manifest.pypi.is_empty() {
         let resolver = Resolver {
             environment,
-            tools: Tools::new(context, manifest, &native.python_for_host()?)?,
+            tools: Tools::new(context, manifest, &conda.python_for_host()?)?,
             previous: &previous,
-            target: lock::platform(manifest, &native.packages),
+            target: lock::platform(manifest, &conda.packages),
         };
-        packages = resolver.python_packages(&mut native)?;
+        packages = resolver.python_packages(&mut conda)?;
     }
-    packages.extend(native.packages);
+    packages.extend(conda.packages);
     Ok(Lock::new(manifest, inputs.clone(), packages))
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pep440_rs::Version;
 
+use super::conda::CondaSolution;
 use super::direct::Direct;
-use super::files::Wanted;
-use super::native::Native;
+use super::files::ChosenRelease;
 use super::resolver::Resolver;
 use crate::base::text::join;
 use crate::base::{Error, Result};
@@ -28,7 +28,7 @@ pub fn mentions(explanation: &str, name: &PackageName) -> bool {
 }
 
 impl Resolver<'_> {
-    pub fn python_packages(&self, native: &mut Native) -> Result<Vec<Package>> {
+    pub fn python_packages(&self, conda: &mut CondaSolution) -> Result<Vec<Package>> {
         let context = self.tools.context;
         let mut direct = BTreeMap::new();
         for (name, request) in &self.environment.manifest.pypi {
@@ -46,18 +46,18 @@ impl Resolver<'_> {
 
         let mut round = 0;
         let pins = loop {
-            let problem = self.problem(native, &direct)?;
+            let problem = self.problem(conda, &direct)?;
             match self.solve(&problem)? {
                 SolveOutcome::Solved(pins) => {
-                    break self.nearest_bindings(native.rocm(), problem, pins)?;
+                    break self.nearest_bindings(conda.rocm(), problem, pins)?;
                 }
                 SolveOutcome::Unsatisfiable(why)
-                    if round < STEERING_ROUNDS && self.steer(native, &problem, &why)? => {}
-                SolveOutcome::Unsatisfiable(why) => return Err(self.unsatisfiable(native, &why)),
+                    if round < STEERING_ROUNDS && self.steer(conda, &problem, &why)? => {}
+                SolveOutcome::Unsatisfiable(why) => return Err(self.unsatisfiable(conda, &why)),
             }
             round += 1;
         };
-        self.packages(native, direct, &pins)
+        self.packages(conda, direct, &pins)
     }
 
     pub fn solve(&self, problem: &Problem) -> Result<SolveOutcome> {
@@ -85,7 +85,11 @@ impl Resolver<'_> {
         self.environment.manifest.pypi.get(name)?.index()
     }
 
-    fn problem(&self, native: &Native, direct: &BTreeMap<PackageName, Direct>) -> Result<Problem> {
+    fn problem(
+        &self,
+        conda: &CondaSolution,
+        direct: &BTreeMap<PackageName, Direct>,
+    ) -> Result<Problem> {
         let manifest = &self.environment.manifest;
         let requirements = manifest
             .pypi
@@ -96,7 +100,7 @@ impl Resolver<'_> {
         problem.preferences = self.previous.pypi_versions();
         problem.refresh = self.previous.refresh;
         problem.stubs.extend(
-            native
+            conda
                 .distributions
                 .values()
                 .map(|found| found.metadata.clone()),
@@ -112,7 +116,7 @@ impl Resolver<'_> {
                     sdist: false
                 }
             );
-            if let Some(found) = native.distributions.get(name).filter(|_| !is_plain) {
+            if let Some(found) = conda.distributions.get(name).filter(|_| !is_plain) {
                 return Err(Error::refused(format!(
                     "`{name}` would come twice: the conda package `{}` brings it too",
                     found.package
@@ -137,7 +141,7 @@ impl Resolver<'_> {
                 .map_err(|error| error.at(&new.span))?;
             problem.aliases.extend(aliases);
         }
-        self.hold_bindings(native.rocm(), &mut problem);
+        self.hold_bindings(conda.rocm(), &mut problem);
         Ok(problem)
     }
 
@@ -174,10 +178,10 @@ impl Resolver<'_> {
     }
 
     /// Asks uv what it would choose for the conda packages in the clash, and moves conda there if it can.
-    fn steer(&self, native: &mut Native, problem: &Problem, why: &str) -> Result<bool> {
+    fn steer(&self, conda: &mut CondaSolution, problem: &Problem, why: &str) -> Result<bool> {
         let mut free = problem.clone();
         let in_clash = |stub: &mut Metadata| {
-            native.distributions.contains_key(&stub.name) && mentions(why, &stub.name)
+            conda.distributions.contains_key(&stub.name) && mentions(why, &stub.name)
         };
         let released: Vec<_> = free.stubs.extract_if(.., in_clash).collect();
         if released.is_empty() {
@@ -201,11 +205,11 @@ impl Resolver<'_> {
                 Some((&stub.name, version.parse().ok()?))
             })
             .collect();
-        Ok(!wanted.is_empty() && native.steer(&wanted)?)
+        Ok(!wanted.is_empty() && conda.steer(&wanted)?)
     }
 
-    fn unsatisfiable(&self, native: &Native, why: &str) -> Error {
-        if let Some(error) = self.explain_bindings(native.rocm(), why) {
+    fn unsatisfiable(&self, conda: &CondaSolution, why: &str) -> Error {
+        if let Some(error) = self.explain_bindings(conda.rocm(), why) {
             return error;
         }
         // uv takes an index that refuses the password for one that lacks the package.
@@ -218,7 +222,7 @@ impl Resolver<'_> {
         if let Some(refusal) = absent.find_map(|name| self.listing(name).err()) {
             return refusal;
         }
-        let from_conda: Vec<_> = (native
+        let from_conda: Vec<_> = (conda
             .distributions
             .iter()
             .filter(|(name, _)| mentions(why, name)))
@@ -256,13 +260,13 @@ impl Resolver<'_> {
 
     fn packages(
         &self,
-        native: &Native,
+        conda: &CondaSolution,
         mut direct: BTreeMap<PackageName, Direct>,
         pins: &Pins,
     ) -> Result<Vec<Package>> {
         let manifest = &self.environment.manifest;
         let is_ours = |name: &PackageName| {
-            !native.distributions.contains_key(name) && !manifest.substitute.contains_key(name)
+            !conda.distributions.contains_key(name) && !manifest.substitute.contains_key(name)
         };
         direct.retain(|name, _| is_ours(name));
         let mut wanted = Vec::new();
@@ -282,7 +286,7 @@ impl Resolver<'_> {
                     ..
                 })
             );
-            wanted.push(Wanted {
+            wanted.push(ChosenRelease {
                 name,
                 version,
                 index: self.index_of(name),
@@ -308,7 +312,7 @@ impl Resolver<'_> {
 
         let name_in_lock = |name: &PackageName| {
             let name = manifest.substitute.get(name).map_or(name, |new| &new.value);
-            native
+            conda
                 .distributions
                 .get(name)
                 .map_or(name.to_string(), |found| found.package.clone())

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{Wanted, version_of};
+use super::files::{ChosenRelease, version_of};
 use super::resolver::Resolver;
 use crate::base::{Error, Result};
 use crate::context::store::Key;
@@ -142,7 +142,7 @@ impl Resolver<'_> {
             let kept = kept
                 .iter()
                 .find(|wheel| wheel.name == *name && wheel.version == version);
-            wanted.push(Wanted {
+            wanted.push(ChosenRelease {
                 name,
                 version,
                 index: None,
@@ -150,7 +150,7 @@ impl Resolver<'_> {
                 kept: kept.map(|wheel| &wheel.archive),
             });
         }
-        let lock = |(wanted, archive): (&Wanted, _)| BuildRequirement {
+        let lock = |(wanted, archive): (&ChosenRelease, _)| BuildRequirement {
             name: wanted.name.to_owned(),
             version: wanted.version.to_owned(),
             archive,

@@ -19,7 +19,7 @@ use crate::model::runtime::Provider;
 use crate::model::vendor::Vendor;
 use crate::model::version::Release;
 
-pub struct Native<'a> {
+pub struct CondaSolution<'a> {
     context: &'a Context,
     manifest: &'a Manifest,
     request: SolveRequest<'a>,
@@ -82,7 +82,7 @@ fn specs(manifest: &Manifest) -> Vec<Spec> {
     specs
 }
 
-impl<'a> Native<'a> {
+impl<'a> CondaSolution<'a> {
     pub fn solve(
         context: &'a Context,
         manifest: &'a Manifest,
@@ -115,15 +115,15 @@ impl<'a> Native<'a> {
             refresh: false,
             ..request
         };
-        let mut native = Self {
+        let mut conda = Self {
             context,
             manifest,
             request,
             packages,
             distributions: BTreeMap::new(),
         };
-        native.find_distributions()?;
-        Ok(native)
+        conda.find_distributions()?;
+        Ok(conda)
     }
 
     /// Looks inside the packages that need Python, since repodata does not say what they install.
