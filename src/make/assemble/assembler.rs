@@ -4,6 +4,8 @@ use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::context::project::Environment;
 use crate::make::packages::Tools;
+use crate::model::lock::Package;
+use crate::model::manifest::pypi::Dependency;
 use crate::model::target::Platform;
 use crate::model::{Lock, lock};
 
@@ -36,5 +38,27 @@ impl<'a> Assembler<'a> {
             target,
             tools,
         })
+    }
+
+    pub fn conda_packages(&self) -> Vec<&Package> {
+        let packages = self.lock.packages.iter();
+        packages.filter(|package| package.is_conda()).collect()
+    }
+
+    /// Whether the lock has conda's gcc, which source builds then use in place of this machine's.
+    pub fn has_compiler(&self) -> bool {
+        self.conda_packages()
+            .iter()
+            .any(|package| package.name.starts_with("gcc_impl_"))
+    }
+
+    /// The package's entry in `[pypi]`. A package that only others need has none.
+    pub fn dependency(&self, package: &Package) -> Option<&Dependency> {
+        self.environment.manifest.pypi.get(&package.normal_name())
+    }
+
+    /// Where the project is in the package's source, if that is not the root.
+    pub fn subdirectory(&self, package: &Package) -> Option<&str> {
+        self.dependency(package)?.subdirectory.as_deref()
     }
 }
