@@ -213,3 +213,188 @@ fn is_code(path: &ImagePath) -> bool {
         && name != "__init__.py"
         && (name.ends_with(".py") || name.ends_with(".so") || name.contains(".so."))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Sha256;
+    use crate::context::store::{Key, Store};
+    use crate::model::Compression;
+    use crate::model::files::{Content, Sink};
+    use crate::model::lock::{Archive, Source};
+    use crate::model::package::UnpackNotes;
+
+    fn conda(name: &str, dependencies: &[&str]) -> Package {
+        let source = Source::Conda {
+            channel: "channel".to_owned(),
+            subdir: "noarch".to_owned(),
+            archive: Archive::new(name, Content::of(b"")),
+        };
+        Package {
+            dependencies: dependencies.iter().map(ToString::to_string).collect(),
+            ..Package::new(name, "1", source)
+        }
+    }
+
+    fn pypi(name: &str, dependencies: &[&str]) -> Package {
+        let source = Source::Path {
+            archive: Archive::new(name, Content::of(b"")),
+        };
+        Package {
+            source,
+            ..conda(name, dependencies)
+        }
+    }
+
+    /// Each entry is `PATH=TEXT` for a file, `PATH->TARGET` for a link, or a directory's path.
+    fn pack(entries: &[&str]) -> Pack {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::new(dir.path().to_owned());
+        let key = Key::Pack {
+            content: Sha256::of(""),
+            compression: Compression::Zstd,
+            prefix: "/p",
+            python: None,
+        };
+        let mut writer = store.new_pack(&key, Compression::Zstd).unwrap();
+        for entry in entries {
+            if let Some((name, text)) = entry.split_once('=') {
+                let mut bytes = text.as_bytes();
+                writer.file(&path(name), false, &mut bytes).unwrap();
+            } else if let Some((name, target)) = entry.split_once("->") {
+                writer.symlink(&path(name), target).unwrap();
+            } else {
+                writer.dir(&path(entry)).unwrap();
+            }
+        }
+        writer.finish(UnpackNotes::default()).unwrap()
+    }
+
+    fn path(text: &str) -> ImagePath {
+        ImagePath::new(text).unwrap()
+    }
+
+    /// Merges the packages `first` and `second`, which have these entries.
+    fn merge(first: &[&str], second: &[&str]) -> (MergedFiles, Vec<Finding>) {
+        let packages = [&conda("first", &[]), &conda("second", &[])];
+        let mut merged = MergedFiles::default();
+        let findings = merged.merge(&packages, &[pack(first), pack(second)]);
+        (merged, findings)
+    }
+
+    /// Each regular file, with the index of the pack that its bytes come from.
+    fn origins(merged: &MergedFiles) -> Vec<(&str, usize)> {
+        let mut origins = Vec::new();
+        for (path, entry) in &merged.files {
+            if let Entry::File { data, .. } = entry {
+                origins.push((path.as_str(), data.segment));
+            }
+        }
+        origins
+    }
+
+    #[track_caller]
+    fn only_conflict(findings: &[Finding]) -> &Finding {
+        assert_eq!(findings.len(), 1);
+        assert_eq!(findings[0].code, Code::FileConflict);
+        &findings[0]
+    }
+
+    fn order(packages: &[Package]) -> Vec<&str> {
+        let ordered = by_precedence(packages).into_iter();
+        ordered.map(|package| package.name.as_str()).collect()
+    }
+
+    #[test]
+    fn conda_comes_before_pypi_and_a_dependency_before_what_needs_it() {
+        let packages = [
+            pypi("plugin", &["host"]),
+            pypi("host", &["numpy"]),
+            conda("numpy", &["python"]),
+            conda("python", &[]),
+        ];
+        assert_eq!(order(&packages), ["python", "numpy", "host", "plugin"]);
+    }
+
+    #[test]
+    fn packages_that_need_each_other_come_once_each() {
+        let packages = [conda("a", &["b"]), conda("b", &["a"]), pypi("a", &[])];
+        assert_eq!(order(&packages), ["b", "a", "a"]);
+    }
+
+    #[test]
+    fn the_earlier_package_keeps_a_contested_file() {
+        let (merged, findings) = merge(&["lib/a.so=1"], &["lib/a.so=2", "lib/b.so=3"]);
+        assert_eq!(origins(&merged), [("lib/a.so", 0), ("lib/b.so", 1)]);
+
+        let conflict = only_conflict(&findings);
+        assert_eq!(conflict.subjects, ["lib/a.so"]);
+        assert!(conflict.message.starts_with("`first` and `second`"));
+        assert!(conflict.hint.as_ref().unwrap().ends_with("`first` stay"));
+    }
+
+    #[test]
+    fn identical_entries_are_no_conflict() {
+        let entries = ["lib/a.so=1", "lib/b.so->a.so", "lib", "empty"];
+        let (merged, findings) = merge(&entries, &entries);
+        assert_eq!(origins(&merged), [("lib/a.so", 0)]);
+        assert!(findings.is_empty());
+    }
+
+    #[test]
+    fn only_a_conflict_over_code_is_an_error() {
+        for (name, expected) in [
+            ("site-packages/a/b.py", Some(Severity::Error)),
+            ("lib/liba.so.1", Some(Severity::Error)),
+            ("share/README", Some(Severity::Warning)),
+            ("site-packages/a/__init__.py", Some(Severity::Warning)),
+            ("site-packages/tests/b.py", Some(Severity::Warning)),
+            ("site-packages/a/__pycache__/b.pyc", None),
+            ("site-packages/a/__init__.pxd", None),
+        ] {
+            let (_, findings) = merge(&[&format!("{name}=1")], &[&format!("{name}=2")]);
+            let severity = findings.first().map(|finding| finding.severity);
+            assert_eq!(severity, expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_file_and_a_directory_conflict_in_either_order() {
+        let file = ["data=1"];
+        let directory = ["data/a=2", "data/b=3"];
+
+        let (merged, findings) = merge(&file, &directory);
+        assert_eq!(origins(&merged), [("data", 0)]);
+        assert_eq!(only_conflict(&findings).subjects, ["data"]);
+
+        let (merged, findings) = merge(&directory, &file);
+        assert_eq!(origins(&merged), [("data/a", 0), ("data/b", 0)]);
+        assert_eq!(only_conflict(&findings).subjects, ["data"]);
+    }
+
+    #[test]
+    fn files_follow_an_earlier_link_to_a_directory() {
+        let (merged, findings) = merge(
+            &["lib/a=1", "lib64->lib"],
+            &["lib64", "lib64/a=2", "lib64/b=3"],
+        );
+        assert_eq!(origins(&merged), [("lib/a", 0), ("lib/b", 1)]);
+        assert_eq!(only_conflict(&findings).subjects, ["lib/a"]);
+    }
+
+    #[test]
+    fn no_file_goes_through_a_link_that_leaves_the_image_or_loops() {
+        for link in ["lib->/usr/lib", "lib->../lib", "lib->lib"] {
+            let (merged, findings) = merge(&[link], &["lib/a=1"]);
+            assert!(origins(&merged).is_empty(), "{link}");
+            assert_eq!(only_conflict(&findings).subjects, ["lib"]);
+        }
+    }
+
+    #[test]
+    fn a_package_may_not_take_the_path_of_an_own_file() {
+        let (mut merged, _) = merge(&["activate=theirs"], &[]);
+        let error = merged.add_own(&pack(&["activate=ours"]), 2).unwrap_err();
+        assert!(error.message.contains("`activate`"), "{error}");
+    }
+}
