@@ -10,6 +10,8 @@ mod edit;
 mod merge;
 mod meta;
 mod own_edits;
+#[cfg(test)]
+mod pack_digest;
 mod prepare;
 mod source;
 mod write;
