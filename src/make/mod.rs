@@ -1,4 +1,9 @@
-//! Makes an image: solves a manifest into a lock, and assembles the locked packages.
+//! Makes an image from a manifest, in two stages.
+//!
+//! - `resolve` solves the manifest's requirements and returns a lock.
+//! - `assemble` turns the locked packages into one squashfs file.
+//!
+//! Both rely on `packages`, which knows conda and PyPI: their indexes, solvers and archive formats.
 
 pub mod assemble;
 pub mod packages;

@@ -1,4 +1,5 @@
-//! What activation does, worked out once and written three ways: for a shell, for Python's start-up, and for uenv.
+//! What activating an image does. It is worked out once, and written in three forms: for a shell,
+//! for Python's start-up, and for the `uenv` tool.
 
 use serde::Deserialize;
 use serde_json::json;
@@ -10,17 +11,29 @@ use crate::model::target::site_packages;
 use crate::model::vendor::Vendor;
 use crate::model::{Manifest, keywords};
 
-// A value is text with marks, which start with the one character that a manifest cannot hold.
+// These marks stand in a value for paths that are known only at activation. They start with NUL,
+// the one character that a manifest cannot hold.
+/// Where the image is mounted.
 const PREFIX: &str = "\0prefix";
+/// A writable directory that is private to the user and the image.
 const CACHE: &str = "\0cache";
 /// Where a module has put the site's ROCm.
 const MODULE_ROCM: &str = "\0rocm";
 
-/// https://github.com/ROCm/legacy-rocm-build/issues/3894
-const SPACE_WARNING: &str = r#"case $_envbuild_root in *" "*) echo "activate: warning: ROCm may find no kernels below a path with a space; mount the image elsewhere" >&2 ;; esac"#;
+/// The shell variable that holds each mark's path.
+const MARK_VARIABLES: [(&str, &str); 3] = [
+    (PREFIX, "_envbuild_root"),
+    (CACHE, "_envbuild_cache"),
+    (MODULE_ROCM, "ROCM_PATH"),
+];
+
+/// The bug is <https://github.com/ROCm/legacy-rocm-build/issues/3894>.
+const SPACE_WARNING: &str = "case $_envbuild_root in *\" \"*) echo \"activate: warning: \
+    ROCm may find no kernels below a path with a space; mount the image elsewhere\" >&2 ;; esac";
 
 keywords!(Operation { Set = "set", Default = "default", Prepend = "prepend", Unset = "unset" });
 
+/// A change to one environment variable. `activation.toml` explains the fields.
 #[derive(Deserialize)]
 struct Setting {
     name: String,
@@ -32,33 +45,72 @@ struct Setting {
     python: bool,
 }
 
-fn setting(op: Operation, name: &str, value: impl Into<String>) -> Setting {
-    Setting {
-        name: name.to_owned(),
-        op,
-        value: value.into(),
-        when: None,
-        python: false,
+#[derive(Deserialize)]
+struct BuiltInSettings {
+    setting: Vec<Setting>,
+}
+
+impl Setting {
+    fn new(op: Operation, name: &str, value: impl Into<String>) -> Self {
+        Self {
+            name: name.to_owned(),
+            op,
+            value: value.into(),
+            when: None,
+            python: false,
+        }
+    }
+
+    /// Has the image's Python make this change too, so that it works without activation.
+    fn also_in_python(mut self) -> Self {
+        self.python = true;
+        self
+    }
+
+    fn shell_line(&self) -> String {
+        let name = &self.name;
+        let value = self.shell_value();
+        let line = match self.op {
+            Operation::Set => format!("export {name}={value}"),
+            Operation::Unset => format!("unset {name}"),
+            // `activate.sh` defines a function for each of the others.
+            op => format!("_envbuild_{op} {name} {value}"),
+        };
+        if self.value.contains(MODULE_ROCM) {
+            format!("[ -z \"${{ROCM_PATH:-}}\" ] || {line}")
+        } else {
+            line
+        }
+    }
+
+    /// The value in single quotes, which each mark interrupts to expand its variable.
+    fn shell_value(&self) -> String {
+        let mut value = shell_quote(&self.value);
+        for (mark, variable) in MARK_VARIABLES {
+            value = value.replace(mark, &format!("'\"${{{variable}}}\"'"));
+        }
+        // A mark at the start leaves an empty pair of quotes before it.
+        match value.strip_prefix("''\"") {
+            Some(rest) => format!("\"{rest}"),
+            None => value,
+        }
     }
 }
 
 pub struct Activation<'a> {
     manifest: &'a Manifest,
+    /// The image's id, which names its cache directory.
     id: &'a str,
     /// Shell code that loads the site's modules.
     modules: Vec<String>,
     settings: Vec<Setting>,
-    /// The manifest's `[env]`, which has the last word.
+    /// The manifest's `[env]`, which is applied last so that it wins.
     env: Vec<Setting>,
 }
 
 impl<'a> Activation<'a> {
-    /// `has` says whether the image holds a file.
-    pub fn new(manifest: &'a Manifest, id: &'a str, has: impl Fn(&str) -> bool) -> Self {
-        #[derive(Deserialize)]
-        struct Data {
-            setting: Vec<Setting>,
-        }
+    /// `has_file` says whether the image holds a path.
+    pub fn new(manifest: &'a Manifest, id: &'a str, has_file: impl Fn(&str) -> bool) -> Self {
         let mut activation = Self {
             manifest,
             id,
@@ -67,95 +119,69 @@ impl<'a> Activation<'a> {
             env: Vec::new(),
         };
         if let Some(mpi) = &manifest.mpi {
-            activation.mpi(&mpi.value);
+            activation.add_mpi(&mpi.value);
         }
-        // Each one goes in front on the search paths, so the first in the table comes last.
+        // Each runtime goes to the front of the search paths, so the first must be added last.
         for (vendor, runtime) in manifest.runtimes.iter().rev() {
-            activation.gpu_runtime(vendor, &runtime.value);
+            activation.add_gpu_runtime(vendor, &runtime.value);
         }
+        activation.add_built_in_settings(has_file);
 
-        let data: Data = toml::from_str(include_str!("activation.toml"))
-            .expect("the built-in settings are valid");
-        let site_packages = site_packages(manifest.python.value);
-        for mut setting in data.setting {
-            if setting
-                .when
-                .as_ref()
-                .is_none_or(|path| has(&path.replace("{site-packages}", &site_packages)))
-            {
-                setting.value = setting
-                    .value
-                    .replace("{prefix}", PREFIX)
-                    .replace("{cache}", CACHE);
-                activation.settings.push(setting);
-            }
-        }
         for (name, parts) in &manifest.env {
-            let value = EnvPart::join(parts, PREFIX);
-            activation.env.push(Setting {
-                python: true,
-                ..setting(Operation::Set, name, value)
-            });
+            let setting = Setting::new(Operation::Set, name, EnvPart::join(parts, PREFIX));
+            activation.env.push(setting.also_in_python());
         }
         activation
     }
 
-    /// A module that is named after the runtime, and has no version, gets the declared one if the site has that.
-    fn load_modules(&mut self, supply: &Supply, runtime: &str, version: Option<&str>) {
-        for module in &supply.modules {
-            let is_bare = module.trim_end_matches("-abi") == runtime;
-            let words = [module.as_str()]
-                .into_iter()
-                .chain(version.filter(|_| is_bare));
-            self.modules.push(format!(
-                "_envbuild_module {}",
-                words.map(shell_quote).collect::<Vec<_>>().join(" ")
-            ));
+    fn add(&mut self, op: Operation, name: &str, value: impl Into<String>) {
+        self.settings.push(Setting::new(op, name, value));
+    }
+
+    fn add_built_in_settings(&mut self, has_file: impl Fn(&str) -> bool) {
+        let built_in: BuiltInSettings = toml::from_str(include_str!("activation.toml"))
+            .expect("the built-in settings are valid");
+        let site_packages = site_packages(self.manifest.python.value);
+
+        for mut setting in built_in.setting {
+            if let Some(path) = &setting.when
+                && !has_file(&path.replace("{site-packages}", &site_packages))
+            {
+                continue;
+            }
+            let value = setting.value.replace("{prefix}", PREFIX);
+            setting.value = value.replace("{cache}", CACHE);
+            self.settings.push(setting);
         }
     }
 
-    /// Makes a runtime's programs and libraries the first that are found, and points `homes` at it.
-    fn runtime(&mut self, supply: &Supply, homes: &[&str], libraries: &[&str]) {
+    fn add_gpu_runtime(&mut self, vendor: Vendor, runtime: &Runtime) {
+        let Runtime { version, supply } = runtime;
+        let info = vendor.info();
+        self.load_modules(supply, info.section, Some(&version.to_string()));
+
         let home = if supply.from == Provider::Conda {
             Some(PREFIX)
         } else {
             supply.prefix.as_deref()
         };
-        for (name, home) in homes.iter().filter_map(|name| Some((name, home?))) {
-            self.settings.push(Setting {
-                python: true,
-                ..setting(Operation::Set, name, home)
-            });
+        if let Some(home) = home {
+            for name in info.home_variables {
+                let setting = Setting::new(Operation::Set, name, home);
+                self.settings.push(setting.also_in_python());
+            }
         }
+
+        let library_dirs = (info.library_dirs)(*version);
         if let Some(prefix) = &supply.prefix {
-            self.search_first(prefix, libraries);
+            self.prepend_search_paths(prefix, library_dirs);
+        } else if vendor == Vendor::Amd && supply.from == Provider::Site {
+            // With no prefix declared, the only guide is the `ROCM_PATH` from the site's module.
+            self.prepend_search_paths(MODULE_ROCM, library_dirs);
         }
     }
 
-    fn search_first(&mut self, prefix: &str, libraries: &[&str]) {
-        self.settings
-            .push(setting(Operation::Prepend, "PATH", format!("{prefix}/bin")));
-        for folder in libraries.iter().rev() {
-            self.settings.push(setting(
-                Operation::Prepend,
-                "LD_LIBRARY_PATH",
-                format!("{prefix}/{folder}"),
-            ));
-        }
-    }
-
-    fn gpu_runtime(&mut self, vendor: Vendor, Runtime { version, supply }: &Runtime) {
-        let info = vendor.info();
-        let libraries = (info.library_dirs)(*version);
-        self.load_modules(supply, info.section, Some(&version.to_string()));
-        self.runtime(supply, info.home_variables, libraries);
-        // With no prefix declared, the `ROCM_PATH` that the site's module sets is the only guide.
-        if vendor == Vendor::Amd && supply.from == Provider::Site && supply.prefix.is_none() {
-            self.search_first(MODULE_ROCM, libraries);
-        }
-    }
-
-    fn mpi(&mut self, mpi: &Mpi) {
+    fn add_mpi(&mut self, mpi: &Mpi) {
         self.load_modules(&mpi.supply, &mpi.name.to_string(), mpi.version.as_deref());
         if mpi.name == MpiKind::CrayMpich {
             let version = shell_quote(mpi.version.as_deref().unwrap_or_default());
@@ -163,80 +189,64 @@ impl<'a> Activation<'a> {
             self.modules
                 .push(format!("_envbuild_version={version}\n{steps}"));
         }
-        self.runtime(&mpi.supply, &[], &["lib"]);
-        if !mpi.gpu_aware {
-            return;
+        if let Some(prefix) = &mpi.supply.prefix {
+            self.prepend_search_paths(prefix, &["lib"]);
         }
-        match mpi.name {
-            MpiKind::CrayMpich => {
-                let library = mpi.gtl_library(&self.manifest.target).unwrap_or_default();
-                self.settings
-                    .push(setting(Operation::Set, "MPICH_GPU_SUPPORT_ENABLED", "1"));
-                self.settings
-                    .push(setting(Operation::Prepend, "LD_PRELOAD", library));
-            }
-            MpiKind::Mpich => {
-                self.settings
-                    .push(setting(Operation::Set, "MPIR_CVAR_ENABLE_GPU", "1"))
-            }
-            MpiKind::OpenMpi => self.settings.push(setting(
-                Operation::Set,
-                "OMPI_MCA_opal_cuda_support",
-                "true",
-            )),
+        if mpi.gpu_aware {
+            self.enable_gpu_aware_mpi(mpi);
         }
     }
 
-    fn all(&self) -> impl Iterator<Item = &Setting> {
+    fn enable_gpu_aware_mpi(&mut self, mpi: &Mpi) {
+        match mpi.name {
+            MpiKind::CrayMpich => {
+                // Cray MPICH keeps its GPU support in a separate library, the GPU transport layer.
+                let library = mpi.gtl_library(&self.manifest.target).unwrap_or_default();
+                self.add(Operation::Set, "MPICH_GPU_SUPPORT_ENABLED", "1");
+                self.add(Operation::Prepend, "LD_PRELOAD", library);
+            }
+            MpiKind::Mpich => self.add(Operation::Set, "MPIR_CVAR_ENABLE_GPU", "1"),
+            MpiKind::OpenMpi => self.add(Operation::Set, "OMPI_MCA_opal_cuda_support", "true"),
+        }
+    }
+
+    /// A module that is named after the runtime and has no version is also given the declared
+    /// `version`. The script loads that version if the site has it.
+    fn load_modules(&mut self, supply: &Supply, runtime: &str, version: Option<&str>) {
+        for module in &supply.modules {
+            let mut words = vec![shell_quote(module)];
+            if module.trim_end_matches("-abi") == runtime
+                && let Some(version) = version
+            {
+                words.push(shell_quote(version));
+            }
+            self.modules
+                .push(format!("_envbuild_module {}", words.join(" ")));
+        }
+    }
+
+    /// Makes the programs and libraries below `prefix` the first that are found.
+    fn prepend_search_paths(&mut self, prefix: &str, library_dirs: &[&str]) {
+        self.add(Operation::Prepend, "PATH", format!("{prefix}/bin"));
+        for dir in library_dirs.iter().rev() {
+            let path = format!("{prefix}/{dir}");
+            self.add(Operation::Prepend, "LD_LIBRARY_PATH", path);
+        }
+    }
+
+    fn all_settings(&self) -> impl Iterator<Item = &Setting> {
         self.settings.iter().chain(&self.env)
     }
 
-    /// The file `activate`.
+    /// The file `activate`, filled in from the template `activate.sh`.
     pub fn script(&self) -> String {
-        let line = |setting: &Setting| {
-            let variables = [
-                (PREFIX, "_envbuild_root"),
-                (CACHE, "_envbuild_cache"),
-                (MODULE_ROCM, "ROCM_PATH"),
-            ];
-            let mut value = shell_quote(&setting.value);
-            for (mark, variable) in variables {
-                value = value.replace(mark, &format!("'\"${{{variable}}}\"'"));
-            }
-            let (name, value) = (
-                &setting.name,
-                value
-                    .strip_prefix("''\"")
-                    .map_or(value.clone(), |rest| format!("\"{rest}")),
-            );
-            let line = match setting.op {
-                Operation::Set => format!("export {name}={value}"),
-                Operation::Unset => format!("unset {name}"),
-                op => format!("_envbuild_{op} {name} {value}"),
-            };
-            if setting.value.contains(MODULE_ROCM) {
-                format!("[ -z \"${{ROCM_PATH:-}}\" ] || {line}")
-            } else {
-                line
-            }
-        };
-        let settings: Vec<_> = self
-            .modules
-            .iter()
-            .cloned()
-            .chain(self.settings.iter().map(line))
-            .collect();
-        let settings = [
-            settings,
-            Vec::from_iter(
-                self.manifest
-                    .runtimes
-                    .rocm()
-                    .map(|_| SPACE_WARNING.to_owned()),
-            ),
-        ]
-        .concat();
-        let env: Vec<_> = self.env.iter().map(line).collect();
+        let mut settings = self.modules.clone();
+        settings.extend(self.settings.iter().map(Setting::shell_line));
+        if self.manifest.runtimes.rocm().is_some() {
+            settings.push(SPACE_WARNING.to_owned());
+        }
+        let env: Vec<_> = self.env.iter().map(Setting::shell_line).collect();
+
         let fill = |line: &str| match line {
             "@SETTINGS@" => settings.join("\n") + "\n",
             "@ENV@" => env.join("\n") + "\n",
@@ -245,26 +255,45 @@ impl<'a> Activation<'a> {
         include_str!("activate.sh").lines().map(fill).collect()
     }
 
-    /// The module that the image's Python imports when it starts. JSON's strings and lists are also Python's.
+    /// The module that the image's Python imports when it starts, filled in from `startup.py`.
     pub fn python_module(&self) -> String {
-        let rows = self
-            .all()
+        // A JSON list of strings is valid Python too.
+        let rows: String = self
+            .all_settings()
             .filter(|setting| setting.python)
-            .map(|setting| json!([setting.name, setting.op, setting.value]));
-        let rows: String = rows.map(|row| format!("    {row},\n")).collect();
+            .map(|setting| json!([setting.name, setting.op, setting.value]))
+            .map(|row| format!("    {row},\n"))
+            .collect();
         include_str!("startup.py")
             .replacen("IMAGE_ID = \"\"", &format!("IMAGE_ID = \"{}\"", self.id), 1)
             .replacen("]\" = []", &format!("]\" = [\n{rows}]"), 1)
     }
 
-    /// `meta/env.json`. uenv knows only absolute paths and no modules; Python's start-up sets the caches.
+    /// The content of `meta/env.json`. uenv knows only absolute paths, and no modules.
     pub fn uenv(&self) -> serde_json::Value {
+        let Manifest { name, version, .. } = self.manifest;
         let mount = &self.manifest.image.prefix;
-        let (mut lists, mut scalars) = (json!({}), json!({}));
-        for setting in self.all() {
+        let description = format!("{name} {version}, built by envbuild");
+        let env = json!({ "version": 1, "values": self.uenv_values(mount) });
+        json!({
+            "name": name,
+            "description": description,
+            "mount": mount,
+            "default-view": "default",
+            "views": { "default": { "description": description, "root": mount, "env": env } },
+        })
+    }
+
+    fn uenv_values(&self, mount: &str) -> serde_json::Value {
+        let mut lists = json!({});
+        let mut scalars = json!({});
+        for setting in self.all_settings() {
             let value = setting.value.replace(PREFIX, mount);
+            // uenv cannot express the other marks. Python's start-up sets the caches instead.
+            if value.contains('\0') {
+                continue;
+            }
             match setting.op {
-                _ if value.contains('\0') => {}
                 Operation::Prepend => {
                     let mut steps = lists[&setting.name].as_array().cloned().unwrap_or_default();
                     steps.push(json!({ "op": "prepend", "value": [value] }));
@@ -274,17 +303,6 @@ impl<'a> Activation<'a> {
                 Operation::Set | Operation::Default => scalars[&setting.name] = value.into(),
             }
         }
-        let description = format!(
-            "{} {}, built by envbuild",
-            self.manifest.name, self.manifest.version
-        );
-        let env = json!({ "version": 1, "values": { "list": lists, "scalar": scalars } });
-        json!({
-            "name": self.manifest.name,
-            "description": description,
-            "mount": mount,
-            "default-view": "default",
-            "views": { "default": { "description": description, "root": mount, "env": env } },
-        })
+        json!({ "list": lists, "scalar": scalars })
     }
 }

@@ -1,13 +1,14 @@
 //! The inputs that all steps of a build share. Each step adds its methods in its own file.
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Sha256};
 use crate::context::Context;
 use crate::context::project::Environment;
+use crate::context::store::Key;
 use crate::make::packages::Tools;
 use crate::model::lock::Package;
 use crate::model::manifest::pypi::Dependency;
 use crate::model::target::Platform;
-use crate::model::{Lock, lock};
+use crate::model::{Lock, Manifest, lock};
 
 pub struct Assembler<'a> {
     pub environment: &'a Environment,
@@ -40,6 +41,23 @@ impl<'a> Assembler<'a> {
         })
     }
 
+    pub fn manifest(&self) -> &Manifest {
+        &self.environment.manifest
+    }
+
+    /// The key of a pack with this `content`. It adds all else that shapes the pack's bytes.
+    pub fn pack_key(&self, content: impl serde::Serialize) -> Key<'_> {
+        let image = &self.manifest().image;
+        let mut packages = self.lock.packages.iter();
+        let python = packages.find(|package| package.is_conda() && package.name == "python");
+        Key::Pack {
+            content: Sha256::of_json(&content),
+            compression: image.compression,
+            prefix: &image.prefix,
+            python: python.and_then(Package::archive),
+        }
+    }
+
     pub fn conda_packages(&self) -> Vec<&Package> {
         let packages = self.lock.packages.iter();
         packages.filter(|package| package.is_conda()).collect()
@@ -54,7 +72,7 @@ impl<'a> Assembler<'a> {
 
     /// The package's entry in `[pypi]`. A package that only others need has none.
     pub fn dependency(&self, package: &Package) -> Option<&Dependency> {
-        self.environment.manifest.pypi.get(&package.normal_name())
+        self.manifest().pypi.get(&package.normal_name())
     }
 
     /// Where the project is in the package's source, if that is not the root.

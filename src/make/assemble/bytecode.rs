@@ -1,7 +1,7 @@
-//! Bytecode for every module.
+//! Compiles every Python module of a package to bytecode.
 //!
-//! All files in an image have one time, which would make any timestamped `.pyc` stale. So those that packages ship
-//! are dropped, and each module gets one that Python uses without a check.
+//! All files in an image have one time, which would make any timestamped `.pyc` stale. So those
+//! that packages ship are dropped, and each module gets one that Python uses without a check.
 
 use std::io::{Read, Write};
 use std::path::Path;
@@ -15,92 +15,86 @@ use crate::base::{Error, IoContext, Result, Sha256};
 use crate::model::files::{Content, ImagePath, Sink};
 use crate::model::target::Platform;
 
-/// Source bytes for one Python process. What a process has compiled before can change its output, so the cuts
-/// depend on the package alone, never on the number of threads.
+/// The bytes of source for one Python process. What a process has compiled before can change its
+/// output, so the chunks depend on the package alone, never on the number of threads.
 const CHUNK_SIZE: usize = 1 << 20;
-/// Chunks whose results are held at once.
-const WAVE: usize = 16;
 
-type Module = (ImagePath, Vec<u8>);
+/// How many chunks are compiled before their bytecode is written. This bounds memory.
+const CHUNKS_PER_BATCH: usize = 16;
 
-/// Where Python looks for the bytecode of `source`. `None` if that is no module.
+struct PythonModule {
+    path: ImagePath,
+    source: Vec<u8>,
+}
+
+/// Where Python looks for the bytecode of `source`. `None` unless that is a `.py` file below the
+/// standard library's directory, which includes `site-packages`.
 pub fn cache_path(platform: &Platform, source: &ImagePath) -> Option<ImagePath> {
-    let (folder, name) = source.split();
+    let (dir, name) = source.split();
     let stem = name.strip_suffix(".py")?;
-    source
+    if !source
         .as_str()
-        .strip_prefix(&platform.stdlib())?
-        .strip_prefix('/')?;
-    let python = platform.python;
-    ImagePath::new(&format!(
-        "{folder}/__pycache__/{stem}.cpython-{}{}.pyc",
-        python.major, python.minor
-    ))
-    .ok()
+        .starts_with(&format!("{}/", platform.stdlib()))
+    {
+        return None;
+    }
+    let tag = format!("cpython-{}{}", platform.python.major, platform.python.minor);
+    ImagePath::new(&format!("{dir}/__pycache__/{stem}.{tag}.pyc")).ok()
 }
 
 fn is_cached_bytecode(path: &ImagePath) -> bool {
-    path.split().0.ends_with("__pycache__") && path.as_str().ends_with(".pyc")
+    let (dir, name) = path.split();
+    dir.ends_with("__pycache__") && name.ends_with(".pyc")
 }
 
-/// A sink that adds bytecode for the modules that pass through it.
-pub struct Compiling<S> {
+/// A sink that collects the modules that pass through it, and adds their bytecode at the end.
+pub struct CompilingSink<S> {
     pub inner: S,
     platform: Platform,
-    modules: Vec<Module>,
-    /// The bytes of their sources.
-    held: u64,
+    modules: Vec<PythonModule>,
+    /// The total size of the sources in `modules`.
+    source_bytes: u64,
 }
 
-impl<S: Sink> Compiling<S> {
+impl<S: Sink> CompilingSink<S> {
     pub fn new(inner: S, platform: Platform) -> Self {
         Self {
             inner,
             platform,
             modules: Vec::new(),
-            held: 0,
+            source_bytes: 0,
         }
     }
 
-    fn hold(&mut self, path: &ImagePath, source: Vec<u8>) -> Result<()> {
-        self.held += source.len() as u64;
-        self.modules.push((path.clone(), source));
-        if self.held > IN_MEMORY_BYTES {
+    fn add_module(&mut self, path: &ImagePath, source: Vec<u8>) -> Result<()> {
+        self.source_bytes += source.len() as u64;
+        if self.source_bytes > IN_MEMORY_BYTES {
             return Err(too_large(IN_MEMORY_BYTES))
                 .on("compile the Python code up to", path.as_str());
         }
+        let path = path.clone();
+        self.modules.push(PythonModule { path, source });
         Ok(())
     }
 
-    /// `python` is called only if there is something to compile.
+    /// Writes the bytecode, and returns the inner sink. `python` is called only if there is
+    /// something to compile.
     pub fn finish<'p>(mut self, python: &dyn Fn() -> Result<&'p Path>) -> Result<S> {
         if self.modules.is_empty() {
             return Ok(self.inner);
         }
         let python = python()?;
-        let mut size = 0;
-        let chunks = self.modules.split_inclusive(|(_, source)| {
-            size = if size >= CHUNK_SIZE {
-                source.len()
-            } else {
-                size + source.len()
-            };
-            size >= CHUNK_SIZE
-        });
-        for wave in chunks.collect::<Vec<_>>().chunks(WAVE) {
-            let results = wave
+
+        for batch in split_into_chunks(&self.modules).chunks(CHUNKS_PER_BATCH) {
+            let compiled = batch
                 .par_iter()
                 .map(|chunk| compile(python, chunk))
                 .collect::<Result<Vec<_>>>()?;
-            for ((source, _), bytecode) in wave
-                .iter()
-                .copied()
-                .flatten()
-                .zip(results.into_iter().flatten())
-            {
+            let modules = batch.iter().copied().flatten();
+            for (module, bytecode) in modules.zip(compiled.into_iter().flatten()) {
                 // Packages ship templates and test data that do not compile.
-                if let Some(path) =
-                    cache_path(&self.platform, source).filter(|_| !bytecode.is_empty())
+                if !bytecode.is_empty()
+                    && let Some(path) = cache_path(&self.platform, &module.path)
                 {
                     self.inner.file(&path, false, &mut bytecode.as_slice())?;
                 }
@@ -110,13 +104,14 @@ impl<S: Sink> Compiling<S> {
     }
 }
 
-impl<S: Sink> Sink for Compiling<S> {
+impl<S: Sink> Sink for CompilingSink<S> {
     fn file(
         &mut self,
         path: &ImagePath,
         executable: bool,
         bytes: &mut dyn Read,
     ) -> Result<Content> {
+        // The file is dropped, but the caller still needs its digest.
         if is_cached_bytecode(path) {
             let (sha256, size) = Sha256::of_reader(bytes).on("unpack", path.as_str())?;
             return Ok(Content { sha256, size });
@@ -124,9 +119,11 @@ impl<S: Sink> Sink for Compiling<S> {
         if cache_path(&self.platform, path).is_none() {
             return self.inner.file(path, executable, bytes);
         }
+
         let source = read_whole(bytes).on("unpack", path.as_str())?;
         let content = self.inner.file(path, executable, &mut source.as_slice())?;
-        self.hold(path, source).map(|()| content)
+        self.add_module(path, source)?;
+        Ok(content)
     }
 
     fn symlink(&mut self, path: &ImagePath, target: &str) -> Result<()> {
@@ -141,70 +138,88 @@ impl<S: Sink> Sink for Compiling<S> {
         if is_cached_bytecode(path) || is_cached_bytecode(original) {
             return Ok(());
         }
-        let source = self
-            .modules
-            .iter()
-            .find(|(module, _)| module == original)
-            .map(|(_, source)| source.clone());
-        source
-            .into_iter()
-            .try_for_each(|source| self.hold(path, source))?;
+        // Bytecode holds its source's path, so a second name needs bytecode of its own.
+        if let Some(module) = self.modules.iter().find(|module| module.path == *original) {
+            self.add_module(path, module.source.clone())?;
+        }
         self.inner.duplicate(path, original)
     }
 }
 
+/// A chunk ends with the module that takes it to `CHUNK_SIZE`.
+fn split_into_chunks(modules: &[PythonModule]) -> Vec<&[PythonModule]> {
+    let mut size = 0;
+    let ends_chunk = |module: &PythonModule| {
+        size += module.source.len();
+        let is_full = size >= CHUNK_SIZE;
+        if is_full {
+            size = 0;
+        }
+        is_full
+    };
+    modules.split_inclusive(ends_chunk).collect()
+}
+
 /// The bytecode of each module, which is empty for one that does not compile.
-fn compile(python: &Path, modules: &[Module]) -> Result<Vec<Vec<u8>>> {
+fn compile(python: &Path, modules: &[PythonModule]) -> Result<Vec<Vec<u8>>> {
     let mut input = Vec::new();
-    for record in modules
-        .iter()
-        .flat_map(|(path, source)| [path.as_str().as_bytes(), source])
-    {
-        input.extend((record.len() as u32).to_le_bytes());
-        input.extend(record);
+    for module in modules {
+        push_record(&mut input, module.path.as_str().as_bytes());
+        push_record(&mut input, &module.source);
     }
-    let mut command = Command::new(python);
-    // Each process must start alike: no site, no bytecode read or written, and a fixed hash seed.
-    command.args([
-        "-S",
-        "-s",
-        "-B",
-        "-Xutf8",
-        "-Xpycache_prefix=/dev/null",
-        "-c",
-        include_str!("compile.py"),
-    ]);
-    command
-        .env_clear()
-        .env("PYTHONHASHSEED", "0")
-        .current_dir("/");
-    command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
+
+    let mut command = compiler_command(python);
     let mut child = command
         .spawn()
         .map_err(|cause| cannot_start(&command, &cause))?;
-    // It reads all before it writes. If it stops reading, its exit status says why.
-    child.stdin.take().map(|mut stdin| stdin.write_all(&input));
+    // The script reads all its input before it writes, so the pipes cannot deadlock. If it stops
+    // reading, its exit status says why.
+    if let Some(mut stdin) = child.stdin.take() {
+        stdin.write_all(&input).ok();
+    }
     let mut output = child.wait_with_output().on("run", python)?;
 
-    let mut results = Vec::new();
-    let mut rest = output.stdout.as_slice();
-    while let Some((len, after)) = rest.split_first_chunk()
-        && let Some((bytecode, after)) = after.split_at_checked(u32::from_le_bytes(*len) as usize)
+    // Taking the binary output also keeps it out of the error message.
+    let compiled = parse_records(&std::mem::take(&mut output.stdout));
+    if !output.status.success() || compiled.len() != modules.len() {
+        let tail = output_tail(&output);
+        let message = format!("`{}` failed to compile modules:\n{tail}", python.display());
+        return Err(Error::outside(message).hint(
+            "check that this machine can run the locked Python: \
+             its glibc must be no older than the target's",
+        ));
+    }
+    Ok(compiled)
+}
+
+/// Each process must start alike: no `site`, no bytecode read or written, and a fixed hash seed.
+fn compiler_command(python: &Path) -> Command {
+    let mut command = Command::new(python);
+    command
+        .args(["-S", "-s", "-B", "-Xutf8", "-Xpycache_prefix=/dev/null"])
+        .args(["-c", include_str!("compile.py")])
+        .env_clear()
+        .env("PYTHONHASHSEED", "0")
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+/// `compile.py` reads and writes records: a length of four bytes, then that many bytes.
+fn push_record(records: &mut Vec<u8>, record: &[u8]) {
+    records.extend((record.len() as u32).to_le_bytes());
+    records.extend(record);
+}
+
+fn parse_records(mut bytes: &[u8]) -> Vec<Vec<u8>> {
+    let mut records = Vec::new();
+    while let Some((len, rest)) = bytes.split_first_chunk()
+        && let Some((record, rest)) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)
     {
-        results.push(bytecode.to_vec());
-        rest = after;
+        records.push(record.to_vec());
+        bytes = rest;
     }
-    if !output.status.success() || results.len() != modules.len() {
-        output.stdout.clear();
-        return Err(Error::outside(format!(
-            "`{}` failed to compile modules:\n{}",
-            python.display(),
-            output_tail(&output)
-        ))
-        .hint("check that this machine can run the locked Python: its glibc must be no older than the target's"));
-    }
-    Ok(results)
+    records
 }

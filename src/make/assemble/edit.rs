@@ -1,185 +1,215 @@
-//! Applies `exclude` and `replace`. A pack that they touch gets an edited copy, so nothing excluded lingers in the
-//! image's blocks.
+//! Applies the manifest's `exclude` and `replace`, and envbuild's own edits.
+//!
+//! A pack that they touch is copied without the old files. Only dropping those from the file table
+//! would leave their bytes in the image's blocks.
 
 use std::collections::BTreeSet;
 
+use globset::GlobMatcher;
+
 use super::assembler::Assembler;
-use super::bytecode::{Compiling, cache_path};
+use super::bytecode::{CompilingSink, cache_path};
 use crate::base::limits::read_whole;
 use crate::base::spelling::nearest;
 use crate::base::{Error, IoContext, Result};
 use crate::context::store::Pack;
-use crate::make::packages::relocate::replace;
+use crate::make::packages::relocate::{contains, replace};
 use crate::model::files::{Entry, ImagePath, Sink};
 use crate::model::manifest::{Located, Replacement};
 use crate::model::{Code, Finding, Severity};
 
-/// A glob that matches a folder takes all in it.
-fn matches(glob: &globset::GlobMatcher, path: &ImagePath) -> bool {
-    path.ancestors()
-        .chain([path.as_str()])
-        .any(|path| glob.is_match(path))
+/// The replacements that apply to one pack's files.
+struct PackEdits<'a> {
+    from_manifest: Vec<&'a Located<Replacement>>,
+    own: Vec<&'a Replacement>,
+}
+
+impl PackEdits<'_> {
+    fn iter(&self) -> impl Iterator<Item = &Replacement> {
+        let from_manifest = self.from_manifest.iter().map(|edit| &edit.value);
+        from_manifest.chain(self.own.iter().copied())
+    }
+
+    fn apply(&self, path: &ImagePath, mut text: Vec<u8>) -> Result<Vec<u8>> {
+        for edit in &self.from_manifest {
+            if edit.value.file == *path {
+                check_replacement(&edit.value, &text).map_err(|error| error.at(&edit.span))?;
+                text = replace(&text, &edit.value.old, &edit.value.new);
+            }
+        }
+        // These are not checked, since the manifest may already have replaced the same text.
+        for edit in &self.own {
+            if edit.file == *path {
+                text = replace(&text, &edit.old, &edit.new);
+            }
+        }
+        Ok(text)
+    }
 }
 
 impl Assembler<'_> {
-    /// `own_edits` come after the manifest's.
+    /// The edited packs, in the same order. `own_edits` are applied after the manifest's.
     pub fn edit(
         &self,
         packs: Vec<Pack>,
         own_edits: &[Replacement],
     ) -> Result<(Vec<Pack>, Vec<Finding>)> {
-        let image = &self.environment.manifest.image;
-        let paths = || packs.iter().flat_map(|pack| pack.files.keys());
-        let unused = image.exclude.iter().filter(|glob| !paths().any(|path| matches(&glob.value, path))).map(|glob| {
-            let pattern = glob.value.glob().glob();
-            Finding::new(
-                Code::ExcludeUnused,
-                Severity::Warning,
-                [pattern],
-                format!("`{pattern}` matches nothing to exclude"),
-            )
-            .hint("a glob starts at the image's root; `*` stays within a name, and `**` crosses folders")
-            .at([&glob.span])
-        });
-        let findings = unused.collect();
-
-        for Located {
-            value: Replacement { file, .. },
-            span,
-        } in &image.replace
-        {
-            let is_file = |pack: &Pack| matches!(pack.files.get(file), Some(Entry::File { .. }));
-            if !packs.iter().any(is_file) || self.is_excluded(file) {
-                let namesakes =
-                    paths().filter(|path| path.split().1 == file.split().1 && *path != file);
-                let hint = match nearest(file.as_str(), namesakes.map(ImagePath::as_str)) {
-                    Some(near) => format!("did you mean `{near}`?"),
-                    None => {
-                        "give the path of a regular file from the image's root, or from `{site-packages}`".to_owned()
-                    }
-                };
-                return Err(Error::refused(format!(
-                    "the image has no file `{file}` to replace text in"
-                ))
-                .at(span)
-                .hint(hint));
-            }
+        let findings = self.unused_excludes(&packs);
+        for edit in &self.manifest().image.replace {
+            self.check_file_exists(&packs, &edit.value.file)
+                .map_err(|error| error.at(&edit.span))?;
         }
-        Ok((
-            packs
-                .into_iter()
-                .map(|pack| self.edited(pack, own_edits))
-                .collect::<Result<_>>()?,
-            findings,
-        ))
+
+        let edited = packs
+            .into_iter()
+            .map(|pack| self.edit_pack(pack, own_edits))
+            .collect::<Result<_>>()?;
+        Ok((edited, findings))
+    }
+
+    fn unused_excludes(&self, packs: &[Pack]) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for glob in &self.manifest().image.exclude {
+            if all_paths(packs).any(|path| matches(&glob.value, path)) {
+                continue;
+            }
+            let pattern = glob.value.glob().glob();
+            let message = format!("`{pattern}` matches nothing to exclude");
+            let hint = "a glob starts at the image's root; `*` stays within a name, \
+                        and `**` crosses folders";
+            let finding = Finding::new(Code::ExcludeUnused, Severity::Warning, [pattern], message);
+            findings.push(finding.hint(hint).at([&glob.span]));
+        }
+        findings
+    }
+
+    fn check_file_exists(&self, packs: &[Pack], file: &ImagePath) -> Result<()> {
+        let has_file = |pack: &Pack| matches!(pack.files.get(file), Some(Entry::File { .. }));
+        if packs.iter().any(has_file) && !self.is_excluded(file) {
+            return Ok(());
+        }
+
+        let (_, name) = file.split();
+        let same_name = all_paths(packs).filter(|path| path.split().1 == name && *path != file);
+        let hint = match nearest(file.as_str(), same_name.map(ImagePath::as_str)) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "give the path of a regular file from the image's root, \
+                     or from `{site-packages}`"
+                .to_owned(),
+        };
+        let message = format!("the image has no file `{file}` to replace text in");
+        Err(Error::refused(message).hint(hint))
     }
 
     fn is_excluded(&self, path: &ImagePath) -> bool {
-        self.environment
-            .manifest
-            .image
-            .exclude
-            .iter()
-            .any(|glob| matches(&glob.value, path))
+        let globs = &self.manifest().image.exclude;
+        globs.iter().any(|glob| matches(&glob.value, path))
     }
 
-    fn edited(&self, pack: Pack, own_edits: &[Replacement]) -> Result<Pack> {
-        let (image, platform) = (&self.environment.manifest.image, self.target);
-        let edits: Vec<_> = image
-            .replace
-            .iter()
-            .filter(|edit| pack.files.contains_key(&edit.value.file))
-            .collect();
-        let own_edits: Vec<_> = own_edits
-            .iter()
-            .filter(|edit| pack.files.contains_key(&edit.file))
-            .collect();
-        let all_edits = || {
-            edits
+    /// Whether an edited file gets new bytecode: it is a module whose bytecode is not excluded.
+    fn needs_recompiling(&self, source: &ImagePath) -> bool {
+        cache_path(&self.target, source).is_some_and(|bytecode| !self.is_excluded(&bytecode))
+    }
+
+    /// The pack itself if nothing changes it, or else its edited copy, which is cached too.
+    fn edit_pack(&self, pack: Pack, own_edits: &[Replacement]) -> Result<Pack> {
+        let image = &self.manifest().image;
+        let applies = |edit: &Replacement| pack.files.contains_key(&edit.file);
+        let edits = PackEdits {
+            from_manifest: image
+                .replace
                 .iter()
-                .map(|edit| &edit.value)
-                .chain(own_edits.iter().copied())
+                .filter(|edit| applies(&edit.value))
+                .collect(),
+            own: own_edits.iter().filter(|edit| applies(edit)).collect(),
         };
-        let mut dropped: BTreeSet<_> = pack
-            .files
-            .keys()
-            .filter(|path| self.is_excluded(path))
-            .cloned()
-            .collect();
-        if dropped.is_empty() && all_edits().next().is_none() {
+        let paths = pack.files.keys();
+        let excluded: BTreeSet<_> = paths.filter(|path| self.is_excluded(path)).collect();
+        if excluded.is_empty() && edits.iter().next().is_none() {
             return Ok(pack);
         }
+
         let store = &self.tools.context.store;
-        let recompiles = |source: &ImagePath| {
-            cache_path(&platform, source).is_some_and(|cache| !self.is_excluded(&cache))
-        };
-        let described: Vec<_> = all_edits()
-            .map(|edit| (edit, recompiles(&edit.file)))
+        let edits_in_key: Vec<_> = edits
+            .iter()
+            .map(|edit| (edit, self.needs_recompiling(&edit.file)))
             .collect();
-        let key = self.key((pack.key, &dropped, described));
-        if let Some(edited) = store.pack(&key) {
-            return Ok(edited);
+        let key = self.pack_key((pack.key, &excluded, edits_in_key));
+        if let Some(cached) = store.pack(&key) {
+            return Ok(cached);
         }
 
-        // Bytecode goes with its source.
-        let changed = dropped.iter().chain(all_edits().map(|edit| &edit.file));
-        dropped.extend(
-            changed
-                .filter_map(|source| cache_path(&platform, source))
-                .collect::<Vec<_>>(),
-        );
-        let mut sink = Compiling::new(store.new_pack(&key, image.compression)?, platform);
-        for (path, entry) in pack
-            .files
-            .iter()
-            .filter(|(path, _)| !dropped.contains(*path))
-        {
+        // The old bytecode of an excluded or edited module goes too.
+        let edited = edits.iter().map(|edit| &edit.file);
+        let changed = excluded.iter().copied().chain(edited);
+        let stale: BTreeSet<_> = changed
+            .filter_map(|path| cache_path(&self.target, path))
+            .collect();
+        let is_kept = |path: &ImagePath| !excluded.contains(path) && !stale.contains(path);
+
+        let mut sink = CompilingSink::new(store.new_pack(&key, image.compression)?, self.target);
+        self.copy_edited(&pack, is_kept, &edits, &mut sink)?;
+        let writer = sink.finish(&|| self.tools.python())?;
+        writer.finish(pack.remarks)
+    }
+
+    /// Files that need no new bytecode go straight to `sink.inner`. That also keeps their existing
+    /// bytecode, which `sink` itself would drop.
+    fn copy_edited(
+        &self,
+        pack: &Pack,
+        is_kept: impl Fn(&ImagePath) -> bool,
+        edits: &PackEdits,
+        sink: &mut CompilingSink<impl Sink>,
+    ) -> Result<()> {
+        for (path, entry) in pack.files.iter().filter(|(path, _)| is_kept(path)) {
             match entry {
                 Entry::Dir => sink.dir(path)?,
                 Entry::Symlink(target) => sink.symlink(path, target)?,
                 Entry::File { .. } => {}
             }
         }
-        pack.read_files(
-            |path| !dropped.contains(path),
-            |path, executable, bytes| {
-                if !all_edits().any(|edit| edit.file == *path) {
-                    return sink.inner.file(path, executable, bytes).map(drop);
-                }
-                let mut text = read_whole(bytes).on("read", path.as_str())?;
-                for edit in edits.iter().filter(|edit| edit.value.file == *path) {
-                    text = apply(edit, &text)?;
-                }
-                for edit in own_edits.iter().filter(|edit| edit.file == *path) {
-                    text = replace(&text, &edit.old, &edit.new);
-                }
-                let sink: &mut dyn Sink = if recompiles(path) {
-                    &mut sink
-                } else {
-                    &mut sink.inner
-                };
-                sink.file(path, executable, &mut text.as_slice()).map(drop)
-            },
-        )?;
-        sink.finish(&|| self.tools.python())?.finish(pack.remarks)
+
+        pack.read_files(is_kept, |path, executable, bytes| {
+            if !edits.iter().any(|edit| edit.file == *path) {
+                sink.inner.file(path, executable, bytes)?;
+                return Ok(());
+            }
+            let original = read_whole(bytes).on("read", path.as_str())?;
+            let text = edits.apply(path, original)?;
+            if self.needs_recompiling(path) {
+                sink.file(path, executable, &mut text.as_slice())?;
+            } else {
+                sink.inner.file(path, executable, &mut text.as_slice())?;
+            }
+            Ok(())
+        })
     }
 }
 
-fn apply(edit: &Located<Replacement>, text: &[u8]) -> Result<Vec<u8>> {
-    let Replacement { file, old, new } = &edit.value;
-    let refuse =
-        |message: String, hint: &str| Err(Error::refused(message).at(&edit.span).hint(hint));
-    if memchr::memmem::find(text, old.as_bytes()).is_none() {
-        return refuse(
-            format!("`{file}` does not hold `{old}`"),
-            "the package may have changed; mend `old`, or remove this entry",
-        );
+fn all_paths(packs: &[Pack]) -> impl Iterator<Item = &ImagePath> {
+    packs.iter().flat_map(|pack| pack.files.keys())
+}
+
+/// A glob that matches a directory also matches all that is in it.
+fn matches(glob: &GlobMatcher, path: &ImagePath) -> bool {
+    path.ancestors()
+        .chain([path.as_str()])
+        .any(|path| glob.is_match(path))
+}
+
+fn check_replacement(edit: &Replacement, text: &[u8]) -> Result<()> {
+    let Replacement { file, old, new } = edit;
+    if !contains(text, old) {
+        return Err(Error::refused(format!("`{file}` does not hold `{old}`"))
+            .hint("the package may have changed; mend `old`, or remove this entry"));
     }
-    if text.contains(&0) && old.len() != new.len() {
-        return refuse(
-            format!("`{file}` is binary, so a replacement of another length would break it"),
-            "make `new` as long as `old`",
-        );
+
+    let is_binary = text.contains(&0);
+    if is_binary && old.len() != new.len() {
+        let message =
+            format!("`{file}` is binary, so a replacement of another length would break it");
+        return Err(Error::refused(message).hint("make `new` as long as `old`"));
     }
-    Ok(replace(text, old, new))
+    Ok(())
 }

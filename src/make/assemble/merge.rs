@@ -1,7 +1,7 @@
-//! Merges the packs' tables into one, with explicit rules for two packages that claim one path.
+//! Merges the packs' file tables into one, with explicit rules for two packages that claim a path.
 //!
-//! Equal files are no conflict. Otherwise the earlier package keeps the path: conda's come before PyPI's, and a
-//! package before those that depend on it, so that a plugin cannot overwrite its host.
+//! Equal files are no conflict. Otherwise the earlier package keeps the path: conda's come before
+//! PyPI's, and a package before those that depend on it, so that no plugin overwrites its host.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,209 +9,235 @@ use crate::base::limits::EntryCounter;
 use crate::base::text::some_of;
 use crate::base::{Error, Result};
 use crate::context::store::Pack;
-use crate::formats::squashfs::Placed;
+use crate::formats::squashfs::{Extent, Placed};
 use crate::model::files::{Entry, FileTable, ImagePath, LINK_LIMIT};
 use crate::model::lock::Package;
 use crate::model::{Code, Finding, Severity};
 
-/// Top-level folders that wheels ship by mistake and nothing imports.
-const STRAYS: [&str; 5] = ["test", "tests", "docs", "examples", "benchmarks"];
+/// Top-level directories that wheels ship by mistake and that nothing imports.
+const STRAY_DIRS: [&str; 5] = ["test", "tests", "docs", "examples", "benchmarks"];
 
+/// The packages in the order in which they get to claim paths.
 pub fn by_precedence(packages: &[Package]) -> Vec<&Package> {
-    fn visit<'a>(
-        package: &'a Package,
-        peers: &[&'a Package],
-        seen: &mut BTreeSet<&'a str>,
-        order: &mut Vec<&'a Package>,
-    ) {
-        if seen.insert(&package.name) {
-            for needed in peers
-                .iter()
-                .filter(|peer| package.dependencies.contains(&peer.name))
-            {
-                visit(needed, peers, seen, order);
-            }
-            order.push(package);
-        }
-    }
-    let mut order = Vec::new();
     let (conda, pypi): (Vec<_>, Vec<_>) = packages.iter().partition(|package| package.is_conda());
-    for peers in [conda, pypi] {
+    let mut order = Vec::new();
+    for group in [conda, pypi] {
         let mut seen = BTreeSet::new();
-        peers
-            .iter()
-            .for_each(|package| visit(package, &peers, &mut seen, &mut order));
+        for package in &group {
+            push_after_dependencies(package, &group, &mut seen, &mut order);
+        }
     }
     order
 }
 
+/// `seen` keeps a package from coming twice, and ends the walk where dependencies form a cycle.
+fn push_after_dependencies<'a>(
+    package: &'a Package,
+    group: &[&'a Package],
+    seen: &mut BTreeSet<&'a str>,
+    order: &mut Vec<&'a Package>,
+) {
+    if !seen.insert(&package.name) {
+        return;
+    }
+    for other in group {
+        if package.dependencies.contains(&other.name) {
+            push_after_dependencies(other, group, seen, order);
+        }
+    }
+    order.push(package);
+}
+
+/// The file table of an image. A pack is known by its index, which is also its squashfs segment.
 #[derive(Default)]
 pub struct MergedFiles {
     pub files: FileTable<Placed>,
-    /// The first pack that has each path, folders that need no entry included.
+    /// The first pack that has each path. Directories count, even without an entry in `files`.
     owners: BTreeMap<String, usize>,
 }
 
+/// An entry could not be added, because the pack `owner` has something else at `path`. That is the
+/// entry's own path or a directory above it.
+struct PathConflict {
+    owner: usize,
+    path: ImagePath,
+}
+
 impl MergedFiles {
-    /// `packages` and `packs` go together, in order of precedence.
+    /// Adds each package's pack, in order of precedence. Returns a finding for each pair of
+    /// packages that conflict.
     pub fn merge(&mut self, packages: &[&Package], packs: &[Pack]) -> Vec<Finding> {
         let mut conflicts = BTreeMap::<_, Vec<_>>::new();
         for (segment, pack) in packs.iter().enumerate() {
             for (path, entry) in &pack.files {
-                if let Err((owner, path)) = self.add(
-                    path,
-                    entry.map(|extent| Placed {
-                        segment,
-                        extent: *extent,
-                    }),
-                    segment,
-                ) {
+                if let Err(PathConflict { owner, path }) = self.add(path, entry, segment) {
                     conflicts.entry((owner, segment)).or_default().push(path);
                 }
             }
         }
-        let finding = |((owner, loser), mut paths): ((usize, usize), Vec<ImagePath>)| {
-            // Bytecode follows its source, and `__init__.pxd` only marks a folder as a package for Cython.
-            paths.retain(|path| {
-                !path.as_str().ends_with(".pyc") && path.split().1 != "__init__.pxd"
-            });
-            paths.dedup();
-            let (owner, loser) = (&packages[owner].name, &packages[loser].name);
-            let severity = if paths.iter().any(is_code) {
-                Severity::Error
-            } else {
-                Severity::Warning
-            };
-            let message = format!(
-                "`{owner}` and `{loser}` each bring their own {}",
-                some_of(&paths)
-            );
-            (!paths.is_empty()).then(|| {
-                Finding::new(Code::FileConflict, severity, paths, message).hint(format!(
-                    "drop one of the packages (`envbuild why` shows what brings it), or `exclude` the files; with `[allow]`, those of `{owner}` stay"
-                ))
-            })
-        };
-        conflicts.into_iter().filter_map(finding).collect()
+
+        let mut findings = Vec::new();
+        for ((owner, loser), paths) in conflicts {
+            findings.extend(conflict_finding(packages[owner], packages[loser], paths));
+        }
+        findings
     }
 
     /// Adds envbuild's own files, which no package may have.
     pub fn add_own(&mut self, pack: &Pack, segment: usize) -> Result<()> {
         for (path, entry) in &pack.files {
-            self.add(
-                path,
-                entry.map(|extent| Placed {
-                    segment,
-                    extent: *extent,
-                }),
-                segment,
-            )
-            .map_err(|(_, path)| {
-                Error::refused(format!(
-                    "a package brings `{path}`, which envbuild needs for itself"
-                ))
-                .hint("add it to `exclude` in `[image]`")
-            })?;
+            if let Err(PathConflict { path, .. }) = self.add(path, entry, segment) {
+                let message = format!("a package brings `{path}`, which envbuild needs for itself");
+                return Err(Error::refused(message).hint("add it to `exclude` in `[image]`"));
+            }
         }
         Ok(())
     }
 
-    pub fn refuse_excess(&self) -> Result<()> {
-        let size = |entry: &Entry<Placed>| {
-            if let Entry::File { content, .. } = entry {
-                content.size
-            } else {
-                0
-            }
+    /// Holds the image as a whole to the limits on entries and bytes that each archive has.
+    pub fn check_limits(&self) -> Result<()> {
+        let size_of = |entry: &Entry<Placed>| match entry {
+            Entry::File { content, .. } => content.size,
+            Entry::Dir | Entry::Symlink(_) => 0,
         };
-        EntryCounter::new("the image").add(
-            self.owners.len() as u64,
-            self.files.values().map(size).sum(),
-        )
+        let bytes = self.files.values().map(size_of).sum();
+        EntryCounter::new("the image").add(self.owners.len() as u64, bytes)
     }
 
-    /// Those of each pack's `listed` files that are in the image as that pack has them, sorted.
-    pub fn kept(
-        &self,
-        packs: &[Pack],
-        listed: impl Fn(&Pack) -> &Vec<ImagePath>,
-    ) -> Vec<ImagePath> {
-        let mut kept = Vec::new();
+    /// The files in the image that hold the fixed prefix, sorted. A pack's note about a file does
+    /// not count if the file was excluded, or lost to another pack.
+    pub fn fixed_prefix_files(&self, packs: &[Pack]) -> Vec<ImagePath> {
+        let mut files = Vec::new();
         for (segment, pack) in packs.iter().enumerate() {
-            kept.extend(
-                listed(pack)
-                    .iter()
-                    .filter(|path| self.owners.get(path.as_str()) == Some(&segment))
-                    .cloned(),
-            );
+            for path in &pack.remarks.fixed_prefix {
+                if self.owners.get(path.as_str()) == Some(&segment) {
+                    files.push(path.clone());
+                }
+            }
         }
-        kept.sort();
-        kept
+        files.sort();
+        files
     }
 
-    /// On a conflict, returns the pack that is in the way and the path at which it is.
     fn add(
         &mut self,
         path: &ImagePath,
-        entry: Entry<Placed>,
-        pack: usize,
-    ) -> Result<(), (usize, ImagePath)> {
-        let path = self.through_links(path)?;
+        entry: &Entry<Extent>,
+        segment: usize,
+    ) -> Result<(), PathConflict> {
+        let path = self.resolve_links(path)?;
+        let entry = entry.map(|&extent| Placed { segment, extent });
+
         if let Some(&owner) = self.owners.get(path.as_str()) {
-            let agree = match (self.files.get(&path).unwrap_or(&Entry::Dir), &entry) {
-                (Entry::File { content: old, .. }, Entry::File { content: new, .. }) => old == new,
-                (Entry::Symlink(old), Entry::Symlink(new)) => old == new,
-                (Entry::Dir | Entry::Symlink(_), Entry::Dir) => true,
-                _ => false,
-            };
-            return if agree { Ok(()) } else { Err((owner, path)) };
+            let existing = self.files.get(&path).unwrap_or(&Entry::Dir);
+            if !are_compatible(existing, &entry) {
+                return Err(PathConflict { owner, path });
+            }
+            return Ok(());
         }
+
         for name in path.ancestors().chain([path.as_str()]) {
             if !self.owners.contains_key(name) {
-                self.owners.insert(name.to_owned(), pack);
+                self.owners.insert(name.to_owned(), segment);
             }
         }
         self.files.insert(path, entry);
         Ok(())
     }
 
-    /// Where a file lands if a folder above it is an earlier package's link, such as `lib64` to `lib`.
-    fn through_links(&self, path: &ImagePath) -> Result<ImagePath, (usize, ImagePath)> {
+    /// Where a file lands if a directory above it is already a link, such as `lib64` to `lib`.
+    fn resolve_links(&self, path: &ImagePath) -> Result<ImagePath, PathConflict> {
         let mut path = path.clone();
         let mut followed = 0;
-        loop {
-            let blocker = path.ancestors().find_map(|folder| {
-                self.files
-                    .get_key_value(folder)
-                    .filter(|(_, entry)| !matches!(entry, Entry::Dir))
-            });
-            let Some((folder, entry)) = blocker else {
-                return Ok(path);
-            };
-            let target = match entry {
-                Entry::Symlink(target) if followed < LINK_LIMIT => folder.follow(target),
+        while let Some((ancestor, entry)) = self.non_directory_above(&path) {
+            let redirected = match entry {
+                Entry::Symlink(target) if followed < LINK_LIMIT => {
+                    follow_link(&path, ancestor, target)
+                }
                 _ => None,
             };
-            let rest = &path.as_str()[folder.as_str().len()..];
-            let landed =
-                target.and_then(|target| ImagePath::new(&format!("./{target}{rest}")).ok());
-            path = landed.ok_or_else(|| (self.owners[folder.as_str()], folder.clone()))?;
+            path = redirected.ok_or_else(|| PathConflict {
+                owner: self.owners[ancestor.as_str()],
+                path: ancestor.clone(),
+            })?;
             followed += 1;
         }
+        Ok(path)
+    }
+
+    /// The outermost ancestor of `path` that is a file or a link.
+    fn non_directory_above(&self, path: &ImagePath) -> Option<(&ImagePath, &Entry<Placed>)> {
+        path.ancestors()
+            .filter_map(|ancestor| self.files.get_key_value(ancestor))
+            .find(|(_, entry)| !matches!(entry, Entry::Dir))
     }
 }
 
-/// Whether a package is sure to miss this file. Packages that share a folder each ship an `__init__.py` for it.
-fn is_code(path: &ImagePath) -> bool {
-    let name = path.split().1;
-    let top = path
-        .as_str()
-        .split_once("site-packages/")
-        .and_then(|(_, inside)| inside.split_once('/'));
-    let is_stray = top.is_some_and(|(folder, _)| STRAYS.contains(&folder));
-    !is_stray
-        && name != "__init__.py"
-        && (name.ends_with(".py") || name.ends_with(".so") || name.contains(".so."))
+/// `path`, with its ancestor `link` replaced by where that points. `None` if that is outside.
+fn follow_link(path: &ImagePath, link: &ImagePath, target: &str) -> Option<ImagePath> {
+    let dir = link.follow(target)?;
+    let rest = &path.as_str()[link.as_str().len()..];
+    // `dir` is empty for a link to the root, and the dot keeps the path relative.
+    ImagePath::new(&format!("./{dir}{rest}")).ok()
+}
+
+fn are_compatible(existing: &Entry<Placed>, new: &Entry<Placed>) -> bool {
+    match (existing, new) {
+        (Entry::File { content: a, .. }, Entry::File { content: b, .. }) => a == b,
+        (Entry::Symlink(a), Entry::Symlink(b)) => a == b,
+        // What is in the new directory will go through the link.
+        (Entry::Dir | Entry::Symlink(_), Entry::Dir) => true,
+        _ => false,
+    }
+}
+
+/// `None` if the packages differ only in files that do not matter.
+fn conflict_finding(
+    owner: &Package,
+    loser: &Package,
+    mut paths: Vec<ImagePath>,
+) -> Option<Finding> {
+    // Bytecode follows its source, and `__init__.pxd` only marks a package for Cython.
+    paths.retain(|path| {
+        let (_, name) = path.split();
+        !name.ends_with(".pyc") && name != "__init__.pxd"
+    });
+    paths.dedup();
+    if paths.is_empty() {
+        return None;
+    }
+
+    let severity = if paths.iter().any(is_essential_code) {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    let owner = &owner.name;
+    let loser = &loser.name;
+    let files = some_of(&paths);
+    let message = format!("`{owner}` and `{loser}` each bring their own {files}");
+    let hint = format!(
+        "drop one of the packages (`envbuild why` shows what brings it), or `exclude` the files; \
+         with `[allow]`, those of `{owner}` stay"
+    );
+    Some(Finding::new(Code::FileConflict, severity, paths, message).hint(hint))
+}
+
+/// Whether a package is sure to miss this file. An `__init__.py` does not count, since packages
+/// that share a directory each ship one for it.
+fn is_essential_code(path: &ImagePath) -> bool {
+    let (_, name) = path.split();
+    let is_code = name.ends_with(".py") || name.ends_with(".so") || name.contains(".so.");
+    is_code && name != "__init__.py" && !is_in_stray_dir(path)
+}
+
+fn is_in_stray_dir(path: &ImagePath) -> bool {
+    let Some((_, inside)) = path.as_str().split_once("site-packages/") else {
+        return false;
+    };
+    inside
+        .split_once('/')
+        .is_some_and(|(top, _)| STRAY_DIRS.contains(&top))
 }
 
 #[cfg(test)]

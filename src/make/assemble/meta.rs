@@ -1,10 +1,12 @@
 //! The files that envbuild itself puts in an image: activation, isolation, and `meta/`.
 
+use std::io;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use super::activation::Activation;
 use super::assembler::Assembler;
-use super::bytecode::Compiling;
+use super::bytecode::CompilingSink;
 use crate::base::serialize::json;
 use crate::base::{Error, Result, Sha256};
 use crate::context::store::Pack;
@@ -14,17 +16,42 @@ use crate::model::image::{self, ImageInfo};
 use crate::model::package::UnpackNotes;
 use crate::model::{Finding, Lock, Manifest};
 
-/// Beside `bin/`, this makes Python leave out `~/.local` before any file there has been read.
-const NO_USER_SITE: (&str, &str) = ("pyvenv.cfg", "include-system-site-packages = false\n");
+/// As `pyvenv.cfg` beside `bin/`, this makes Python leave out `~/.local` before it has read any
+/// file there.
+const NO_USER_SITE: &str = "include-system-site-packages = false\n";
 
+/// The module that sets the image's variables when Python starts without activation.
 const STARTUP_MODULE: &str = "_envbuild_startup";
 
+/// A file of the image that comes from no package.
 pub struct OwnFile {
     path: String,
     executable: bool,
     bytes: Vec<u8>,
 }
 
+impl OwnFile {
+    fn text(path: impl Into<String>, text: impl Into<String>) -> Self {
+        Self {
+            path: path.into(),
+            executable: false,
+            bytes: text.into().into_bytes(),
+        }
+    }
+
+    /// A copy of the file at `source`, under the same name in the image's directory `dir`.
+    fn copy_of(source: &Path, dir: &str) -> io::Result<Self> {
+        let name = source.file_name().unwrap_or_default().to_string_lossy();
+        let mode = source.metadata()?.permissions().mode();
+        Ok(Self {
+            path: format!("{dir}/{name}"),
+            executable: mode & 0o100 != 0,
+            bytes: std::fs::read(source)?,
+        })
+    }
+}
+
+/// What stands for these files in a key or an id.
 fn fingerprint(files: &[OwnFile]) -> Vec<(&str, bool, Sha256)> {
     files
         .iter()
@@ -32,31 +59,21 @@ fn fingerprint(files: &[OwnFile]) -> Vec<(&str, bool, Sha256)> {
         .collect()
 }
 
+/// Reads the files that the manifest's smoke tests bring into the image.
 pub fn smoke_files(manifest: &Manifest) -> Result<Vec<OwnFile>> {
     let mut files = Vec::new();
-    for (test, located) in &manifest.smoke_files {
-        let path = &located.value;
-        let (status, bytes) = path
-            .metadata()
-            .and_then(|status| Ok((status, std::fs::read(path)?)))
-            .map_err(|cause| {
-                Error::usage(format!("cannot read `{}`: {cause}", path.display()))
-                    .at(&located.span)
-                    .hint("give the path of a file, relative to the manifest")
-            })?;
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let executable = status.permissions().mode() & 0o100 != 0;
-        files.push(OwnFile {
-            path: format!("{}/{test}/{name}", image::SMOKE),
-            executable,
-            bytes,
-        });
+    for (test, source) in &manifest.smoke_files {
+        let path = &source.value;
+        let dir = format!("{}/{test}", image::SMOKE);
+        let file = OwnFile::copy_of(path, &dir).map_err(|cause| {
+            Error::usage(format!("cannot read `{}`: {cause}", path.display()))
+                .at(&source.span)
+                .hint("give the path of a file, relative to the manifest")
+                .caused_by(cause)
+        })?;
+        files.push(file);
     }
     Ok(files)
-}
-
-pub fn identity_of(manifest: &Manifest, lock: &Lock, smoke: &[OwnFile]) -> String {
-    Sha256::of_json(&(manifest.portable(), lock, fingerprint(smoke))).short()
 }
 
 /// The `id` of the image that this manifest and lock give.
@@ -64,21 +81,27 @@ pub fn identity(manifest: &Manifest, lock: &Lock) -> Result<String> {
     Ok(identity_of(manifest, lock, &smoke_files(manifest)?))
 }
 
+/// Like [`identity`], with smoke files that have been read already.
+pub fn identity_of(manifest: &Manifest, lock: &Lock, smoke_files: &[OwnFile]) -> String {
+    Sha256::of_json(&(manifest.portable(), lock, fingerprint(smoke_files))).short()
+}
+
 impl Assembler<'_> {
-    pub fn own_files(
+    /// The pack with envbuild's own files. `package_files` are all the others in the image.
+    pub fn own_pack(
         &self,
-        table: &FileTable<Placed>,
-        mut files: Vec<OwnFile>,
+        package_files: &FileTable<Placed>,
+        smoke_files: Vec<OwnFile>,
         fixed_prefix_files: Vec<ImagePath>,
         findings: &[Finding],
     ) -> Result<Pack> {
-        let (manifest, platform) = (&self.environment.manifest, self.target);
+        let manifest = self.manifest();
         let info = ImageInfo {
             format: ImageInfo::format_for(&manifest.smoke),
             name: manifest.name.clone(),
             version: manifest.version.clone(),
-            id: identity_of(manifest, self.lock, &files),
-            python: platform.python,
+            id: identity_of(manifest, self.lock, &smoke_files),
+            python: self.target.python,
             target: manifest.target.clone(),
             runtimes: manifest.runtimes.map(|runtime| runtime.value.clone()),
             mpi: manifest.mpi.as_ref().map(|mpi| mpi.value.clone()),
@@ -87,41 +110,41 @@ impl Assembler<'_> {
             fixed_prefix_files,
             findings: ImageInfo::record(findings),
         };
-        let activation = Activation::new(manifest, &info.id, |path| table.contains_key(path));
-        let startup = format!("{}/{STARTUP_MODULE}", platform.site_packages());
-        let texts = [
-            (image::ACTIVATE.to_owned(), activation.script()),
-            (image::INFO.to_owned(), json(&info)),
-            (image::LOCK.to_owned(), self.lock.render()),
-            (image::MANIFEST.to_owned(), manifest.portable()),
-            (image::UENV.to_owned(), json(&activation.uenv())),
-            (NO_USER_SITE.0.to_owned(), NO_USER_SITE.1.to_owned()),
-            (format!("{startup}.py"), activation.python_module()),
-            (
-                format!("{startup}.pth"),
-                format!("import {STARTUP_MODULE}\n"),
-            ),
-        ];
-        files.extend(texts.map(|(path, text)| OwnFile {
-            path,
-            executable: false,
-            bytes: text.into_bytes(),
-        }));
+        let has_file = |path: &str| package_files.contains_key(path);
+        let activation = Activation::new(manifest, &info.id, has_file);
 
+        // Python runs the `import` lines of each `.pth` file in `site-packages` when it starts.
+        let startup = format!("{}/{STARTUP_MODULE}", self.target.site_packages());
+        let import_line = format!("import {STARTUP_MODULE}\n");
+
+        let mut files = smoke_files;
+        files.extend([
+            OwnFile::text(image::ACTIVATE, activation.script()),
+            OwnFile::text(image::INFO, json(&info)),
+            OwnFile::text(image::LOCK, self.lock.render()),
+            OwnFile::text(image::MANIFEST, manifest.portable()),
+            OwnFile::text(image::UENV, json(&activation.uenv())),
+            OwnFile::text("pyvenv.cfg", NO_USER_SITE),
+            OwnFile::text(format!("{startup}.py"), activation.python_module()),
+            OwnFile::text(format!("{startup}.pth"), import_line),
+        ]);
+        self.pack_files(&files)
+    }
+
+    fn pack_files(&self, files: &[OwnFile]) -> Result<Pack> {
         let store = &self.tools.context.store;
-        let key = self.key(fingerprint(&files));
-        if let Some(pack) = store.pack(&key) {
-            return Ok(pack);
+        let key = self.pack_key(fingerprint(files));
+        if let Some(cached) = store.pack(&key) {
+            return Ok(cached);
         }
-        let mut sink = Compiling::new(store.new_pack(&key, manifest.image.compression)?, platform);
-        for file in &files {
-            sink.file(
-                &ImagePath::new(&file.path)?,
-                file.executable,
-                &mut file.bytes.as_slice(),
-            )?;
+
+        let writer = store.new_pack(&key, self.manifest().image.compression)?;
+        let mut sink = CompilingSink::new(writer, self.target);
+        for file in files {
+            let path = ImagePath::new(&file.path)?;
+            sink.file(&path, file.executable, &mut file.bytes.as_slice())?;
         }
-        sink.finish(&|| self.tools.python())?
-            .finish(UnpackNotes::default())
+        let writer = sink.finish(&|| self.tools.python())?;
+        writer.finish(UnpackNotes::default())
     }
 }

@@ -1,109 +1,135 @@
-//! The edits that envbuild adds to a manifest's own: a package's `fixes`, and a working cache for each image.
+//! The edits that envbuild adds to those of the manifest: the known fixes that an entry's `fixes`
+//! asks for, and a separate cache directory for each image (see `working_caches.toml`).
 
 use std::collections::BTreeMap;
 
+use pep440_rs::Version;
 use serde::Deserialize;
 
 use super::assembler::Assembler;
 use crate::base::limits::read_whole;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::store::Pack;
-use crate::model::Finding;
-use crate::model::PackageName;
+use crate::make::packages::relocate::contains;
 use crate::model::files::ImagePath;
-use crate::model::fixes::FIXES;
+use crate::model::fixes::{FIXES, Fixes};
+use crate::model::lock::Package;
 use crate::model::manifest::Replacement;
 use crate::model::version::{LLVM_BINDINGS, Range};
+use crate::model::{Finding, PackageName};
 
+/// A cache that a package keeps in the working directory.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WorkingCache {
     package: String,
-    folder: String,
+    #[serde(rename = "folder")]
+    directory: String,
 }
 
 impl Assembler<'_> {
-    /// With the findings for fixes that are needed and not asked for. `id` is the image's.
+    /// The edits for the image `id`, and findings for fixes that are needed but not asked for.
     pub fn own_edits(&self, packs: &[Pack], id: &str) -> Result<(Vec<Replacement>, Vec<Finding>)> {
-        let (mut edits, findings) = self.fixes(packs)?;
-        // Another release of envbuild may have other fixes for the same manifest, and they change the GPU code.
-        let name = Sha256::of_json(&(id, &edits)).short();
+        let mut edits = Vec::new();
+        let mut findings = Vec::new();
+        for fixes in FIXES.iter() {
+            if self.locked_version(&fixes.name).as_ref() == Some(&fixes.version) {
+                findings.extend(self.add_fixes(packs, fixes, &mut edits)?);
+            }
+        }
+
+        // The id is not enough: another release of envbuild may have other fixes for the same
+        // manifest, and they change the GPU code that is cached.
+        let cache_name = Sha256::of_json(&(id, &edits)).short();
+        edits.extend(self.working_cache_edits(packs, &cache_name)?);
+        Ok((edits, findings))
+    }
+
+    fn locked_version(&self, name: &PackageName) -> Option<Version> {
+        self.lock.pypi(name)?.version.parse().ok()
+    }
+
+    /// Adds one package's fixes to `edits` if the manifest asks for them. If it does not, the
+    /// finding says which are missing.
+    fn add_fixes(
+        &self,
+        packs: &[Pack],
+        fixes: &Fixes,
+        edits: &mut Vec<Replacement>,
+    ) -> Result<Option<Finding>> {
+        let manifest = self.manifest();
+        let llvm_bindings = match self.locked_version(&PackageName::new(LLVM_BINDINGS)) {
+            Some(version) => Range::singleton(version),
+            None => Range::full(),
+        };
+
+        let mut missing = Vec::new();
+        for edit in fixes.suiting(&llvm_bindings) {
+            let path = format!("{}/{}", self.target.site_packages(), edit.file);
+            let mut unfixed = files_containing(packs, |file| file.as_str() == path, &edit.old)?;
+            // A fork may already have the fix in its source.
+            let Some(file) = unfixed.pop() else {
+                continue;
+            };
+            if fixes.are_asked_for(manifest) {
+                edits.push(Replacement {
+                    file,
+                    old: edit.old.clone(),
+                    new: edit.new.clone(),
+                });
+            } else {
+                missing.push(edit);
+            }
+        }
+
+        // For a known commit, the version checks have already reported the same.
+        let commit = self.lock.pypi(&fixes.name).and_then(Package::commit);
+        if commit.is_some_and(|commit| fixes.have_commit(commit)) {
+            return Ok(None);
+        }
+        Ok(fixes.finding(manifest, &llvm_bindings, &missing))
+    }
+
+    /// Moves each package's working cache into its subdirectory `cache_name`.
+    fn working_cache_edits(&self, packs: &[Pack], cache_name: &str) -> Result<Vec<Replacement>> {
         let caches: BTreeMap<String, Vec<WorkingCache>> =
             toml::from_str(include_str!("working_caches.toml"))
                 .expect("the built-in caches are valid");
-        for WorkingCache { package, folder } in caches.into_values().flatten() {
-            let start = format!("{}/{package}/", self.target.site_packages());
+
+        let mut edits = Vec::new();
+        for WorkingCache { package, directory } in caches.into_values().flatten() {
+            let package_dir = format!("{}/{package}/", self.target.site_packages());
             let is_source = |path: &ImagePath| {
-                path.as_str().starts_with(&start) && path.as_str().ends_with(".py")
+                path.as_str().starts_with(&package_dir) && path.as_str().ends_with(".py")
             };
-            for file in files_holding(packs, is_source, &folder)? {
+            for file in files_containing(packs, is_source, &directory)? {
                 edits.push(Replacement {
                     file,
-                    old: folder.clone(),
-                    new: format!("{folder}/{name}"),
+                    old: directory.clone(),
+                    new: format!("{directory}/{cache_name}"),
                 });
             }
         }
-        Ok((edits, findings))
-    }
-
-    fn fixes(&self, packs: &[Pack]) -> Result<(Vec<Replacement>, Vec<Finding>)> {
-        let manifest = &self.environment.manifest;
-        let version_of = |name: &PackageName| {
-            self.lock
-                .pypi(name)?
-                .version
-                .parse::<pep440_rs::Version>()
-                .ok()
-        };
-        let bindings =
-            version_of(&PackageName::new(LLVM_BINDINGS)).map_or(Range::full(), Range::singleton);
-        let (mut edits, mut findings) = (Vec::new(), Vec::new());
-        for fixes in FIXES
-            .iter()
-            .filter(|fixes| version_of(&fixes.name).is_some_and(|own| own == fixes.version))
-        {
-            let mut unmade = Vec::new();
-            for edit in fixes.suiting(&bindings) {
-                let path = format!("{}/{}", self.target.site_packages(), edit.file);
-                // A fork may have the fix in its source.
-                let Some(file) = files_holding(packs, |own| own.as_str() == path, &edit.old)?.pop()
-                else {
-                    continue;
-                };
-                if fixes.are_asked_for(manifest) {
-                    edits.push(Replacement {
-                        file,
-                        old: edit.old.clone(),
-                        new: edit.new.clone(),
-                    });
-                } else {
-                    unmade.push(edit);
-                }
-            }
-            // The version checks have spoken of a known commit.
-            let commit = self
-                .lock
-                .pypi(&fixes.name)
-                .and_then(|package| package.commit());
-            if !commit.is_some_and(|commit| fixes.have_commit(commit)) {
-                findings.extend(fixes.finding(manifest, &bindings, &unmade));
-            }
-        }
-        Ok((edits, findings))
+        Ok(edits)
     }
 }
 
-fn files_holding(
+/// The files that `is_candidate` accepts and that hold `text`.
+fn files_containing(
     packs: &[Pack],
-    wanted: impl Fn(&ImagePath) -> bool,
+    is_candidate: impl Fn(&ImagePath) -> bool,
     text: &str,
 ) -> Result<Vec<ImagePath>> {
     let mut found = Vec::new();
-    for pack in packs.iter().filter(|pack| pack.files.keys().any(&wanted)) {
-        pack.read_files(&wanted, |path, _, bytes| {
+    for pack in packs {
+        if !pack.files.keys().any(&is_candidate) {
+            continue;
+        }
+        pack.read_files(&is_candidate, |path, _, bytes| {
             let bytes = read_whole(bytes).on("read", path.as_str())?;
-            found.extend(memchr::memmem::find(&bytes, text.as_bytes()).map(|_| path.clone()));
+            if contains(&bytes, text) {
+                found.push(path.clone());
+            }
             Ok(())
         })?;
     }

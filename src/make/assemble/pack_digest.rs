@@ -9,7 +9,7 @@ use std::path::Path;
 use tar::EntryType;
 use zip::write::SimpleFileOptions;
 
-use super::bytecode::Compiling;
+use super::bytecode::CompilingSink;
 use crate::base::Sha256;
 use crate::context::store::{Key, Store};
 use crate::make::packages::conda::CondaArchive;
@@ -157,10 +157,10 @@ fn pack_digest(dir: &Path, compression: Compression, install: impl Fn(&mut Insta
     let store = Store::new(dir.join("cache"));
     let writer = store.new_pack(&key, compression).unwrap();
 
-    let mut sink = Compiling::new(writer, relocation.platform);
+    let mut sink = CompilingSink::new(writer, relocation.platform);
     let mut installer = Installer::new(relocation, &mut sink);
     install(&mut installer);
-    let notes = installer.remarks;
+    let notes = installer.notes;
     // `sink.finish` is skipped, since it would start Python.
     let pack = sink.inner.finish(notes).unwrap();
 
@@ -185,10 +185,7 @@ fn packs_keep_their_bytes_until_the_version_is_raised() {
     let wheel_path = dir.path().join(WHEEL_FILE);
     std::fs::write(&conda_path, conda_archive()).unwrap();
     std::fs::write(&wheel_path, wheel_archive()).unwrap();
-    let conda = CondaArchive {
-        path: &conda_path,
-        name: CONDA_FILE,
-    };
+    let conda = CondaArchive::new(&conda_path, CONDA_FILE);
 
     // No bytecode is made here, so the script that makes it stands in for its output.
     let mut digests = vec![Sha256::of(include_str!("compile.py"))];

@@ -1,196 +1,192 @@
 //! Turns each package into a pack: unpacked, relocated, byte-compiled and compressed in one pass.
 
+use std::cmp::Reverse;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::mpsc::{Sender, channel};
 
 use rayon::prelude::*;
 
 use super::assembler::Assembler;
-use super::bytecode::Compiling;
+use super::bytecode::CompilingSink;
 use crate::base::text::count;
-use crate::base::{Error, Result, Sha256};
-use crate::context::store::Key;
-use crate::context::store::{Pack, Store};
+use crate::base::{Error, Result};
+use crate::context::store::{Key, Pack};
 use crate::make::packages::conda::CondaArchive;
 use crate::make::packages::pypi::Wheel;
 use crate::make::packages::relocate::{Installer, Relocation};
+use crate::model::Finding;
 use crate::model::lock::{Archive, Package};
 use crate::model::report::Unit;
-use crate::model::{Compression, Finding};
 
-/// One package's way into a pack.
+/// What it takes to make one package's pack.
 struct PackTask<'a> {
     package: &'a Package,
+    /// The locked archive or, for a source package, the wheel that was built from it.
     archive: Archive,
-    /// For a wheel built here: where it is, and the prefix that it has recorded.
-    built: Option<(PathBuf, Option<String>)>,
+    /// Where a built wheel is. Any other archive has yet to be fetched.
+    built_path: Option<PathBuf>,
+    /// The prefix that a built wheel was built in, if it holds that path.
+    build_prefix: Option<String>,
     key: Key<'a>,
 }
 
-impl Assembler<'_> {
-    /// The key of a pack with this `content`. It covers all else that shapes the pack's bytes.
-    pub fn key(&self, content: impl serde::Serialize) -> Key<'_> {
-        let image = &self.environment.manifest.image;
-        let python = self
-            .lock
-            .packages
-            .iter()
-            .find(|package| package.is_conda() && package.name == "python");
-        Key::Pack {
-            content: Sha256::of_json(&content),
-            compression: image.compression,
-            prefix: &image.prefix,
-            python: python.and_then(Package::archive),
-        }
-    }
+/// A task's position in the queue, and the path of its archive.
+type Arrival = (usize, PathBuf);
 
-    /// A pack for each package, in the same order, and what casts doubt on the source builds.
+impl Assembler<'_> {
+    /// A pack for each package, in the same order, and the findings about source builds.
     pub fn prepare(&self, packages: &[&Package]) -> Result<(Vec<Pack>, Vec<Finding>)> {
-        let context = self.tools.context;
-        let mut build_findings = Vec::new();
+        let mut findings = Vec::new();
         let mut tasks = Vec::new();
         for package in packages {
-            let (archive, built) = match package.archive().filter(|_| !package.needs_build()) {
-                Some(archive) => (archive.clone(), None),
-                None => {
-                    let (path, built) = self.build(package).map_err(|error| {
-                        error.context(format!("cannot build `{}`", package.name))
-                    })?;
-                    build_findings.extend(built.reproducibility_finding(&package.name));
-                    (built.archive, Some((path, built.recorded_prefix)))
-                }
-            };
-            let key = self.key((archive.sha256, built.as_ref().map(|(_, prefix)| prefix)));
-            tasks.push(PackTask {
+            tasks.push(self.pack_task(package, &mut findings)?);
+        }
+
+        let store = &self.tools.context.store;
+        let mut packs: Vec<_> = tasks.par_iter().map(|task| store.pack(&task.key)).collect();
+
+        // The largest come first, so that none is left to run alone at the end.
+        let mut missing: Vec<_> = (0..tasks.len()).filter(|i| packs[*i].is_none()).collect();
+        missing.sort_by_key(|i| Reverse(tasks[*i].archive.size));
+        if !missing.is_empty() {
+            let queue: Vec<_> = missing.iter().map(|i| &tasks[*i]).collect();
+            for (position, pack) in self.run_queue(&queue)? {
+                packs[missing[position]] = Some(pack);
+            }
+        }
+        Ok((packs.into_iter().flatten().collect(), findings))
+    }
+
+    /// A source package is built here, since the key of its pack depends on the wheel.
+    fn pack_task<'t>(
+        &'t self,
+        package: &'t Package,
+        findings: &mut Vec<Finding>,
+    ) -> Result<PackTask<'t>> {
+        if !package.needs_build()
+            && let Some(archive) = package.archive()
+        {
+            return Ok(PackTask {
                 package,
-                archive,
-                built,
-                key,
+                archive: archive.clone(),
+                built_path: None,
+                build_prefix: None,
+                key: self.pack_key((archive.sha256, None::<String>)),
             });
         }
 
-        let mut packs: Vec<_> = tasks
-            .par_iter()
-            .map(|task| context.store.pack(&task.key))
-            .collect();
-        let mut todo: Vec<_> = (0..tasks.len())
-            .filter(|number| packs[*number].is_none())
-            .collect();
-        // The largest first, so that none is left to run alone at the end.
-        todo.sort_by_key(|number| std::cmp::Reverse(tasks[*number].archive.size));
-        if !todo.is_empty() {
-            for (number, pack) in
-                self.run_all(&Vec::from_iter(todo.iter().map(|number| &tasks[*number])))?
-            {
-                packs[todo[number]] = Some(pack);
-            }
-        }
-        Ok((packs.into_iter().flatten().collect(), build_findings))
+        let (path, built) = self
+            .build(package)
+            .map_err(|error| error.context(format!("cannot build `{}`", package.name)))?;
+        findings.extend(built.reproducibility_finding(&package.name));
+        Ok(PackTask {
+            package,
+            key: self.pack_key((built.archive.sha256, &built.recorded_prefix)),
+            archive: built.archive,
+            built_path: Some(path),
+            build_prefix: built.recorded_prefix,
+        })
     }
 
-    /// A task starts as soon as its archive is there, while Python is still being unpacked and the rest downloaded.
-    fn run_all(&self, tasks: &[&PackTask]) -> Result<Vec<(usize, Pack)>> {
-        let (tools, image) = (&self.tools, &self.environment.manifest.image);
-        let context = tools.context;
-        // Or two threads would download them.
-        let is_task = |package: &&Package| tasks.iter().any(|task| task.package == *package);
-        tools.fetch(&Vec::from_iter(
-            tools
-                .python_packages
-                .iter()
-                .filter(|package| tools.lacks(package))
-                .filter(is_task),
-        ))?;
-        context
-            .report
-            .status("Preparing", &count(tasks.len(), "package"));
-        let bar = context
-            .report
-            .bar("packages", Unit::Items, tasks.len() as u64);
+    /// Returns each pack with its task's position. A task starts as soon as its archive is there,
+    /// while other threads unpack Python and download the rest.
+    fn run_queue(&self, queue: &[&PackTask]) -> Result<Vec<(usize, Pack)>> {
+        self.prefetch_python(queue)?;
+        let report = &self.tools.context.report;
+        report.status("Preparing", &count(queue.len(), "package"));
+        let bar = report.bar("packages", Unit::Items, queue.len() as u64);
 
-        let (arrived, arrivals) = std::sync::mpsc::channel();
-        let (built, remote): (Vec<_>, Vec<_>) =
-            (0..tasks.len()).partition(|number| tasks[*number].built.is_some());
         let python = OnceLock::<Result<&Path>>::new();
-        let wait_for_python = || python.wait().as_ref().copied().map_err(Error::clone);
+        let wait_for_python = || python.wait().clone();
+        let run = |(position, path): Arrival| {
+            let task = queue[position];
+            let outcome = self.make_pack(task, &path, &wait_for_python);
+            bar.advance(1);
+            let pack =
+                outcome.map_err(|error| error.context(format!("`{}`", task.package.name)))?;
+            Ok((position, pack))
+        };
+
+        let (sender, arrivals) = channel();
+        std::thread::scope(|scope| {
+            scope.spawn(|| python.get_or_init(|| self.tools.python()));
+            let fetcher = scope.spawn(move || self.send_archives(queue, sender));
+
+            let results = arrivals.into_iter().par_bridge().map(run);
+            let packs = results.collect::<Result<_>>()?;
+            fetcher
+                .join()
+                .unwrap_or_else(|panic| resume_unwind(panic))?;
+            Ok(packs)
+        })
+    }
+
+    /// Python's packages are needed both for their packs and to run Python. Fetching them first
+    /// keeps two threads from downloading the same file.
+    fn prefetch_python(&self, queue: &[&PackTask]) -> Result<()> {
+        let is_queued = |package: &Package| queue.iter().any(|task| task.package == package);
+        let needed_twice: Vec<_> = self
+            .tools
+            .python_packages
+            .iter()
+            .filter(|package| self.tools.lacks(package) && is_queued(package))
+            .collect();
+        self.tools.fetch(&needed_twice)?;
+        Ok(())
+    }
+
+    /// Sends each task's archive once it is there. Dropping `sender` ends the receiver's loop.
+    fn send_archives(&self, queue: &[&PackTask], sender: Sender<Arrival>) -> Result<()> {
+        // The receiver goes away only after an error of its own, which is the one that is reported.
+        let send = |position, path| {
+            let sent = sender.send((position, path));
+            sent.map_err(|_| Error::outside("the build has stopped"))
+        };
+
+        let mut positions = Vec::new();
+        let mut to_fetch = Vec::new();
+        for (position, task) in queue.iter().enumerate() {
+            if let Some(path) = &task.built_path {
+                send(position, path.clone())?;
+            } else {
+                positions.push(position);
+                to_fetch.push(task.package);
+            }
+        }
+        self.tools
+            .fetch_each(&to_fetch, |i, path| send(positions[i], path))?;
+        Ok(())
+    }
+
+    fn make_pack<'p>(
+        &self,
+        task: &PackTask,
+        archive_path: &Path,
+        python: &dyn Fn() -> Result<&'p Path>,
+    ) -> Result<Pack> {
+        let image = &self.manifest().image;
         let relocation = Relocation {
             platform: self.target,
             prefix: &image.prefix,
             disposable: false,
         };
-        std::thread::scope(|scope| {
-            scope.spawn(|| python.get_or_init(|| tools.python()));
-            let fetching = scope.spawn(move || {
-                // The receiver goes away only after an error, which is the one that is told.
-                let send = |number, path| {
-                    arrived
-                        .send((number, path))
-                        .map_err(|_| Error::outside("the build has stopped"))
-                };
-                built.into_iter().try_for_each(|number| {
-                    tasks[number]
-                        .built
-                        .iter()
-                        .try_for_each(|(path, _)| send(number, path.clone()))
-                })?;
-                let packages: Vec<_> = remote.iter().map(|number| tasks[*number].package).collect();
-                tools.fetch_each(&packages, |place, path| send(remote[place], path))
-            });
-            let packs =
-                arrivals
-                    .into_iter()
-                    .par_bridge()
-                    .map(|(number, path): (usize, PathBuf)| {
-                        let task = tasks[number];
-                        let pack = task.run(
-                            &context.store,
-                            &path,
-                            &wait_for_python,
-                            relocation,
-                            image.compression,
-                        );
-                        bar.advance(1);
-                        Ok((
-                            number,
-                            pack.map_err(|error| {
-                                error.context(format!("`{}`", task.package.name))
-                            })?,
-                        ))
-                    });
-            let packs = packs.collect::<Result<_>>()?;
-            fetching
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                .map(|_| packs)
-        })
-    }
-}
+        let store = &self.tools.context.store;
+        let writer = store.new_pack(&task.key, image.compression)?;
+        let mut sink = CompilingSink::new(writer, self.target);
 
-impl PackTask<'_> {
-    fn run<'p>(
-        &self,
-        store: &Store,
-        path: &Path,
-        python: &dyn Fn() -> Result<&'p Path>,
-        relocation: Relocation,
-        compression: Compression,
-    ) -> Result<Pack> {
-        let mut sink = Compiling::new(store.new_pack(&self.key, compression)?, relocation.platform);
         let mut installer = Installer::new(relocation, &mut sink);
-        if self.package.is_conda() {
-            CondaArchive {
-                path,
-                name: &self.archive.file,
-            }
-            .install(&mut installer)?;
+        let file_name = &task.archive.file;
+        if task.package.is_conda() {
+            CondaArchive::new(archive_path, file_name).install(&mut installer)?;
         } else {
-            let recorded_prefix = self
-                .built
-                .as_ref()
-                .and_then(|(_, prefix)| prefix.as_deref());
-            Wheel::open(path, &self.archive.file)?.install(&mut installer, recorded_prefix)?;
+            let mut wheel = Wheel::open(archive_path, file_name)?;
+            wheel.install(&mut installer, task.build_prefix.as_deref())?;
         }
-        let remarks = installer.remarks;
-        sink.finish(python)?.finish(remarks)
+
+        let notes = installer.notes;
+        let writer = sink.finish(python)?;
+        writer.finish(notes)
     }
 }

@@ -1,6 +1,7 @@
-//! Writes an assembly as one image file, in a single pass, and seals it.
+//! Writes an assembly as one image file, in a single pass, and ends it with a seal: its digest.
 
 use std::io::{self, BufWriter, Write};
+use std::panic::resume_unwind;
 use std::path::Path;
 
 use crate::base::digest::Hashing;
@@ -19,85 +20,82 @@ pub struct Assembly {
     pub packs: Vec<Pack>,
     /// Each file's `segment` is an index into `packs`.
     pub files: FileTable<Placed>,
-    /// What may differ from one build machine to the next, and so stays out of the image.
+    /// Findings that may differ from one build machine to the next, and so stay out of the image.
     pub local_findings: Vec<Finding>,
-    /// The rest of what assembling has found.
+    /// The other findings of the build.
     pub findings: Vec<Finding>,
 }
 
-/// Joins the packs' blocks and writes the tables. Any earlier file at `path` stays until this one is whole.
+/// Joins the packs' blocks and writes the squashfs tables. Any earlier file at `path` stays until
+/// this one is complete.
 pub fn write(
     assembly: &Assembly,
     compression: Compression,
     path: &Path,
     report: &dyn Reporter,
 ) -> Result<Content> {
-    let layouts: Vec<_> = assembly.packs.iter().map(|pack| &pack.layout).collect();
-    let tables = Tables::new(compression, &layouts, &assembly.files).on("write", path)?;
-    let data = layouts.iter().map(|layout| layout.len()).sum();
-    let bar = report.bar("image", Unit::Bytes, data);
-    let end = (tables.superblock.len() + tables.tail.len()) as u64 + data + SEAL_SIZE;
-    let tail = [
-        tables.tail,
-        vec![0; (end.next_multiple_of(ALIGNMENT) - end) as usize],
-    ]
-    .concat();
+    let packs = &assembly.packs;
+    let layouts: Vec<_> = packs.iter().map(|pack| &pack.layout).collect();
+    let mut tables = Tables::new(compression, &layouts, &assembly.files).on("write", path)?;
+    let data_len = layouts.iter().map(|layout| layout.len()).sum();
+    pad(&mut tables, data_len);
+
+    let bar = report.bar("image", Unit::Bytes, data_len);
     let mut file = AtomicFile::new_in(parent(path))?;
-
-    // The kernel copies from file to file, and the disk takes it, while another thread hashes the same bytes.
     let mut hash = Hashing::new(io::sink());
-    std::thread::scope(|scope| {
-        let hashing = scope.spawn(|| {
-            let mut out = BufWriter::with_capacity(
-                COPY_BUFFER,
-                Metered {
-                    inner: &mut hash,
-                    bar: &*bar,
-                },
-            );
-            join(assembly, &tables.superblock, &tail, &mut out, |_| ()).and_then(|()| out.flush())
-        });
-        let copied = join(
-            assembly,
-            &tables.superblock,
-            &tail,
-            file.file(),
-            start_writeback,
-        )
-        .and_then(|()| file.file().sync_data());
-        hashing
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            .and(copied)
-    })
-    .on("write", path)?;
 
+    // The kernel copies the packs from file to file, so the bytes never pass through this thread.
+    // Another thread reads the same bytes meanwhile, to hash them.
+    let written = std::thread::scope(|scope| {
+        let hasher = scope.spawn(|| {
+            let metered = Metered {
+                inner: &mut hash,
+                bar: &*bar,
+            };
+            let mut out = BufWriter::with_capacity(COPY_BUFFER, metered);
+            write_body(packs, &tables, &mut out, |_| ())?;
+            out.flush()
+        });
+        let copied = write_body(packs, &tables, file.file(), start_writeback)
+            .and_then(|()| file.file().sync_data());
+        let hashed = hasher.join().unwrap_or_else(|panic| resume_unwind(panic));
+        hashed.and(copied)
+    });
+    written.on("write", path)?;
+
+    // The seal has the digest of all before it. The digest that is returned covers the seal too.
     let seal = [&SEAL_MARK[..], &hash.digest().0].concat();
-    hash.write_all(&seal)
-        .and_then(|()| file.write_all(&seal))
-        .on("write", path)?;
-    file.commit(path).map(|()| Content {
+    hash.write_all(&seal).on("write", path)?;
+    file.write_all(&seal).on("write", path)?;
+    file.commit(path)?;
+    Ok(Content {
         sha256: hash.digest(),
         size: hash.len(),
     })
 }
 
-/// All of the image but its seal.
-fn join<W: Write>(
-    assembly: &Assembly,
-    head: &[u8],
-    tail: &[u8],
+/// Adds zeros after the tables, so that the image's length with its seal is aligned.
+fn pad(tables: &mut Tables, data_len: u64) {
+    let len = (tables.superblock.len() + tables.tail.len()) as u64 + data_len + SEAL_SIZE;
+    let padding = (len.next_multiple_of(ALIGNMENT) - len) as usize;
+    tables.tail.resize(tables.tail.len() + padding, 0);
+}
+
+/// Writes all of the image but its seal.
+fn write_body<W: Write>(
+    packs: &[Pack],
+    tables: &Tables,
     out: &mut W,
     after_pack: impl Fn(&W),
 ) -> io::Result<()> {
-    out.write_all(head)?;
-    for pack in &assembly.packs {
-        if io::copy(&mut pack.segment()?, out)? != pack.layout.len() {
-            return Err(io::Error::other(
-                "a prepared package has changed in the cache",
-            ));
+    out.write_all(&tables.superblock)?;
+    for pack in packs {
+        let copied = io::copy(&mut pack.segment()?, out)?;
+        if copied != pack.layout.len() {
+            let message = "a prepared package has changed in the cache";
+            return Err(io::Error::other(message));
         }
         after_pack(out);
     }
-    out.write_all(tail)
+    out.write_all(&tables.tail)
 }

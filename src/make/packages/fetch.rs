@@ -5,36 +5,40 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use url::Url;
 
-use super::Tools;
+use super::conda;
+use super::pypi::index::{self, IndexFile};
+use super::tools::Tools;
 use crate::base::text::count;
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::context::net::{display_url, in_parallel};
-use crate::make::packages::conda;
-use crate::make::packages::pypi::index;
 use crate::model::PackageName;
 use crate::model::lock::{Archive, Package, Source};
-use crate::model::manifest::pypi;
+use crate::model::manifest::pypi::DependencySource;
 
-/// Where an archive comes from. The lock does not say; the manifest and the user's configuration do.
-enum Origin {
-    Address(Url),
+/// Where an archive comes from. The manifest and the user's configuration decide, not the lock.
+enum ArchiveOrigin {
+    Url(Url),
+    /// A package index, whose page has the archive's URL.
     Index(Url),
     File(PathBuf),
 }
 
+/// An archive that the store lacks.
 struct MissingArchive<'a> {
-    name: PackageName,
+    package: PackageName,
     archive: &'a Archive,
-    origin: Origin,
+    origin: ArchiveOrigin,
 }
 
 impl Tools<'_> {
-    /// Whether the store is sure to lack the package's archive.
+    /// Whether the store is sure to lack the package's archive. This hashes nothing, so it misses
+    /// a damaged file.
     pub fn lacks(&self, package: &Package) -> bool {
-        !package
+        let store = &self.context.store;
+        package
             .archive()
-            .is_some_and(|archive| self.context.store.may_have_blob(&archive.sha256))
+            .is_none_or(|archive| !store.may_have_blob(&archive.sha256))
     }
 
     /// The path of each package's archive, in the same order.
@@ -42,72 +46,82 @@ impl Tools<'_> {
         self.fetch_each(packages, |_, path| Ok(path))
     }
 
-    /// Calls `arrived` with each package's number and its archive, as soon as that is there. They start in order.
+    /// Calls `on_arrival` with each package's position and archive as soon as that is in the store.
+    /// The downloads start in the order of `packages`, and the results have that order too.
     pub fn fetch_each<T: Send>(
         &self,
         packages: &[&Package],
-        arrived: impl Fn(usize, PathBuf) -> Result<T> + Sync,
+        on_arrival: impl Fn(usize, PathBuf) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let context = self.context;
-        // Finding an index's address may take uv, which is best fetched before the threads start.
+        // Finding an index's URL may need uv, which is best fetched before the threads start.
         let missing = packages
             .iter()
             .filter(|package| self.lacks(package))
             .map(|package| self.locate(package))
             .collect::<Result<Vec<_>>>()?;
-        let remote = missing
-            .iter()
-            .filter(|missing| !matches!(missing.origin, Origin::File(_)));
-        let sizes: Vec<_> = remote.map(|missing| missing.archive.size).collect();
-        if !sizes.is_empty() && !context.net.offline {
-            let size = indicatif::DecimalBytes(sizes.iter().sum());
-            context.report.status(
-                "Downloading",
-                &format!("{} ({size})", count(sizes.len(), "package")),
-            );
-        }
+        self.announce_downloads(&missing);
+
+        // The thread pool hands out items in no fixed order, so each call takes the next in line.
         let next = AtomicUsize::new(0);
         let mut results = in_parallel(packages, |_| {
-            let number = next.fetch_add(1, Ordering::Relaxed);
-            let cached = packages[number]
-                .archive()
-                .and_then(|archive| context.store.blob(&archive.sha256));
-            let path = cached.map_or_else(|| self.locate(packages[number])?.fetch(context), Ok)?;
-            Ok((number, arrived(number, path)?))
+            let position = next.fetch_add(1, Ordering::Relaxed);
+            let path = self.fetch_one(packages[position])?;
+            Ok((position, on_arrival(position, path)?))
         })?;
-        results.sort_by_key(|(number, _)| *number);
+        results.sort_by_key(|(position, _)| *position);
         Ok(results.into_iter().map(|(_, result)| result).collect())
     }
 
+    fn announce_downloads(&self, missing: &[MissingArchive]) {
+        let sizes: Vec<_> = missing
+            .iter()
+            .filter(|missing| !matches!(missing.origin, ArchiveOrigin::File(_)))
+            .map(|missing| missing.archive.size)
+            .collect();
+        if sizes.is_empty() || self.context.net.offline {
+            return;
+        }
+
+        let total = indicatif::DecimalBytes(sizes.iter().sum());
+        let subject = format!("{} ({total})", count(sizes.len(), "package"));
+        self.context.report.status("Downloading", &subject);
+    }
+
+    fn fetch_one(&self, package: &Package) -> Result<PathBuf> {
+        if let Some(archive) = package.archive()
+            && let Some(path) = self.context.store.blob(&archive.sha256)
+        {
+            return Ok(path);
+        }
+        self.locate(package)?.fetch(self.context)
+    }
+
     fn locate<'p>(&self, package: &'p Package) -> Result<MissingArchive<'p>> {
-        let requested = self
-            .manifest
-            .pypi
-            .get(&package.normal_name())
-            .map(|request| &request.source);
+        let name = package.normal_name();
+        let requested = self.manifest.pypi.get(&name).map(|entry| &entry.source);
         let (origin, archive) = match (&package.source, requested) {
             (
                 Source::Conda {
                     subdir, archive, ..
                 },
                 _,
-            ) => (
-                Origin::Address(conda::archive_url(self.context, subdir, &archive.file)),
-                archive,
-            ),
+            ) => {
+                let url = conda::archive_url(self.context, subdir, &archive.file);
+                (ArchiveOrigin::Url(url), archive)
+            }
             (Source::Pypi { index, archive }, _) => {
-                (Origin::Index(self.index(index.as_deref())?), archive)
+                (ArchiveOrigin::Index(self.index(index.as_deref())?), archive)
             }
-            (Source::Url { archive, .. }, Some(pypi::DependencySource::Url { url, .. })) => {
-                (Origin::Address(url.clone()), archive)
+            (Source::Url { archive, .. }, Some(DependencySource::Url { url, .. })) => {
+                (ArchiveOrigin::Url(url.clone()), archive)
             }
-            (Source::Path { archive }, Some(pypi::DependencySource::Path(path))) => {
-                (Origin::File(path.clone()), archive)
+            (Source::Path { archive }, Some(DependencySource::Path(path))) => {
+                (ArchiveOrigin::File(path.clone()), archive)
             }
             _ => return Err(disagreement(&package.name)),
         };
         Ok(MissingArchive {
-            name: package.normal_name(),
+            package: name,
             archive,
             origin,
         })
@@ -116,41 +130,42 @@ impl Tools<'_> {
 
 impl MissingArchive<'_> {
     fn fetch(&self, context: &Context) -> Result<PathBuf> {
-        let Self {
-            name,
-            archive,
-            origin,
-        } = self;
-        let url = match origin {
-            Origin::Address(url) => url.clone(),
-            Origin::Index(address) => {
-                let is_it = |file: &index::IndexFile| file.name == archive.file;
-                let files = index::files(context, address, name, |files| files.iter().any(is_it))?;
-                let file = files.into_iter().find(is_it).ok_or_else(|| {
-                    Error::outside(format!("`{}` does not list `{}`", display_url(address), archive.file))
-                        .hint("check the index or mirror; if the file was withdrawn, run `envbuild lock --update`")
-                })?;
-                file.url(address)?
-            }
-            Origin::File(path) => {
+        let Archive { file, sha256, size } = self.archive;
+        let url = match &self.origin {
+            ArchiveOrigin::Url(url) => url.clone(),
+            ArchiveOrigin::Index(index_url) => self.url_on_index(context, index_url)?,
+            ArchiveOrigin::File(path) => {
                 let (stored, content) = context.store.import(path)?;
-                return if content.sha256 == archive.sha256 {
-                    Ok(stored)
-                } else {
-                    Err(disagreement(name))
-                };
+                if content.sha256 != *sha256 {
+                    return Err(disagreement(&self.package));
+                }
+                return Ok(stored);
             }
         };
-        Ok(context
-            .download(&url, &archive.file, Some(&archive.sha256), archive.size)?
-            .0)
+        let (stored, _) = context.download(&url, file, Some(sha256), *size)?;
+        Ok(stored)
+    }
+
+    fn url_on_index(&self, context: &Context, index_url: &Url) -> Result<Url> {
+        let file_name = &self.archive.file;
+        let is_locked_file = |file: &IndexFile| file.name == *file_name;
+        let files = index::files(context, index_url, &self.package, |files| {
+            files.iter().any(is_locked_file)
+        })?;
+
+        let Some(file) = files.into_iter().find(is_locked_file) else {
+            let message = format!("`{}` does not list `{file_name}`", display_url(index_url));
+            return Err(Error::outside(message).hint(
+                "check the index or mirror; if the file was withdrawn, \
+                 run `envbuild lock --update`",
+            ));
+        };
+        file.url(index_url)
     }
 }
 
-/// For a lock that was edited, or a source that changed while envbuild ran.
+/// The error for a lock that was edited, or for a source that changed while envbuild ran.
 pub fn disagreement(package: &str) -> Error {
-    Error::refused(format!(
-        "the lock and the manifest disagree on the source of `{package}`"
-    ))
-    .hint(format!("run `envbuild lock --update {package}`"))
+    let message = format!("the lock and the manifest disagree on the source of `{package}`");
+    Error::refused(message).hint(format!("run `envbuild lock --update {package}`"))
 }

@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use super::Tools;
+use super::tools::Tools;
 use crate::base::{Error, Result};
 use crate::context::{CONFIG_FILE, Context};
 use crate::model::Manifest;
@@ -18,17 +18,13 @@ impl Tools<'_> {
     }
 }
 
-/// The user's configuration wins over the manifest.
+/// The URL of the index `name`. The user's configuration wins over the manifest.
 pub fn named_index(context: &Context, manifest: &Manifest, name: &str) -> Result<Url> {
-    context
-        .config
-        .indexes
-        .get(name)
-        .or(manifest.indexes.get(name))
-        .cloned()
-        .ok_or_else(|| {
-            Error::usage(format!("the index `{name}` has no address")).hint(format!(
-                "add `[index.{name}]` with a `url` to the manifest, or to `{CONFIG_FILE}`"
-            ))
-        })
+    let configured = context.config.indexes.get(name);
+    let Some(url) = configured.or(manifest.indexes.get(name)) else {
+        let hint =
+            format!("add `[index.{name}]` with a `url` to the manifest, or to `{CONFIG_FILE}`");
+        return Err(Error::usage(format!("the index `{name}` has no address")).hint(hint));
+    };
+    Ok(url.clone())
 }

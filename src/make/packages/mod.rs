@@ -1,4 +1,8 @@
 //! Packages from conda and PyPI: where they come from, and how their archives are installed.
+//!
+//! `conda` and `pypi` each know one ecosystem. Both pass the files that they unpack through
+//! `relocate`. [`Tools`] provides the Python and the uv that run on this machine; `indexes` and
+//! `fetch` add its methods for finding and downloading locked archives.
 
 pub mod conda;
 mod fetch;

@@ -6,19 +6,18 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use url::Url;
 
+use super::conda::CondaArchive;
+use super::pypi::{BuildEnvironment, Uv};
+use super::relocate::{Installer, Relocation};
 use crate::base::process::path_variable;
 use crate::base::{Error, IoContext, Result};
 use crate::context::Context;
 use crate::context::host::machine;
-use crate::context::store::FolderSink;
-use crate::context::store::Key;
-use crate::context::store::LocalBucket;
-use crate::make::packages::conda::CondaArchive;
-use crate::make::packages::pypi::{BuildEnvironment, Uv};
-use crate::make::packages::relocate::{Installer, Relocation};
+use crate::context::store::{FolderSink, Key, LocalBucket};
 use crate::model::lock::{BuildRequirement, Package, conda_closure};
 use crate::model::target::{Arch, Platform};
 use crate::model::{Manifest, lock};
@@ -28,27 +27,30 @@ const UV_PACKAGES: &str = include_str!("uv.toml");
 /// Names a uv program to use in place of the pinned one.
 const UV_VARIABLE: &str = "ENVBUILD_UV";
 
+/// Fetches packages for one manifest, and provides the programs that work on them.
 pub struct Tools<'a> {
     pub context: &'a Context,
     pub manifest: &'a Manifest,
     /// The platform that the tools run on: this machine's processor, with the locked Python. What
     /// goes into an image is chosen for the target's platform, never for this one.
     pub host: Platform,
+    /// The conda package of Python, and all that it depends on.
     pub python_packages: Vec<Package>,
     python: OnceLock<PathBuf>,
     uv: OnceLock<Uv>,
 }
 
-fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-    if let Some(made) = cell.get() {
-        return Ok(made);
+/// `OnceLock::get_or_try_init`, which is not stable yet. Threads that race may each call `init`.
+fn get_or_try_init<T>(cell: &OnceLock<T>, init: impl FnOnce() -> Result<T>) -> Result<&T> {
+    if let Some(value) = cell.get() {
+        return Ok(value);
     }
-    let made = make()?;
-    Ok(cell.get_or_init(|| made))
+    let value = init()?;
+    Ok(cell.get_or_init(|| value))
 }
 
 impl<'a> Tools<'a> {
-    /// `packages` hold a Python for this machine's processor.
+    /// `packages` must include a Python for this machine's processor.
     pub fn new(context: &'a Context, manifest: &'a Manifest, packages: &[Package]) -> Result<Self> {
         Ok(Self {
             context,
@@ -66,66 +68,60 @@ impl<'a> Tools<'a> {
         })
     }
 
-    /// A folder on the local disk with these conda packages installed.
+    /// A directory on the local disk with these conda packages installed. Later runs reuse it.
     pub fn prefix(&self, packages: &[&Package]) -> Result<PathBuf> {
         let archives: Vec<_> = packages
             .iter()
             .filter_map(|package| package.archive())
             .collect();
-        self.context.local.once(
-            LocalBucket::Tools,
-            &Key::ToolPrefix {
-                archives: &archives,
+        let key = Key::ToolPrefix {
+            archives: &archives,
+        };
+
+        let install = |root: &Path| {
+            let prefix = root.to_string_lossy();
+            let relocation = Relocation {
+                platform: self.host,
+                prefix: &prefix,
+                disposable: true,
+            };
+            let mut sink = FolderSink::new(root);
+            let paths = self.fetch(packages)?;
+            for (path, archive) in paths.iter().zip(&archives) {
+                let mut installer = Installer::new(relocation, &mut sink);
+                CondaArchive::new(path, &archive.file).install(&mut installer)?;
             }
-            .digest(),
-            std::time::Duration::ZERO,
-            |root| {
-                let prefix = root.to_string_lossy();
-                let relocation = Relocation {
-                    platform: self.host,
-                    prefix: &prefix,
-                    disposable: true,
-                };
-                let mut sink = FolderSink::new(root);
-                for (path, archive) in self.fetch(packages)?.iter().zip(&archives) {
-                    CondaArchive {
-                        path,
-                        name: &archive.file,
-                    }
-                    .install(&mut Installer::new(relocation, &mut sink))?;
-                }
-                sink.finish()
-            },
-        )
+            sink.finish()
+        };
+        let local = &self.context.local;
+        local.once(LocalBucket::Tools, &key.digest(), Duration::ZERO, install)
     }
 
     /// The locked interpreter, with only its standard library.
     pub fn python(&self) -> Result<&Path> {
-        let in_prefix = |prefix: PathBuf| prefix.join("bin").join(self.host.interpreter());
-        Ok(get_or_make(&self.python, || {
-            self.prefix(&Vec::from_iter(&self.python_packages))
-                .map(in_prefix)
-        })?)
+        let python = get_or_try_init(&self.python, || {
+            let prefix = self.prefix(&Vec::from_iter(&self.python_packages))?;
+            Ok(prefix.join("bin").join(self.host.interpreter()))
+        })?;
+        Ok(python)
     }
 
-    /// The conda packages that hold the pinned uv. There are none if the user has named another uv.
+    /// The conda packages that hold the pinned uv. There are none if the user names another uv.
     pub fn uv_packages(&self) -> Result<Vec<Package>> {
         if path_variable(UV_VARIABLE).is_some() {
             return Ok(Vec::new());
         }
         let mut pins: BTreeMap<Arch, Vec<Package>> =
             toml::from_str(UV_PACKAGES).expect("uv's pins are valid");
-        pins.remove(&self.host.arch).ok_or_else(|| {
-            Error::usage(format!(
-                "envbuild cannot lock or build on {} yet",
-                self.host.arch
-            ))
-            .hint("use an x86_64 machine")
+        let arch = self.host.arch;
+        pins.remove(&arch).ok_or_else(|| {
+            Error::usage(format!("envbuild cannot lock or build on {arch} yet"))
+                .hint("use an x86_64 machine")
         })
     }
 
     pub fn uv(&self) -> Result<&Uv> {
-        get_or_make(&self.uv, || {
+        get_or_try_init(&self.uv, || {
             Ok(Uv {
                 program: self.uv_program()?,
                 python: self.python()?.to_owned(),
@@ -151,19 +147,17 @@ impl<'a> Tools<'a> {
         std::path::absolute(&chosen).on("find", &chosen)
     }
 
-    /// The URL of the index that uv uses when it is told of none.
+    /// The URL of the index that uv uses when it is given none.
     pub(super) fn default_index(&self) -> Result<Url> {
         let ask = || self.uv()?.default_index(self.context);
         // Only the pinned uv is sure to give the same answer next time.
         if path_variable(UV_VARIABLE).is_some() {
             return ask();
         }
-        self.context.store.memoize(
-            &Key::DefaultIndex {
-                uv_pins: UV_PACKAGES,
-            },
-            ask,
-        )
+        let key = Key::DefaultIndex {
+            uv_pins: UV_PACKAGES,
+        };
+        self.context.store.memoize(&key, ask)
     }
 
     /// A virtual environment of `python` with these wheels.
@@ -173,8 +167,9 @@ impl<'a> Tools<'a> {
         wheels: &[BuildRequirement],
     ) -> Result<BuildEnvironment<'_>> {
         let packages: Vec<_> = wheels.iter().map(BuildRequirement::to_package).collect();
+        let paths = self.fetch(&Vec::from_iter(&packages))?;
         let names = wheels.iter().map(|wheel| wheel.archive.file.as_str());
-        let files: Vec<_> = names.zip(self.fetch(&Vec::from_iter(&packages))?).collect();
+        let files: Vec<_> = names.zip(paths).collect();
         BuildEnvironment::new(self.context, self.uv()?, python, &files)
     }
 }

@@ -4,27 +4,28 @@ use std::collections::BTreeMap;
 
 use pep440_rs::Version;
 
-use super::previous::Previous;
-use crate::base::{ErrorKind, Result, Span};
+use super::previous::PreviousLock;
+use crate::base::{ErrorKind, Result};
 use crate::context::Context;
 use crate::context::host::machine;
-use crate::context::store::Key;
+use crate::context::store::{Key, Store};
 use crate::make::packages::Tools;
 use crate::make::packages::conda::{self, CondaArchive, SolveRequest, Spec};
-use crate::model::Manifest;
-use crate::model::PackageName;
-use crate::model::lock::{Package, conda_release};
+use crate::model::lock::{Package, conda_release, rocm_release};
 use crate::model::package::{Metadata, is_optional};
 use crate::model::runtime::Provider;
 use crate::model::vendor::Vendor;
 use crate::model::version::Release;
+use crate::model::{Manifest, PackageName};
 
+/// The conda packages that are chosen so far. [`Self::steer`] may change them.
 pub struct CondaSolution<'a> {
     context: &'a Context,
     manifest: &'a Manifest,
+    /// The request that gave `packages`, with any constraints that steering has added.
     request: SolveRequest<'a>,
     pub packages: Vec<Package>,
-    /// By the distribution's name.
+    /// The Python distributions in `packages`, by their names on PyPI.
     pub distributions: BTreeMap<PackageName, Distribution>,
 }
 
@@ -34,67 +35,19 @@ pub struct Distribution {
     pub metadata: Metadata,
 }
 
-fn specs(manifest: &Manifest) -> Vec<Spec> {
-    let mut specs = Vec::new();
-    let mut add = |text: String, span: &Span| {
-        specs.push(Spec {
-            text,
-            span: span.clone(),
-        })
-    };
-    add(
-        format!("python {}.*", manifest.python.value),
-        &manifest.python.span,
-    );
-    for (vendor, runtime) in manifest.runtimes.iter() {
-        if runtime.value.supply.from != Provider::Conda {
-            continue;
-        }
-        let info = vendor.info();
-        let declared = runtime.value.version;
-        let version = if info.conda_version_has_patch {
-            declared
-        } else {
-            declared.series()
-        };
-        add(
-            format!("{} {version}.*", info.conda_version_package),
-            &runtime.span,
-        );
-        for name in info.conda_packages {
-            add((*name).to_owned(), &runtime.span);
-        }
-    }
-    if let Some(mpi) = manifest
-        .mpi
-        .as_ref()
-        .filter(|mpi| mpi.value.supply.from == Provider::Conda)
-    {
-        add(
-            format!("{} {}", mpi.value.name, mpi.value.conda_version()),
-            &mpi.span,
-        );
-    }
-    manifest
-        .conda
-        .iter()
-        .for_each(|(name, spec)| add(format!("{name} {}", spec.value), &spec.span));
-    specs
-}
-
 impl<'a> CondaSolution<'a> {
     pub fn solve(
         context: &'a Context,
         manifest: &'a Manifest,
-        previous: &Previous<'a>,
+        previous: &PreviousLock<'a>,
     ) -> Result<Self> {
-        let request = SolveRequest {
-            arch: manifest.target.arch,
-            glibc: manifest.target.glibc,
-            cuda: manifest
-                .runtimes
-                .get(Vendor::Nvidia)
-                .map(|cuda| cuda.value.version),
+        let arch = manifest.target.arch;
+        let glibc = manifest.target.glibc;
+        let cuda = manifest.runtimes.get(Vendor::Nvidia);
+        let mut request = SolveRequest {
+            arch,
+            glibc,
+            cuda: cuda.map(|cuda| cuda.value.version),
             specs: specs(manifest),
             constraints: Vec::new(),
             keep: previous
@@ -103,87 +56,64 @@ impl<'a> CondaSolution<'a> {
                 .collect(),
             refresh: previous.refresh,
         };
-        context.report.status(
-            "Solving",
-            &format!(
-                "conda packages for {} with glibc {}",
-                request.arch, request.glibc
-            ),
-        );
+
+        let subject = format!("conda packages for {arch} with glibc {glibc}");
+        context.report.status("Solving", &subject);
         let packages = conda::solve(context, &request)?;
-        let request = SolveRequest {
-            refresh: false,
-            ..request
-        };
-        let mut conda = Self {
+        // Any later solve can use the package list that this one has fetched.
+        request.refresh = false;
+
+        let mut solution = Self {
             context,
             manifest,
             request,
             packages,
             distributions: BTreeMap::new(),
         };
-        conda.find_distributions()?;
-        Ok(conda)
+        solution.find_distributions()?;
+        Ok(solution)
+    }
+
+    /// Fills `distributions`, and each package's `provides`.
+    fn find_distributions(&mut self) -> Result<()> {
+        self.cache_distributions()?;
+
+        self.distributions.clear();
+        for package in &mut self.packages {
+            if !needs_python(package) {
+                continue;
+            }
+            let found = cached_distributions(&self.context.store, package).unwrap_or_default();
+            for metadata in found.into_iter().filter_map(to_stub) {
+                let name = metadata.name.clone();
+                package
+                    .provides
+                    .insert(name.clone(), metadata.version.clone());
+                let package = package.name.clone();
+                self.distributions
+                    .insert(name, Distribution { package, metadata });
+            }
+        }
+        Ok(())
     }
 
     /// Looks inside the packages that need Python, since repodata does not say what they install.
-    fn find_distributions(&mut self) -> Result<()> {
+    fn cache_distributions(&self) -> Result<()> {
         let store = &self.context.store;
-
-        let needs_python =
-            |package: &Package| package.dependencies.iter().any(|name| name == "python");
-        let unread = |package: &&Package| {
-            needs_python(package)
-                && store
-                    .memo::<Vec<Metadata>>(&Key::Distributions {
-                        archive: package.archive(),
-                    })
-                    .is_none()
-        };
-        let unread: Vec<_> = self.packages.iter().filter(unread).collect();
-        let paths = Tools::new(self.context, self.manifest, &self.packages)?.fetch(&unread)?;
-        for (package, path) in unread.into_iter().zip(&paths) {
-            let name = package.archive().map_or("", |archive| &archive.file);
-            store.remember(
-                &Key::Distributions {
-                    archive: package.archive(),
-                },
-                &CondaArchive { path, name }.distributions()?,
-            )?;
-        }
-
-        self.distributions.clear();
-        for package in self
+        let unread: Vec<_> = self
             .packages
-            .iter_mut()
+            .iter()
             .filter(|package| needs_python(package))
-        {
-            for mut metadata in store
-                .memo::<Vec<Metadata>>(&Key::Distributions {
-                    archive: package.archive(),
-                })
-                .unwrap_or_default()
-            {
-                let Ok(version) = metadata.version.parse::<Version>() else {
-                    continue;
-                };
-                metadata.version = version.to_string();
-                // conda has met the package's own requirements, in its own way. Only extras are left to uv.
-                metadata
-                    .requires
-                    .retain(|requirement| is_optional(requirement));
-                metadata.requires_python = None;
-                package
-                    .provides
-                    .insert(metadata.name.clone(), metadata.version.clone());
-                self.distributions.insert(
-                    metadata.name.clone(),
-                    Distribution {
-                        package: package.name.clone(),
-                        metadata,
-                    },
-                );
-            }
+            .filter(|package| cached_distributions(store, package).is_none())
+            .collect();
+
+        let tools = Tools::new(self.context, self.manifest, &self.packages)?;
+        let paths = tools.fetch(&unread)?;
+        for (package, path) in unread.into_iter().zip(&paths) {
+            let archive = package.archive();
+            let name = archive.map_or("", |archive| &archive.file);
+            let found = CondaArchive::new(path, name).distributions()?;
+            store.remember(&Key::Distributions { archive }, &found)?;
         }
         Ok(())
     }
@@ -194,47 +124,36 @@ impl<'a> CondaSolution<'a> {
         if arch == self.request.arch {
             return Ok(self.packages.clone());
         }
+
         let python = &self.manifest.python;
-        let spec = Spec {
-            text: format!("python {}.*", python.value.series()),
-            span: python.span.clone(),
+        let spec = Spec::new(format!("python {}.*", python.value.series()), &python.span);
+        let request = SolveRequest {
+            arch,
+            specs: vec![spec],
+            keep: Vec::new(),
+            ..self.request.clone()
         };
-        conda::solve(
-            self.context,
-            &SolveRequest {
-                arch,
-                specs: vec![spec],
-                keep: Vec::new(),
-                ..self.request.clone()
-            },
-        )
+        conda::solve(self.context, &request)
     }
 
     /// The ROCm that the environment will run on.
     pub fn rocm(&self) -> Option<Release> {
-        crate::model::lock::rocm_release(self.manifest, &self.packages)
+        rocm_release(self.manifest, &self.packages)
     }
 
-    /// Solves again so that these distributions get these versions or, failing that, versions of the same series.
-    /// Returns whether anything changed.
-    pub fn steer(&mut self, wanted: &[(&PackageName, Version)]) -> Result<bool> {
-        let span = &self.manifest.python.span;
-        let python =
-            conda_release(&self.packages, "python").map(|release| format!("python =={release}"));
-        let exact: fn(&Version) -> String = |version| format!("=={version}");
-        for form in [exact, |version| {
-            format!("{}.*", Release::of(version).series())
-        }] {
-            let texts = wanted.iter().map(|(name, version)| {
-                format!("{} {}", self.distributions[*name].package, form(version))
-            });
-            let mut request = self.request.clone();
-            request
-                .constraints
-                .extend(texts.chain(python.clone()).map(|text| Spec {
-                    text,
-                    span: span.clone(),
-                }));
+    /// Solves again so that these distributions get these versions or, failing that, versions of
+    /// the same series. Returns whether any package changed.
+    pub fn steer(&mut self, goals: &[(&PackageName, Version)]) -> Result<bool> {
+        let mut exact = Vec::new();
+        let mut same_series = Vec::new();
+        for (name, version) in goals {
+            let package = &self.distributions[*name].package;
+            exact.push(format!("{package} =={version}"));
+            same_series.push(format!("{package} {}.*", Release::of(version).series()));
+        }
+
+        for constraints in [exact, same_series] {
+            let request = self.request_with(constraints);
             match conda::solve(self.context, &request) {
                 Ok(packages) => {
                     let before = std::mem::replace(&mut self.packages, packages);
@@ -242,12 +161,84 @@ impl<'a> CondaSolution<'a> {
                     self.find_distributions()?;
                     return Ok(before != self.packages);
                 }
+                // conda may have no such version, or may not even accept PyPI's spelling of it.
                 Err(error) if matches!(error.kind, ErrorKind::Refused | ErrorKind::Usage) => {
-                    tracing::debug!("{}", error.message)
+                    tracing::debug!("{}", error.message);
                 }
                 Err(error) => return Err(error),
             }
         }
         Ok(false)
     }
+
+    fn request_with(&self, mut constraints: Vec<String>) -> SolveRequest<'a> {
+        // Python must not move, since the PyPI solve is for the one that was chosen first.
+        if let Some(python) = conda_release(&self.packages, "python") {
+            constraints.push(format!("python =={python}"));
+        }
+        let span = &self.manifest.python.span;
+        let specs = constraints.into_iter().map(|text| Spec::new(text, span));
+
+        let mut request = self.request.clone();
+        request.constraints.extend(specs);
+        request
+    }
+}
+
+/// All that the manifest takes from conda: Python, GPU runtimes, MPI, and the `[conda]` table.
+fn specs(manifest: &Manifest) -> Vec<Spec> {
+    let python = &manifest.python;
+    let mut specs = vec![Spec::new(
+        format!("python {}.*", python.value),
+        &python.span,
+    )];
+
+    for (vendor, runtime) in manifest.runtimes.iter() {
+        if runtime.value.supply.from != Provider::Conda {
+            continue;
+        }
+        let info = vendor.info();
+        let version = if info.conda_version_has_patch {
+            runtime.value.version
+        } else {
+            runtime.value.version.series()
+        };
+        let text = format!("{} {version}.*", info.conda_version_package);
+        specs.push(Spec::new(text, &runtime.span));
+        for name in info.conda_packages {
+            specs.push(Spec::new(*name, &runtime.span));
+        }
+    }
+
+    if let Some(mpi) = &manifest.mpi
+        && mpi.value.supply.from == Provider::Conda
+    {
+        let text = format!("{} {}", mpi.value.name, mpi.value.conda_version());
+        specs.push(Spec::new(text, &mpi.span));
+    }
+    for (name, version) in &manifest.conda {
+        specs.push(Spec::new(
+            format!("{name} {}", version.value),
+            &version.span,
+        ));
+    }
+    specs
+}
+
+fn needs_python(package: &Package) -> bool {
+    package.dependencies.iter().any(|name| name == "python")
+}
+
+fn cached_distributions(store: &Store, package: &Package) -> Option<Vec<Metadata>> {
+    let archive = package.archive();
+    store.memo(&Key::Distributions { archive })
+}
+
+/// A distribution's metadata as uv should see it. `None` if its version is not valid on PyPI.
+fn to_stub(mut metadata: Metadata) -> Option<Metadata> {
+    metadata.version = metadata.version.parse::<Version>().ok()?.to_string();
+    // conda has met the package's own requirements in its own way. Only extras are left to uv.
+    metadata.requires.retain(|line| is_optional(line));
+    metadata.requires_python = None;
+    Some(metadata)
 }

@@ -1,124 +1,154 @@
-//! Packages whose source the manifest gives: a path, a URL or a git repository.
+//! Reads the packages whose source the manifest gives: a path, a URL or a git repository.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use pep440_rs::Version;
-use pep508_rs::{Requirement, VersionOrUrl};
+use pep508_rs::VersionOrUrl;
+use url::Url;
 
 use super::resolver::Resolver;
-use super::source::Description;
-use crate::base::{Error, IoContext, Result};
+use super::source::{Inspection, SourceInfo};
+use crate::base::{Error, IoContext, Result, Sha256};
 use crate::make::packages::pypi::filename::WheelName;
 use crate::make::packages::pypi::{Wheel, git, index, sdist};
 use crate::model::PackageName;
 use crate::model::lock::{Archive, Package, Source};
-use crate::model::manifest::pypi::{self, Declared, Dependency, Reference, is_commit};
+use crate::model::manifest::pypi::{Declared, Dependency, DependencySource, Reference, is_commit};
 use crate::model::package::{Metadata, is_optional, requirement};
 
-/// Locked for a commit that is not cloned, unless it has `build-requires`: the common backends.
-const USUAL_BACKENDS: [&str; 4] = ["setuptools", "wheel", "hatchling", "flit-core"];
+/// The build requirements of a commit that is not cloned, unless the manifest lists its own.
+const COMMON_BACKENDS: [&str; 4] = ["setuptools", "wheel", "hatchling", "flit-core"];
 
-pub struct Direct {
-    /// Without its dependencies and build requirements, which take a solve.
+pub struct DirectPackage {
+    /// Its dependencies and build requirements are still empty, since they take a solve.
     pub package: Package,
     pub metadata: Metadata,
-    pub build_requires: Option<Vec<String>>,
+    pub build_requires: Vec<String>,
 }
 
+pub type DirectPackages = BTreeMap<PackageName, DirectPackage>;
+
 impl Resolver<'_> {
+    pub fn direct_packages(&self) -> Result<DirectPackages> {
+        let mut packages = DirectPackages::new();
+        for (name, dependency) in &self.manifest().pypi {
+            let found = self
+                .direct_package(name, dependency)
+                .map_err(|error| error.context(format!("`{name}`")).at(&dependency.span))?;
+            if let Some(package) = found {
+                packages.insert(name.clone(), package);
+            }
+        }
+        Ok(packages)
+    }
+
     /// `None` for a package from an index.
-    pub fn direct(&self, name: &PackageName, request: &Dependency) -> Result<Option<Direct>> {
-        let context = self.tools.context;
-        let kept = self.previous.unchanged(name);
-        let url = request.source.remote_address().map(str::to_owned);
-        let (source, description) = match &request.source {
-            pypi::DependencySource::Index { .. } => return Ok(None),
-            pypi::DependencySource::Path(path) if path.is_dir() => self.tree(name, path)?,
-            pypi::DependencySource::Path(path) => {
-                let (stored, content) = context.store.import(path)?;
-                let archive = Archive::new(
-                    path.file_name().unwrap_or_default().to_string_lossy(),
-                    content,
-                );
-                let description = self.archive(name, &stored, &archive)?;
-                (Source::Path { archive }, description)
+    fn direct_package(
+        &self,
+        name: &PackageName,
+        dependency: &Dependency,
+    ) -> Result<Option<DirectPackage>> {
+        // The lock leaves out a URL that is on this machine.
+        let locked_url = dependency.source.remote_address().map(str::to_owned);
+        let (source, info) = match &dependency.source {
+            DependencySource::Index { .. } => return Ok(None),
+            DependencySource::Path(path) if path.is_dir() => self.read_tree(name, path)?,
+            DependencySource::Path(path) => self.read_local_archive(name, path)?,
+            DependencySource::Url { url, sha256 } => {
+                let (archive, info) = self.read_remote_archive(name, url, *sha256)?;
+                let url = locked_url;
+                (Source::Url { url, archive }, info)
             }
-            pypi::DependencySource::Url {
-                url: address,
-                sha256,
-            } => {
-                let file = index::file_name(address).ok_or_else(|| {
-                    Error::usage("its address ends in no file name")
-                        .hint("give the address of a wheel or an sdist")
-                })?;
-                let expected = sha256.or(kept
-                    .and_then(Package::archive)
-                    .map(|archive| archive.sha256));
-                let (stored, content) = context.obtain(address, &file, expected.as_ref())?;
-                let archive = Archive::new(file, content);
-                let description = self.archive(name, &stored, &archive)?;
-                (Source::Url { url, archive }, description)
-            }
-            pypi::DependencySource::Git {
-                declared: Some(declared),
-                ..
-            } => (
-                Source::Git {
-                    url,
-                    commit: declared.commit.clone(),
-                },
-                as_declared(name, request, declared),
-            ),
-            pypi::DependencySource::Git {
-                url: address,
+            DependencySource::Git {
+                url,
                 reference,
-                declared: None,
+                declared,
             } => {
-                let reference = match kept.map(|package| &package.source) {
-                    Some(Source::Git { commit, .. }) => &Reference::Rev(commit.clone()),
-                    _ => reference,
+                let (commit, info) = match declared {
+                    Some(declared) => {
+                        let info = as_declared(name, dependency, declared);
+                        (declared.commit.clone(), info)
+                    }
+                    None => self.read_repository(name, url, reference)?,
                 };
-                let (commit, description) = self.repository(name, address, reference)?;
-                (Source::Git { url, commit }, description)
+                let url = locked_url;
+                (Source::Git { url, commit }, info)
             }
         };
-        let metadata = self.checked(name, description.metadata.unwrap_or_default())?;
-        let package = Package::new(name.as_str(), &metadata.version, source);
-        Ok(Some(Direct {
-            package,
+
+        let metadata = self.validate_metadata(name, info.metadata.unwrap_or_default())?;
+        Ok(Some(DirectPackage {
+            package: Package::new(name.as_str(), &metadata.version, source),
             metadata,
-            build_requires: Some(description.build_requires),
+            build_requires: info.build_requires,
         }))
     }
 
-    fn archive(&self, name: &PackageName, path: &Path, archive: &Archive) -> Result<Description> {
+    fn read_local_archive(&self, name: &PackageName, path: &Path) -> Result<(Source, SourceInfo)> {
+        let (stored, content) = self.tools.context.store.import(path)?;
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let archive = Archive::new(file_name, content);
+        let info = self.read_archive(name, &stored, &archive)?;
+        Ok((Source::Path { archive }, info))
+    }
+
+    fn read_remote_archive(
+        &self,
+        name: &PackageName,
+        url: &Url,
+        stated_sha256: Option<Sha256>,
+    ) -> Result<(Archive, SourceInfo)> {
+        let file_name = index::file_name(url).ok_or_else(|| {
+            Error::usage("its address ends in no file name")
+                .hint("give the address of a wheel or an sdist")
+        })?;
+        // Once locked, the file must not change unnoticed, even if the manifest states no hash.
+        let locked = self.previous.unchanged(name).and_then(Package::archive);
+        let expected = stated_sha256.or(locked.map(|archive| archive.sha256));
+
+        let context = self.tools.context;
+        let (stored, content) = context.obtain(url, &file_name, expected.as_ref())?;
+        let archive = Archive::new(file_name, content);
+        let info = self.read_archive(name, &stored, &archive)?;
+        Ok((archive, info))
+    }
+
+    /// Reads a wheel or an sdist, which is in the store at `path`.
+    fn read_archive(
+        &self,
+        name: &PackageName,
+        path: &Path,
+        archive: &Archive,
+    ) -> Result<SourceInfo> {
+        let file = &archive.file;
         if !archive.is_wheel() {
-            return self.describe(name, &archive.sha256.to_string(), true, |into| {
-                sdist::unpack(path, &archive.file, into)
-            });
+            let digest = archive.sha256.to_string();
+            let unpack = |into: &Path| sdist::unpack(path, file, into);
+            return self.inspect_source(name, &digest, Inspection::WithMetadata, unpack);
         }
-        if WheelName::parse(&archive.file)
-            .and_then(|wheel| wheel.fit(&self.target))
-            .is_none()
-        {
-            let platform = self.target;
+
+        let platform = &self.target;
+        let fit = WheelName::parse(file).and_then(|wheel| wheel.fit(platform));
+        if fit.is_none() {
             let target = format!(
                 "Python {} on {} with glibc {}",
                 platform.python, platform.arch, platform.glibc
             );
-            return Err(Error::refused(format!("`{}` is not a wheel for {target}", archive.file))
-                .hint("use a wheel for that target, under the name that it was built with, or the source"));
+            let hint = "use a wheel for that target, under the name that it was built with, \
+                        or the source";
+            return Err(Error::refused(format!("`{file}` is not a wheel for {target}")).hint(hint));
         }
-        Ok(Description {
-            metadata: Some(Wheel::open(path, &archive.file)?.metadata()?),
+        Ok(SourceInfo {
+            metadata: Some(Wheel::open(path, file)?.metadata()?),
             build_requires: Vec::new(),
         })
     }
 
-    fn tree(&self, name: &PackageName, path: &Path) -> Result<(Source, Description)> {
+    fn read_tree(&self, name: &PackageName, path: &Path) -> Result<(Source, SourceInfo)> {
         let tree = self.environment.tree(path)?;
         let nar_hash = tree.nar_hash()?;
-        let description = self.describe(name, &nar_hash, true, |into| {
+        let info = self.inspect_source(name, &nar_hash, Inspection::WithMetadata, |into| {
             tree.copy_to(into)?;
             // Some backends take the version from git.
             if let Ok(history) = path.join(".git").canonicalize() {
@@ -126,81 +156,105 @@ impl Resolver<'_> {
             }
             Ok(into.to_owned())
         })?;
-        Ok((Source::Tree { nar_hash }, description))
+        Ok((Source::Tree { nar_hash }, info))
     }
 
-    fn repository(
+    /// Returns the commit that `reference` stands for, and what its source says.
+    fn read_repository(
         &self,
         name: &PackageName,
         url: &str,
         reference: &Reference,
-    ) -> Result<(String, Description)> {
+    ) -> Result<(String, SourceInfo)> {
         let context = self.tools.context;
+        // A branch stays at its locked commit until it is updated.
+        let reference = match self.previous.unchanged(name).and_then(Package::commit) {
+            Some(commit) => &Reference::Rev(commit.to_owned()),
+            None => reference,
+        };
+
+        // A full commit is its own cache key, so a cached answer needs no clone.
         if let Reference::Rev(commit) = reference
             && is_commit(commit)
         {
-            let clone =
-                |into: &Path| git::clone(context, url, reference, into).map(|_| into.to_owned());
-            return Ok((commit.clone(), self.describe(name, commit, true, clone)?));
+            let info = self.inspect_source(name, commit, Inspection::WithMetadata, |into| {
+                git::clone(context, url, reference, into)?;
+                Ok(into.to_owned())
+            })?;
+            return Ok((commit.clone(), info));
         }
+
         let clone = context.local.scratch()?;
         let commit = git::clone(context, url, reference, clone.path())?;
-        let description = self.describe(name, &commit, true, |_| Ok(clone.path().to_owned()))?;
-        Ok((commit, description))
+        let use_clone = |_: &Path| Ok(clone.path().to_owned());
+        let info = self.inspect_source(name, &commit, Inspection::WithMetadata, use_clone)?;
+        Ok((commit, info))
     }
 
-    /// The metadata as uv may see it: of the right package, and with no requirement that names an address.
-    fn checked(&self, name: &PackageName, mut metadata: Metadata) -> Result<Metadata> {
+    /// Checks that the metadata is for the package `name`, and puts it in the form that uv gets.
+    fn validate_metadata(&self, name: &PackageName, mut metadata: Metadata) -> Result<Metadata> {
         if metadata.name != *name {
-            return Err(Error::refused(format!(
-                "the source holds the package `{}`",
-                metadata.name
-            ))
-            .hint("give the entry that name, or point it at the right source"));
+            let message = format!("the source holds the package `{}`", metadata.name);
+            let hint = "give the entry that name, or point it at the right source";
+            return Err(Error::refused(message).hint(hint));
         }
-        let faulty = |what: String| {
-            Error::refused(format!("its metadata has {what}"))
-                .hint("mend the project, or use another release")
-        };
-        let version: Version = metadata
-            .version
-            .parse()
-            .map_err(|_| faulty(format!("the invalid version `{}`", metadata.version)))?;
+
+        let stated = &metadata.version;
+        let version = stated.parse::<Version>().map_err(|cause| {
+            invalid_metadata(&format!("the invalid version `{stated}`")).caused_by(cause)
+        })?;
         metadata.version = version.to_string();
+
         for line in &mut metadata.requires {
-            let requirement = requirement(line)
-                .map_err(|_| faulty(format!("the invalid requirement `{line}`")))?;
-            if let Some(VersionOrUrl::Url(_)) = requirement.version_or_url {
-                let needed = PackageName::new(&requirement.name);
-                if self.environment.manifest.pypi.contains_key(&needed) {
-                    *line = Requirement::<pep508_rs::VerbatimUrl> {
-                        version_or_url: None,
-                        ..requirement
-                    }
-                    .to_string();
-                } else if !is_optional(line) {
-                    return Err(Error::refused(format!(
-                        "it requires `{needed}` by an address, which cannot be locked"
-                    ))
-                    .hint(format!("give `{needed}` an entry in `[pypi]`")));
-                }
-            }
+            self.remove_url(line)?;
         }
         Ok(metadata)
     }
+
+    /// A requirement that names a URL cannot be locked. If the manifest has an entry for that
+    /// package, the URL is dropped so that the entry decides.
+    fn remove_url(&self, line: &mut String) -> Result<()> {
+        let Ok(mut parsed) = requirement(line) else {
+            return Err(invalid_metadata(&format!(
+                "the invalid requirement `{line}`"
+            )));
+        };
+        if !matches!(parsed.version_or_url, Some(VersionOrUrl::Url(_))) {
+            return Ok(());
+        }
+
+        let needed = PackageName::new(&parsed.name);
+        if self.manifest().pypi.contains_key(&needed) {
+            parsed.version_or_url = None;
+            *line = parsed.to_string();
+        } else if !is_optional(line) {
+            let message = format!("it requires `{needed}` by an address, which cannot be locked");
+            let hint = format!("give `{needed}` an entry in `[pypi]`");
+            return Err(Error::refused(message).hint(hint));
+        }
+        Ok(())
+    }
 }
 
-fn as_declared(name: &PackageName, request: &Dependency, declared: &Declared) -> Description {
-    Description {
-        metadata: Some(Metadata {
-            name: name.to_owned(),
-            version: declared.version.to_string(),
-            requires: declared.requires.clone(),
-            ..Metadata::default()
-        }),
-        build_requires: request
-            .build_requires
-            .clone()
-            .unwrap_or_else(|| USUAL_BACKENDS.map(str::to_owned).to_vec()),
+fn invalid_metadata(what: &str) -> Error {
+    Error::refused(format!("its metadata has {what}"))
+        .hint("mend the project, or use another release")
+}
+
+/// Takes the manifest's word for a commit, so that locking needs no clone. The build checks it.
+fn as_declared(name: &PackageName, dependency: &Dependency, declared: &Declared) -> SourceInfo {
+    let metadata = Metadata {
+        name: name.clone(),
+        version: declared.version.to_string(),
+        requires: declared.requires.clone(),
+        ..Metadata::default()
+    };
+    let build_requires = match &dependency.build_requires {
+        Some(requirements) => requirements.clone(),
+        None => COMMON_BACKENDS.map(str::to_owned).to_vec(),
+    };
+    SourceInfo {
+        metadata: Some(metadata),
+        build_requires,
     }
 }

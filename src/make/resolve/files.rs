@@ -1,4 +1,4 @@
-//! Picks the one file of each chosen release.
+//! Picks one file for each release. uv's solution names only versions.
 
 use pep440_rs::Version;
 use url::Url;
@@ -14,92 +14,88 @@ use crate::model::files::Content;
 use crate::model::lock::Archive;
 use crate::model::target::Platform;
 
+/// A release on an index, whose file has yet to be picked.
 pub struct ChosenRelease<'a> {
     pub name: &'a PackageName,
     pub version: &'a str,
+    /// The index's name. `None` stands for the default one.
     pub index: Option<&'a str>,
-    /// Take the sdist even if there is a wheel.
-    pub sdist: bool,
+    /// Whether to take the sdist even if there is a wheel.
+    pub sdist_only: bool,
     /// The file that an earlier lock chose for this release.
-    pub kept: Option<&'a Archive>,
+    pub previous_file: Option<&'a Archive>,
 }
 
 /// The version of a package that should have come from an index.
-pub fn version_of<'a>(name: &PackageName, pin: &'a Pin) -> Result<&'a str> {
+pub fn pinned_version<'a>(name: &PackageName, pin: &'a Pin) -> Result<&'a str> {
     pin.version.as_deref().ok_or_else(|| {
-        Error::refused(format!(
-            "`{name}` is required by its address, which cannot be locked"
-        ))
-        .hint(format!(
+        let message = format!("`{name}` is required by its address, which cannot be locked");
+        Error::refused(message).hint(format!(
             "give `{name}` an entry in `[pypi]`, or list `build-requires` without the address"
         ))
     })
 }
 
 impl Resolver<'_> {
+    /// The best file of each release for `platform`, in the same order.
     pub fn choose_files(
         &self,
-        wanted: &[ChosenRelease],
+        releases: &[ChosenRelease],
         platform: Platform,
     ) -> Result<Vec<Archive>> {
         let context = self.tools.context;
+        // The lock's files are for the target, and `platform` may be this machine's instead.
         let may_keep = self.previous.same_platform() && platform.arch == self.target.arch;
-        let addressed = wanted
-            .iter()
-            .map(|wanted| Ok((wanted, self.tools.index(wanted.index)?)));
-        in_parallel(
-            &addressed.collect::<Result<Vec<_>>>()?,
-            |(wanted, index)| match wanted.kept {
-                Some(archive) if may_keep => Ok(archive.clone()),
-                _ => wanted.choose(context, index, &platform),
-            },
-        )
+
+        let mut with_urls = Vec::new();
+        for release in releases {
+            with_urls.push((release, self.tools.index(release.index)?));
+        }
+        in_parallel(&with_urls, |(release, url)| match release.previous_file {
+            Some(archive) if may_keep => Ok(archive.clone()),
+            _ => release.choose_file(context, url, &platform),
+        })
     }
 }
 
 impl ChosenRelease<'_> {
-    /// The wheel that fits best, else the sdist.
-    fn best<'f>(&self, files: &'f [IndexFile], platform: &Platform) -> Option<&'f IndexFile> {
-        let version: Version = self.version.parse().ok()?;
-        let usable = |file: &&IndexFile| match file.name.ends_with(".whl") {
-            true => !self.sdist && file.fit(platform).is_some(),
-            false => true,
-        };
-        let release = files
-            .iter()
-            .filter(|file| file.version(self.name).as_ref() == Some(&version));
-        release.filter(usable).max_by_key(|file| {
-            (
-                !file.yanked,
-                file.fit(platform),
-                !file.name.ends_with(".zip"),
-                &file.name,
-            )
-        })
-    }
-
-    fn choose(&self, context: &Context, index: &Url, platform: &Platform) -> Result<Archive> {
+    fn choose_file(&self, context: &Context, index: &Url, platform: &Platform) -> Result<Archive> {
         let files = index::files(context, index, self.name, |files| {
-            self.best(files, platform).is_some()
+            self.best_file(files, platform).is_some()
         })?;
-        let file = self.best(&files, platform).ok_or_else(|| {
-            Error::refused(format!(
+        let Some(file) = self.best_file(&files, platform) else {
+            let message = format!(
                 "`{}` has no usable file for `{}` {}",
                 display_url(index),
                 self.name,
                 self.version
-            ))
-            .hint("ask for another version of it")
-        })?;
-        let content = match (file.sha256, file.size) {
-            (Some(sha256), Some(size)) => Content { sha256, size },
-            // A plain HTML index gives no size, and may give no hash.
-            (known, _) => {
-                context
-                    .obtain(&file.url(index)?, &file.name, known.as_ref())?
-                    .1
-            }
+            );
+            return Err(Error::refused(message).hint("ask for another version of it"));
         };
+
+        if let (Some(sha256), Some(size)) = (file.sha256, file.size) {
+            return Ok(Archive::new(&file.name, Content { sha256, size }));
+        }
+        // An HTML page gives no size and may give no hash, so the file has to be downloaded.
+        let (_, content) = context.obtain(&file.url(index)?, &file.name, file.sha256.as_ref())?;
         Ok(Archive::new(&file.name, content))
+    }
+
+    /// The wheel that fits best, or else the sdist. A yanked file is the last resort.
+    fn best_file<'f>(&self, files: &'f [IndexFile], platform: &Platform) -> Option<&'f IndexFile> {
+        let version: Version = self.version.parse().ok()?;
+        let is_usable = |file: &IndexFile| {
+            let is_wheel = file.name.ends_with(".whl");
+            !is_wheel || (!self.sdist_only && file.fit(platform).is_some())
+        };
+        files
+            .iter()
+            .filter(|file| file.version(self.name).as_ref() == Some(&version))
+            .filter(|file| is_usable(file))
+            .max_by_key(|file| {
+                // The name breaks ties, so that the order on the page does not matter.
+                let is_zip = file.name.ends_with(".zip");
+                (!file.yanked, file.fit(platform), !is_zip, &file.name)
+            })
     }
 }

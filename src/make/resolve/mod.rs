@@ -1,13 +1,24 @@
-//! Manifest to lock: one consistent choice of conda and PyPI packages for the declared target.
+//! Solves a manifest into a lock: one consistent choice of conda and PyPI packages for the target.
 //!
-//! conda is solved first, and uv is told what that provides. If the two clash, uv says which versions would do and
-//! conda is solved again towards those.
+//! conda is solved first, and uv is told which Python distributions that provides. If uv then finds
+//! a conflict, it is asked which versions would do, and conda is solved again towards those.
+//!
+//! - `previous` says which choices of an earlier lock should stay.
+//! - `conda` solves the conda half.
+//! - `python` drives the PyPI half, whose steps share a `resolver`. `direct` reads the packages
+//!   that come from a path, a URL or git, and `problem` states what uv is to solve. `conflict`
+//!   deals with a failed solve, and `packages` and `files` turn a solution into lock entries.
+//! - `source` finds out what a source package needs, to run and to be built.
+//! - `bindings` keeps AMD's Python bindings in step with the environment's ROCm.
 
 mod bindings;
 mod conda;
+mod conflict;
 mod direct;
 mod files;
+mod packages;
 mod previous;
+mod problem;
 mod python;
 mod resolver;
 mod source;
@@ -18,11 +29,13 @@ use crate::base::Result;
 use crate::context::Context;
 use crate::context::project::Environment;
 use crate::make::packages::{Tools, named_index};
-use crate::model::{Lock, lock};
+use crate::model::{Lock, Manifest, lock};
 use conda::CondaSolution;
-use previous::Previous;
+use previous::PreviousLock;
 use resolver::Resolver;
 
+/// Solves the environment's manifest. The choices of the lock `old` stay where they can, except for
+/// those that `update` releases.
 pub fn resolve(
     context: &Context,
     environment: &Environment,
@@ -30,16 +43,9 @@ pub fn resolve(
     update: &Update,
 ) -> Result<Lock> {
     let manifest = &environment.manifest;
-    for request in manifest.pypi.values() {
-        let address = request
-            .index()
-            .map(|name| named_index(context, manifest, name));
-        address
-            .transpose()
-            .map_err(|error| error.at(&request.span))?;
-    }
+    check_indexes_have_urls(context, manifest)?;
     let inputs = environment.inputs()?;
-    let previous = Previous::new(old, update, &inputs)?;
+    let previous = PreviousLock::new(old, update, &inputs)?;
 
     let mut conda = CondaSolution::solve(context, manifest, &previous)?;
     let mut packages = Vec::new();
@@ -50,8 +56,18 @@ pub fn resolve(
             previous: &previous,
             target: lock::platform(manifest, &conda.packages),
         };
-        packages = resolver.python_packages(&mut conda)?;
+        packages = resolver.solve_pypi(&mut conda)?;
     }
     packages.extend(conda.packages);
     Ok(Lock::new(manifest, inputs.clone(), packages))
+}
+
+/// This runs before the conda solve, so that the user does not wait for such a simple error.
+fn check_indexes_have_urls(context: &Context, manifest: &Manifest) -> Result<()> {
+    for dependency in manifest.pypi.values() {
+        if let Some(name) = dependency.index() {
+            named_index(context, manifest, name).map_err(|error| error.at(&dependency.span))?;
+        }
+    }
+    Ok(())
 }

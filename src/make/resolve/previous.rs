@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::base::spelling::nearest;
 use crate::base::{Error, Result};
-use crate::model::Lock;
-use crate::model::PackageName;
 use crate::model::inputs::Inputs;
 use crate::model::lock::{BuildRequirement, Package};
+use crate::model::{Lock, PackageName};
 
 /// Which packages may move to newer versions.
 pub enum Update {
@@ -16,60 +15,36 @@ pub enum Update {
     Only(Vec<PackageName>),
 }
 
-pub struct Previous<'a> {
+pub struct PreviousLock<'a> {
+    /// `None` if there is no lock, or if all of it is to be updated.
     lock: Option<&'a Lock>,
-    released: Vec<PackageName>,
+    /// The packages that `--update` names.
+    to_update: Vec<PackageName>,
+    /// What the manifest says today, to compare with what the lock recorded.
     inputs: &'a Inputs,
-    /// Package lists must be fetched anew.
+    /// Whether package lists must be fetched again, however recent the cached ones are.
     pub refresh: bool,
 }
 
-impl<'a> Previous<'a> {
+impl<'a> PreviousLock<'a> {
     pub fn new(lock: Option<&'a Lock>, update: &Update, inputs: &'a Inputs) -> Result<Self> {
-        let released = match update {
+        let to_update = match update {
             Update::Only(names) => names.clone(),
-            _ => Vec::new(),
+            Update::Nothing | Update::All => Vec::new(),
         };
         if let Some(lock) = lock {
-            let tools = lock
-                .packages
-                .iter()
-                .flat_map(|package| &package.build_requires)
-                .map(|wheel| wheel.name.as_str());
-            let known: Vec<_> = lock
-                .packages
-                .iter()
-                .map(|package| package.name.as_str())
-                .chain(tools)
-                .collect();
-            if let Some(unknown) = released
-                .iter()
-                .find(|name| !known.iter().any(|known| name.is(known)))
-            {
-                let hint = match nearest(unknown, known.iter().copied()) {
-                    Some(near) => format!("did you mean `{near}`?"),
-                    None => {
-                        "name packages of the lock after `--update`, and the environment before it"
-                            .to_owned()
-                    }
-                };
-                return Err(
-                    Error::usage(format!("the lock has no package `{unknown}` to update"))
-                        .hint(hint),
-                );
-            }
+            check_names_are_locked(lock, &to_update)?;
         }
-        let lock = lock.filter(|_| !matches!(update, Update::All));
         Ok(Self {
-            lock,
-            released,
+            lock: lock.filter(|_| !matches!(update, Update::All)),
+            to_update,
             inputs,
             refresh: !matches!(update, Update::Nothing),
         })
     }
 
-    fn holds(&self, name: &PackageName) -> bool {
-        !self.released.contains(name)
+    fn keeps(&self, name: &PackageName) -> bool {
+        !self.to_update.contains(name)
     }
 
     /// The packages that should stay as they are.
@@ -77,45 +52,68 @@ impl<'a> Previous<'a> {
         self.lock
             .into_iter()
             .flat_map(|lock| &lock.packages)
-            .filter(|package| self.holds(&package.normal_name()))
+            .filter(|package| self.keeps(&package.normal_name()))
     }
 
     pub fn pypi_versions(&self) -> BTreeMap<PackageName, String> {
-        let packages = self.kept().filter(|package| !package.is_conda());
-        packages
+        self.kept()
+            .filter(|package| !package.is_conda())
             .map(|package| (package.normal_name(), package.version.clone()))
             .collect()
     }
 
-    /// Whether the manifest says the same about these inputs as it did.
-    pub fn same(&self, keys: &[&str]) -> bool {
-        self.lock.is_some_and(|lock| {
-            keys.iter()
-                .all(|key| lock.inputs.agree_on(self.inputs, key))
-        })
+    /// Whether the manifest says the same about this input as when it was locked.
+    pub fn same_input(&self, key: &str) -> bool {
+        self.lock
+            .is_some_and(|lock| lock.inputs.agree_on(self.inputs, key))
     }
 
     /// Whether a wheel that was the best for the target still is.
     pub fn same_platform(&self) -> bool {
-        self.same(&["python", "target.arch", "target.glibc"])
+        let keys = ["python", "target.arch", "target.glibc"];
+        keys.into_iter().all(|key| self.same_input(key))
     }
 
-    /// A Python package whose entry in the manifest, if it has one, is as it was.
+    /// A kept Python package whose entry in the manifest, if it has one, is as it was.
     pub fn unchanged(&self, name: &PackageName) -> Option<&'a Package> {
-        self.lock?
-            .pypi(name)
-            .filter(|_| self.holds(name) && self.same(&[&format!("pypi.{name}")]))
+        let package = self.kept_pypi(name)?;
+        self.same_input(&format!("pypi.{name}")).then_some(package)
     }
 
+    /// The wheels that the package `name` was built with, less those that are to be updated.
     pub fn build_requires(&self, name: &PackageName) -> Vec<&'a BuildRequirement> {
-        let package = self
-            .lock
-            .and_then(|lock| lock.pypi(name))
-            .filter(|_| self.holds(name));
-        package
-            .into_iter()
-            .flat_map(|package| &package.build_requires)
-            .filter(|wheel| self.holds(&wheel.name))
-            .collect()
+        let Some(package) = self.kept_pypi(name) else {
+            return Vec::new();
+        };
+        let wheels = package.build_requires.iter();
+        wheels.filter(|wheel| self.keeps(&wheel.name)).collect()
     }
+
+    fn kept_pypi(&self, name: &PackageName) -> Option<&'a Package> {
+        let package = self.lock?.pypi(name)?;
+        self.keeps(name).then_some(package)
+    }
+}
+
+/// A misspelt name after `--update` would otherwise update nothing, and say nothing.
+fn check_names_are_locked(lock: &Lock, names: &[PackageName]) -> Result<()> {
+    let packages = lock.packages.iter().map(|package| package.name.as_str());
+    let build_tools = lock
+        .packages
+        .iter()
+        .flat_map(|package| &package.build_requires)
+        .map(|wheel| wheel.name.as_str());
+    let locked: Vec<_> = packages.chain(build_tools).collect();
+
+    let is_locked = |name: &PackageName| locked.iter().any(|known| name.is(known));
+    let Some(unknown) = names.iter().find(|name| !is_locked(name)) else {
+        return Ok(());
+    };
+    let hint = match nearest(unknown, locked.iter().copied()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => {
+            "name packages of the lock after `--update`, and the environment before it".to_owned()
+        }
+    };
+    Err(Error::usage(format!("the lock has no package `{unknown}` to update")).hint(hint))
 }

@@ -1,12 +1,12 @@
-//! What a source project needs: to run, and to be built.
+//! Finds out what a source project needs: to run, and to be built.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{ChosenRelease, version_of};
-use super::resolver::Resolver;
+use super::files::{ChosenRelease, pinned_version};
+use super::resolver::{Resolver, versions_of};
 use crate::base::{Error, Result};
 use crate::context::store::Key;
 use crate::make::packages::pypi::{Pins, Problem, SolveOutcome, SourceProject, sdist};
@@ -15,150 +15,185 @@ use crate::model::lock::{BuildRequirement, Package};
 use crate::model::package::Metadata;
 use crate::model::target::Platform;
 
+/// What a source says about itself.
 #[derive(Serialize, Deserialize)]
-pub struct Description {
+pub struct SourceInfo {
+    /// May be `None` if only the build requirements were asked for.
     pub metadata: Option<Metadata>,
     pub build_requires: Vec<String>,
 }
 
+/// What to find out about a source. Its metadata may cost a whole build.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Inspection {
+    BuildRequires,
+    WithMetadata,
+}
+
 impl Resolver<'_> {
-    /// Asks the project's backend, once for each `identity`. `unpack` puts the source in a folder and returns its root.
-    pub fn describe(
+    /// Asks the project's backend, and caches the answer under `source_id`: a digest or a commit.
+    /// `unpack` puts the source in a directory and returns its root.
+    pub fn inspect_source(
         &self,
         name: &PackageName,
-        identity: &str,
-        with_metadata: bool,
+        source_id: &str,
+        inspection: Inspection,
         unpack: impl FnOnce(&Path) -> Result<PathBuf>,
-    ) -> Result<Description> {
+    ) -> Result<SourceInfo> {
         let context = self.tools.context;
-        let request = self.environment.manifest.pypi.get(name);
-        let subdirectory = request.and_then(|request| request.subdirectory.as_deref());
-        let given = request.and_then(|request| request.build_requires.as_ref());
+        let dependency = self.manifest().pypi.get(name);
+        let subdirectory = dependency.and_then(|entry| entry.subdirectory.as_deref());
+        let build_requires = dependency.and_then(|entry| entry.build_requires.as_deref());
         let key = Key::SourceMetadata {
-            source: identity,
-            with_metadata,
+            source: source_id,
+            with_metadata: inspection == Inspection::WithMetadata,
             subdirectory,
-            build_requires: given.map(Vec::as_slice),
+            build_requires,
             host: self.tools.host,
         };
-        context.store.memoize(&key, || {
-            context
-                .report
-                .status("Inspecting", &format!("the source of `{name}`"));
-            let scratch = context.local.scratch()?;
-            let project = SourceProject::open(&unpack(&scratch.join("source"))?, subdirectory)?;
-            let install = |requirements: &[String]| {
-                let wheels =
-                    self.build_wheels(name, requirements, self.tools.host, BTreeMap::new())?;
-                self.tools.build_environment(self.tools.python()?, &wheels)
-            };
 
-            let mut build_requires = given.cloned().unwrap_or_else(|| project.build_requires());
-            let mut backend = install(&build_requires)?;
-            let further = if given.is_some() {
-                Vec::new()
-            } else {
-                backend.further_requirements(&project)?
-            };
-            build_requires.extend(further.iter().cloned());
-            let mut metadata = project.static_metadata();
-            if with_metadata && metadata.is_none() {
-                if !further.is_empty() {
-                    backend = install(&build_requires)?;
-                }
-                metadata = Some(backend.metadata(&project)?);
-            }
-            Ok(Description {
-                metadata,
-                build_requires,
-            })
+        context.store.memoize(&key, || {
+            let subject = format!("the source of `{name}`");
+            context.report.status("Inspecting", &subject);
+            let scratch = context.local.scratch()?;
+            let root = unpack(&scratch.join("source"))?;
+            let project = SourceProject::open(&root, subdirectory)?;
+            self.ask_backend(name, &project, build_requires, inspection)
         })
     }
 
-    /// The wheels to build `package` with. `known` is `None` for an sdist from an index, which only uv has looked at.
-    pub fn lock_build(
+    /// `from_manifest` is the entry's `build-requires`, which replaces all that the project states.
+    fn ask_backend(
+        &self,
+        name: &PackageName,
+        project: &SourceProject,
+        from_manifest: Option<&[String]>,
+        inspection: Inspection,
+    ) -> Result<SourceInfo> {
+        // The backend runs here, so its wheels are for this machine and not for the target.
+        let install = |requirements: &[String]| {
+            let host = self.tools.host;
+            let wheels = self.solve_build_requires(name, requirements, host, BTreeMap::new())?;
+            self.tools.build_environment(self.tools.python()?, &wheels)
+        };
+
+        let mut build_requires = match from_manifest {
+            Some(requirements) => requirements.to_vec(),
+            None => project.build_requires(),
+        };
+        let mut backend = install(&build_requires)?;
+        let installed_count = build_requires.len();
+        if from_manifest.is_none() {
+            build_requires.extend(backend.further_requirements(project)?);
+        }
+
+        let mut metadata = project.static_metadata();
+        if inspection == Inspection::WithMetadata && metadata.is_none() {
+            if build_requires.len() > installed_count {
+                backend = install(&build_requires)?;
+            }
+            metadata = Some(backend.metadata(project)?);
+        }
+        Ok(SourceInfo {
+            metadata,
+            build_requires,
+        })
+    }
+
+    /// The wheels to build `package` with. `known` is `None` for an sdist from an index, which only
+    /// uv has looked at so far.
+    pub fn lock_build_requires(
         &self,
         package: &Package,
         known: Option<Vec<String>>,
         pins: &Pins,
     ) -> Result<Vec<BuildRequirement>> {
-        let requirements = match (known, package.archive()) {
-            (None, Some(archive)) => {
-                let unpack = |into: &Path| {
-                    sdist::unpack(&self.tools.fetch(&[package])?[0], &archive.file, into)
-                };
-                self.describe(
-                    &package.normal_name(),
-                    &archive.sha256.to_string(),
-                    false,
-                    unpack,
-                )?
-                .build_requires
-            }
-            (known, _) => known.unwrap_or_default(),
+        let requirements = match known {
+            Some(requirements) => requirements,
+            None => self.sdist_build_requires(package)?,
         };
         // An extension is best built against the NumPy that it will run with.
-        let at_run_time = pins
-            .iter()
-            .filter_map(|(name, pin)| Some((name.clone(), pin.version.clone()?)));
-        self.build_wheels(
+        let preferences = versions_of(pins);
+        self.solve_build_requires(
             &package.normal_name(),
             &requirements,
             self.target,
-            at_run_time.collect(),
+            preferences,
         )
     }
 
-    fn build_wheels(
+    fn sdist_build_requires(&self, package: &Package) -> Result<Vec<String>> {
+        let Some(archive) = package.archive() else {
+            return Ok(Vec::new());
+        };
+        let name = package.normal_name();
+        let digest = archive.sha256.to_string();
+        let info = self.inspect_source(&name, &digest, Inspection::BuildRequires, |into| {
+            let paths = self.tools.fetch(&[package])?;
+            sdist::unpack(&paths[0], &archive.file, into)
+        })?;
+        Ok(info.build_requires)
+    }
+
+    /// Solves the build requirements of the package `name`, with wheels only.
+    fn solve_build_requires(
         &self,
         name: &PackageName,
         requirements: &[String],
         platform: Platform,
-        preferences: BTreeMap<PackageName, String>,
+        mut preferences: BTreeMap<PackageName, String>,
     ) -> Result<Vec<BuildRequirement>> {
         if requirements.is_empty() {
             return Ok(Vec::new());
         }
         let kept = self.previous.build_requires(name);
+        for wheel in &kept {
+            preferences.insert(wheel.name.clone(), wheel.version.clone());
+        }
+
         let mut problem = Problem::new(platform, self.tools.index(None)?, requirements.to_vec());
         problem.wheels_only = true;
         problem.preferences = preferences;
-        problem.preferences.extend(
-            kept.iter()
-                .map(|wheel| (wheel.name.clone(), wheel.version.clone())),
-        );
-        let pins = match self.tools.uv()?.solve(self.tools.context, &problem)? {
-            SolveOutcome::Solved(pins) => pins,
-            SolveOutcome::Unsatisfiable(why) => {
-                return Err(Error::refused(format!(
-                    "its build requirements cannot be met with wheels:\n{why}"
-                ))
-                .hint("list ones that can in its `build-requires`"));
+        match self.tools.uv()?.solve(self.tools.context, &problem)? {
+            SolveOutcome::Solved(pins) => self.choose_build_wheels(&pins, &kept, platform),
+            SolveOutcome::Unsatisfiable(explanation) => {
+                let message =
+                    format!("its build requirements cannot be met with wheels:\n{explanation}");
+                Err(Error::refused(message).hint("list ones that can in its `build-requires`"))
             }
-        };
-        let mut wanted = Vec::new();
-        for (name, pin) in &pins {
-            let version = version_of(name, pin)?;
-            let kept = kept
+        }
+    }
+
+    fn choose_build_wheels(
+        &self,
+        pins: &Pins,
+        kept: &[&BuildRequirement],
+        platform: Platform,
+    ) -> Result<Vec<BuildRequirement>> {
+        let mut releases = Vec::new();
+        for (name, pin) in pins {
+            let version = pinned_version(name, pin)?;
+            let same_release = kept
                 .iter()
                 .find(|wheel| wheel.name == *name && wheel.version == version);
-            wanted.push(ChosenRelease {
+            releases.push(ChosenRelease {
                 name,
                 version,
                 index: None,
-                sdist: false,
-                kept: kept.map(|wheel| &wheel.archive),
+                sdist_only: false,
+                previous_file: same_release.map(|wheel| &wheel.archive),
             });
         }
-        let lock = |(wanted, archive): (&ChosenRelease, _)| BuildRequirement {
-            name: wanted.name.to_owned(),
-            version: wanted.version.to_owned(),
-            archive,
-        };
-        Ok(wanted
-            .iter()
-            .zip(self.choose_files(&wanted, platform)?)
-            .map(lock)
-            .collect())
+
+        let archives = self.choose_files(&releases, platform)?;
+        let mut wheels = Vec::new();
+        for (release, archive) in releases.iter().zip(archives) {
+            wheels.push(BuildRequirement {
+                name: release.name.clone(),
+                version: release.version.to_owned(),
+                archive,
+            });
+        }
+        Ok(wheels)
     }
 }

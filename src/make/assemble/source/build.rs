@@ -39,7 +39,7 @@ impl Assembler<'_> {
 
         let script = scratch.join("activate");
         let has_file = |path: &str| prefix.join(path).exists();
-        let activation = Activation::new(&self.environment.manifest, "build", has_file);
+        let activation = Activation::new(self.manifest(), "build", has_file);
         fs::write(&script, activation.script())?;
 
         let system_programs = scratch.join("system");

@@ -21,7 +21,7 @@ impl Assembler<'_> {
     /// The wheel of a source package, from the store if it has been built with the same inputs.
     pub fn build(&self, package: &Package) -> Result<(PathBuf, BuiltWheel)> {
         let store = &self.tools.context.store;
-        let activation = Activation::new(&self.environment.manifest, "", |_| true).script();
+        let activation = Activation::new(self.manifest(), "", |_| true).script();
         let conda_packages = self.conda_packages();
         let conda_archives: Vec<_> = conda_packages.into_iter().map(Package::archive).collect();
         let key = Key::BuiltWheel {

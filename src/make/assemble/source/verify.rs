@@ -81,7 +81,7 @@ impl Assembler<'_> {
             return Ok(());
         }
 
-        let manifest = &self.environment.manifest;
+        let manifest = self.manifest();
         let name = &package.name;
         let message = format!(
             "`{name}` {} needs Python {supported}, and the environment has {python}",

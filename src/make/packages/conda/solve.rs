@@ -8,6 +8,7 @@ use rattler_conda_types::{
 use rattler_repodata_gateway::RepoData;
 use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
 
+use super::repodata;
 use crate::base::{Error, Result, Sha256, Span};
 use crate::context::Context;
 use crate::model::lock::{Archive, CHANNEL, Package, Source};
@@ -15,7 +16,7 @@ use crate::model::target::Arch;
 use crate::model::version::Release;
 
 /// RHEL 8's kernel, the oldest that envbuild's users run.
-const LINUX: &str = "4.18";
+const LINUX_VERSION: &str = "4.18";
 
 /// A requirement as conda writes it, and the line of the manifest that led to it.
 #[derive(Clone)]
@@ -30,28 +31,111 @@ pub struct SolveRequest<'a> {
     pub glibc: Release,
     pub cuda: Option<Release>,
     pub specs: Vec<Spec>,
-    /// They hold for a package if it is needed at all.
+    /// These limit a package's version without asking for the package.
     pub constraints: Vec<Spec>,
     /// Earlier choices, which stay if they can.
     pub keep: Vec<&'a Package>,
+    /// Whether to fetch the package list even if the cached one is recent.
     pub refresh: bool,
 }
 
-fn parse(specs: &[Spec]) -> Result<Vec<MatchSpec>> {
-    let parse = |spec: &Spec| {
-        MatchSpec::from_str(&spec.text, ParseStrictness::Lenient).map_err(|cause| {
-            Error::usage(format!(
-                "`{}` is not a conda requirement: {cause}",
-                spec.text
-            ))
-            .at(&spec.span)
-            .hint("write the version like `1.2`, `>=1.2,<2` or `*`")
+impl Spec {
+    pub fn new(text: impl Into<String>, span: &Span) -> Self {
+        Self {
+            text: text.into(),
+            span: span.clone(),
+        }
+    }
+
+    fn name(&self) -> &str {
+        name_in(&self.text)
+    }
+
+    fn parse(&self) -> Result<MatchSpec> {
+        let text = &self.text;
+        MatchSpec::from_str(text, ParseStrictness::Lenient).map_err(|cause| {
+            Error::usage(format!("`{text}` is not a conda requirement: {cause}"))
+                .at(&self.span)
+                .hint("write the version like `1.2`, `>=1.2,<2` or `*`")
+                .caused_by(cause)
         })
-    };
-    specs.iter().map(parse).collect()
+    }
 }
 
-/// The name at the start of a requirement.
+/// The requested packages and all that they need.
+pub fn solve(context: &Context, request: &SolveRequest) -> Result<Vec<Package>> {
+    let specs = parse_all(&request.specs)?;
+    let constraints = parse_all(&request.constraints)?;
+
+    let names: Vec<_> = request.specs.iter().map(Spec::name).collect();
+    let repodata = repodata::records(context, request.arch, &names, request.refresh)?;
+    let records: Vec<&RepoDataRecord> = repodata
+        .iter()
+        .flat_map(RepoData::iter)
+        .filter(|record| is_usable(record))
+        .collect();
+    check_names_exist(request, &records)?;
+
+    let task = SolverTask {
+        specs,
+        constraints,
+        virtual_packages: virtual_packages(request),
+        locked_packages: records_to_keep(request, &records),
+        ..SolverTask::from_iter([records.iter().copied()])
+    };
+    let chosen = resolvo::Solver.solve(task).map_err(unsolvable)?.records;
+
+    let chosen_names: BTreeSet<_> = chosen.iter().map(name_of).collect();
+    Ok(chosen
+        .iter()
+        .filter_map(|record| to_package(record, &chosen_names))
+        .collect())
+}
+
+fn parse_all(specs: &[Spec]) -> Result<Vec<MatchSpec>> {
+    specs.iter().map(Spec::parse).collect()
+}
+
+/// The solver would refuse an unknown name too, but could not point at the manifest's line.
+fn check_names_exist(request: &SolveRequest, records: &[&RepoDataRecord]) -> Result<()> {
+    for spec in &request.specs {
+        let name = spec.name();
+        if !records.iter().any(|record| name_of(record) == name) {
+            let message = format!("{CHANNEL} has no package `{name}` for {}", request.arch);
+            return Err(Error::refused(message)
+                .at(&spec.span)
+                .hint("check the name; a Python package may belong in `[pypi]`"));
+        }
+    }
+    Ok(())
+}
+
+fn records_to_keep<'r>(
+    request: &SolveRequest,
+    records: &[&'r RepoDataRecord],
+) -> Vec<&'r RepoDataRecord> {
+    let archives = request.keep.iter().filter_map(|package| package.archive());
+    let digests: BTreeSet<_> = archives.map(|archive| archive.sha256).collect();
+    records
+        .iter()
+        .copied()
+        .filter(|record| sha256_of(record).is_some_and(|digest| digests.contains(&digest)))
+        .collect()
+}
+
+fn unsolvable(cause: SolveError) -> Error {
+    let explanation = match &cause {
+        SolveError::Unsolvable(reasons) => reasons.join("\n"),
+        other => other.to_string(),
+    };
+    let explanation = explanation.trim_end();
+    let message = format!("the conda requirements cannot all be met:\n{explanation}");
+    Error::refused(message)
+        .hint("loosen one of the versions named above; `__glibc` stands for `glibc` in `[target]`")
+        .caused_by(cause)
+}
+
+/// The package name at the start of a requirement.
 fn name_in(requirement: &str) -> &str {
     requirement
         .split(|c: char| c.is_whitespace() || "=<>!~[;".contains(c))
@@ -59,139 +143,66 @@ fn name_in(requirement: &str) -> &str {
         .unwrap_or_default()
 }
 
-pub fn solve(context: &Context, request: &SolveRequest) -> Result<Vec<Package>> {
-    let specs = parse(&request.specs)?;
-    let constraints = parse(&request.constraints)?;
-    let names: Vec<_> = request
-        .specs
-        .iter()
-        .map(|spec| name_in(&spec.text))
-        .collect();
-    let repodata = super::repodata::records(context, request.arch, &names, request.refresh)?;
-    let records: Vec<&RepoDataRecord> = repodata
-        .iter()
-        .flat_map(RepoData::iter)
-        .filter(|r| is_usable(r))
-        .collect();
-    if let Some(spec) = request
-        .specs
-        .iter()
-        .find(|spec| !records.iter().any(|r| name_of(r) == name_in(&spec.text)))
-    {
-        return Err(Error::refused(format!(
-            "{CHANNEL} has no package `{}` for {}",
-            name_in(&spec.text),
-            request.arch
-        ))
-        .at(&spec.span)
-        .hint("check the name; a Python package may belong in `[pypi]`"));
-    }
-
-    let kept: BTreeSet<_> = request
-        .keep
-        .iter()
-        .filter_map(|package| Some(package.archive()?.sha256))
-        .collect();
-    let task = SolverTask {
-        specs,
-        constraints,
-        virtual_packages: virtual_packages(request),
-        locked_packages: records
-            .iter()
-            .copied()
-            .filter(|r| sha256(r).is_some_and(|sum| kept.contains(&sum)))
-            .collect(),
-        ..SolverTask::from_iter([records.iter().copied()])
-    };
-    let solution = resolvo::Solver.solve(task).map_err(|cause| {
-        let explanation = match cause {
-            SolveError::Unsolvable(reasons) => reasons.join("\n"),
-            other => other.to_string(),
-        };
-        Error::refused(format!(
-            "the conda requirements cannot all be met:\n{}",
-            explanation.trim_end()
-        ))
-        .hint("loosen one of the versions named above; `__glibc` stands for `glibc` in `[target]`")
-    })?;
-    let names: BTreeSet<_> = solution.records.iter().map(name_of).collect();
-    Ok(solution
-        .records
-        .iter()
-        .filter_map(|record| package(record, &names))
-        .collect())
-}
-
 fn name_of(record: &RepoDataRecord) -> &str {
     record.package_record.name.as_normalized()
 }
 
-fn sha256(record: &RepoDataRecord) -> Option<Sha256> {
-    record
-        .package_record
-        .sha256
-        .map(|digest| Sha256(digest.into()))
+fn sha256_of(record: &RepoDataRecord) -> Option<Sha256> {
+    let digest = record.package_record.sha256?;
+    Some(Sha256(digest.into()))
 }
 
-/// A file can be locked only with its hash. `python` must be plain CPython: GraalPy, PyPy and free-threaded builds
-/// go by that name too.
+/// A file can be locked only with its hash. `python` must be plain CPython: GraalPy, PyPy and
+/// free-threaded builds go by that name too.
 fn is_usable(record: &RepoDataRecord) -> bool {
-    let build = record.package_record.build.to_string();
-    let is_cpython = build
-        .rsplit_once("_cp")
-        .is_some_and(|(_, end)| end == "ython" || end.parse::<u32>().is_ok());
-    record.package_record.sha256.is_some() && (name_of(record) != "python" || is_cpython)
+    sha256_of(record).is_some() && (name_of(record) != "python" || is_cpython(record))
 }
 
-fn package(record: &RepoDataRecord, solution: &BTreeSet<&str>) -> Option<Package> {
+/// The build string of plain CPython ends in `_cpython`, or in a tag such as `_cp313`.
+fn is_cpython(record: &RepoDataRecord) -> bool {
+    let build = record.package_record.build.to_string();
+    build
+        .rsplit_once("_cp")
+        .is_some_and(|(_, end)| end == "ython" || end.parse::<u32>().is_ok())
+}
+
+fn to_package(record: &RepoDataRecord, chosen_names: &BTreeSet<&str>) -> Option<Package> {
     let details = &record.package_record;
-    let archive = Archive {
-        file: record.identifier.to_string(),
-        sha256: sha256(record)?,
-        size: details.size.unwrap_or(0),
+    let source = Source::Conda {
+        channel: CHANNEL.to_owned(),
+        // The URL says where the file is, whatever the record's own `subdir` says.
+        subdir: record.url.path_segments()?.nth_back(1)?.to_owned(),
+        archive: Archive {
+            file: record.identifier.to_string(),
+            sha256: sha256_of(record)?,
+            size: details.size.unwrap_or(0),
+        },
     };
-    // The address says where the file is, whatever the record's own `subdir` says.
-    let subdir = record.url.path_segments()?.nth_back(1)?.to_owned();
-    let needs: BTreeSet<_> = details
-        .depends
-        .iter()
-        .map(|requirement| name_in(requirement))
-        .collect();
+
+    // The intersection drops virtual packages such as `__glibc`, which are not in the lock.
+    let needed: BTreeSet<_> = details.depends.iter().map(|spec| name_in(spec)).collect();
+    let dependencies = needed.intersection(chosen_names);
     Some(Package {
-        dependencies: needs
-            .intersection(solution)
-            .map(|name| (*name).to_owned())
-            .collect(),
-        ..Package::new(
-            name_of(record),
-            details.version.to_string(),
-            Source::Conda {
-                channel: CHANNEL.to_owned(),
-                subdir,
-                archive,
-            },
-        )
+        dependencies: dependencies.map(ToString::to_string).collect(),
+        ..Package::new(name_of(record), details.version.to_string(), source)
     })
 }
 
-/// The target as conda describes a machine. Nothing here is read from this one.
+/// The target as conda describes a machine. Nothing here is read from this machine.
 fn virtual_packages(request: &SolveRequest) -> Vec<GenericVirtualPackage> {
-    let mut facts = vec![
-        ("__unix", "0".to_owned(), "0".to_owned()),
-        ("__linux", LINUX.to_owned(), "0".to_owned()),
-        ("__glibc", request.glibc.to_string(), "0".to_owned()),
-        ("__archspec", "1".to_owned(), request.arch.to_string()),
+    let package = |name: &str, version: &str, build: &str| GenericVirtualPackage {
+        name: PackageName::new_unchecked(name),
+        version: version.parse().expect("a release is a conda version"),
+        build_string: build.parse().expect("an architecture is a build string"),
+    };
+    let mut packages = vec![
+        package("__unix", "0", "0"),
+        package("__linux", LINUX_VERSION, "0"),
+        package("__glibc", &request.glibc.to_string(), "0"),
+        package("__archspec", "1", &request.arch.to_string()),
     ];
-    facts.extend(
-        request
-            .cuda
-            .map(|cuda| ("__cuda", cuda.series().to_string(), "0".to_owned())),
-    );
-    (facts.into_iter())
-        .map(|(name, version, build)| GenericVirtualPackage {
-            name: PackageName::new_unchecked(name),
-            version: version.parse().expect("a release is a conda version"),
-            build_string: build.parse().expect("an architecture is a build string"),
-        })
-        .collect()
+    if let Some(cuda) = request.cuda {
+        packages.push(package("__cuda", &cuda.series().to_string(), "0"));
+    }
+    packages
 }

@@ -8,6 +8,8 @@ use crate::model::version::Release;
 
 pub const SDIST_ENDINGS: [&str; 4] = [".tar.gz", ".tgz", ".tar", ".zip"];
 
+/// The parts of `NAME-VERSION[-BUILD]-PYTHON-ABI-PLATFORM.whl`. Each of the last three may be
+/// several tags, joined by dots.
 pub struct WheelName<'a> {
     version: &'a str,
     build: &'a str,
@@ -16,7 +18,8 @@ pub struct WheelName<'a> {
     platforms: &'a str,
 }
 
-/// How well a wheel suits a platform. A greater one is made more exactly for it.
+/// How well a wheel suits a platform. The greater one is the better match, and the fields are
+/// compared in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fit {
     python: (u8, u64),
@@ -26,50 +29,49 @@ pub struct Fit {
 
 impl<'a> WheelName<'a> {
     pub fn parse(file: &'a str) -> Option<Self> {
-        match *file.strip_suffix(".whl")?.split('-').collect::<Vec<_>>() {
-            [_, version, pythons, abis, platforms] => Some(Self {
-                version,
-                build: "",
-                pythons,
-                abis,
-                platforms,
-            }),
-            [_, version, build, pythons, abis, platforms] => Some(Self {
-                version,
-                build,
-                pythons,
-                abis,
-                platforms,
-            }),
-            _ => None,
-        }
+        let parts: Vec<_> = file.strip_suffix(".whl")?.split('-').collect();
+        let [version, build, pythons, abis, platforms] = match parts[..] {
+            [_, version, pythons, abis, platforms] => [version, "", pythons, abis, platforms],
+            [_, version, build, pythons, abis, platforms] => {
+                [version, build, pythons, abis, platforms]
+            }
+            _ => return None,
+        };
+        Some(Self {
+            version,
+            build,
+            pythons,
+            abis,
+            platforms,
+        })
     }
 
-    /// `None` if the wheel does not run there.
+    /// `None` if the wheel does not run on `platform`.
     pub fn fit(&self, platform: &Platform) -> Option<Fit> {
-        let pairs = self
+        let python = self
             .pythons
             .split('.')
-            .flat_map(|python| self.abis.split('.').map(move |abi| (python, abi)));
-        let build = self
-            .build
-            .split(|c: char| !c.is_ascii_digit())
-            .next()
-            .unwrap_or_default();
+            .flat_map(|python| self.abis.split('.').map(move |abi| (python, abi)))
+            .filter_map(|(python, abi)| python_fit(python, abi, platform.python))
+            .max()?;
+        let system = self
+            .platforms
+            .split('.')
+            .filter_map(|tag| system_fit(tag, platform))
+            .max()?;
+
+        // A build tag starts with a number, and may go on with any text.
+        let digits = self.build.split(|c: char| !c.is_ascii_digit()).next();
+        let build = digits.unwrap_or_default().parse().unwrap_or(0);
         Some(Fit {
-            python: pairs
-                .filter_map(|(python, abi)| python_fit(python, abi, platform.python))
-                .max()?,
-            system: self
-                .platforms
-                .split('.')
-                .filter_map(|tag| system_fit(tag, platform))
-                .max()?,
-            build: build.parse().unwrap_or(0),
+            python,
+            system,
+            build,
         })
     }
 }
 
+/// How specific the ABI is, and then the minor version of Python that the tag names.
 fn python_fit(tag: &str, abi: &str, python: Release) -> Option<(u8, u64)> {
     let (implementation, digits) = tag.split_at_checked(2)?;
     let minor = match digits.strip_prefix(&python.major.to_string())? {
@@ -86,11 +88,13 @@ fn python_fit(tag: &str, abi: &str, python: Release) -> Option<(u8, u64)> {
     Some((rank, minor))
 }
 
+/// The minor version of glibc that the tag needs, so that the wheel for the newest one wins.
 fn system_fit(tag: &str, platform: &Platform) -> Option<u64> {
     if tag == "any" {
         return Some(0);
     }
     let glibc_minor = match tag.strip_suffix(&format!("_{}", platform.arch))? {
+        // This tag names no glibc. It ranks above `any` and below every `manylinux`.
         "linux" => 1,
         "manylinux1" => 5,
         "manylinux2010" => 12,
@@ -105,13 +109,15 @@ pub fn version(name: &PackageName, file: &str) -> Option<Version> {
     if let Some(wheel) = WheelName::parse(file) {
         return wheel.version.replace('_', "-").parse().ok();
     }
+
     let stem = SDIST_ENDINGS
         .iter()
         .find_map(|ending| file.strip_suffix(ending))?;
-    let (at, _) = stem
+    // The package's name may hold dashes too, so each dash is tried as the end of it.
+    let (dash, _) = stem
         .match_indices('-')
-        .find(|(at, _)| name.is(&stem[..*at]))?;
-    stem[at + 1..].parse().ok()
+        .find(|(dash, _)| name.is(&stem[..*dash]))?;
+    stem[dash + 1..].parse().ok()
 }
 
 #[cfg(test)]
@@ -139,9 +145,8 @@ mod tests {
             "cp311-cp311-manylinux_2_28_x86_64",
             "2-cp311-cp311-manylinux_2_28_x86_64",
         ];
-        assert!(
-            fit(rising[0]).is_some() && rising.windows(2).all(|pair| fit(pair[0]) < fit(pair[1]))
-        );
+        assert!(fit(rising[0]).is_some());
+        assert!(rising.windows(2).all(|pair| fit(pair[0]) < fit(pair[1])));
         for unfit in [
             "cp311-cp311-manylinux_2_34_x86_64",
             "cp311-cp311-manylinux_2_17_aarch64",

@@ -1,4 +1,4 @@
-//! Starts the `uv` program with nothing of the user's that could change its answers.
+//! Starts the `uv` program with none of the user's settings, which could change its answers.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,9 +12,12 @@ use crate::context::store::Bucket;
 use crate::model::config::as_folder;
 
 /// Flags for every call. Each also passes `--no-config` or a configuration of its own.
-pub(super) const QUIET: [&str; 3] = ["--no-python-downloads", "--no-progress", "--color=never"];
-/// Flags for work on local files, which uv would otherwise unpack into the user's file quota.
-pub(super) const LOCAL: [&str; 3] = ["--no-config", "--no-cache", "--offline"];
+pub(super) const COMMON_FLAGS: [&str; 3] =
+    ["--no-python-downloads", "--no-progress", "--color=never"];
+
+/// Flags for work on local files. uv would otherwise unpack those into its cache, where they count
+/// against the user's file quota.
+pub(super) const LOCAL_FLAGS: [&str; 3] = ["--no-config", "--no-cache", "--offline"];
 
 pub struct Uv {
     pub program: PathBuf,
@@ -22,60 +25,60 @@ pub struct Uv {
     pub python: PathBuf,
 }
 
-/// Variables that say how to reach the network. uv would obey `UV_*` even under `--no-config`.
-fn is_about_network(name: &str) -> bool {
-    matches!(name, "SSL_CERT_FILE" | "SSL_CERT_DIR") || name.to_lowercase().ends_with("_proxy")
-}
-
 impl Uv {
-    /// A command whose home and working folder is `scratch`.
+    /// A command whose home and working directory is `scratch`.
     pub(super) fn isolated(&self, scratch: &Path) -> Command {
         let mut command = Command::new(&self.program);
-        scrub(&mut command, is_about_network)
-            .envs([
-                ("HOME", scratch),
-                ("TMPDIR", scratch),
-                ("PATH", Path::new("/usr/bin:/bin")),
-            ])
+        // uv would obey `UV_*` variables even under `--no-config`.
+        scrub(&mut command, is_network_variable)
+            .env("HOME", scratch)
+            .env("TMPDIR", scratch)
+            .env("PATH", "/usr/bin:/bin")
             .current_dir(scratch)
-            .args(QUIET);
+            .args(COMMON_FLAGS);
         command
     }
 
-    /// For work with indexes.
+    /// An isolated command for work with indexes, which uses envbuild's cache and timeout.
     pub(super) fn online(&self, context: &Context, scratch: &Path) -> Command {
         let mut command = self.isolated(scratch);
         command
             .args(["--system-certs", "--cache-dir"])
-            .arg(context.store.dir(Bucket::Uv));
-        command.env("UV_HTTP_TIMEOUT", context.net.timeout.as_secs().to_string());
-        command.args(context.net.offline.then_some("--offline"));
+            .arg(context.store.dir(Bucket::Uv))
+            .env("UV_HTTP_TIMEOUT", context.net.timeout.as_secs().to_string());
+        if context.net.offline {
+            command.arg("--offline");
+        }
         command
     }
 
-    /// The address of the index that uv uses when it is told of none.
+    /// The URL of the index that uv uses when it is given none.
     pub fn default_index(&self, context: &Context) -> Result<Url> {
         let scratch = context.local.scratch()?;
+        // With no requirements to compile, uv prints only the index.
         let mut command = self.isolated(scratch.path());
-        command.args(LOCAL).args([
-            "pip",
-            "compile",
-            "-",
-            "--emit-index-url",
-            "--no-header",
-            "--python",
-        ]);
-        let printed = check(command.arg(&self.python), broken)?;
-        let address = printed
-            .split_whitespace()
-            .find_map(|word| Url::parse(word).ok());
-        address
-            .map(as_folder)
-            .ok_or_else(|| broken(format!("it names no index in `{printed}`")))
+        command
+            .args(LOCAL_FLAGS)
+            .args(["pip", "compile", "-", "--emit-index-url", "--no-header"])
+            .arg("--python")
+            .arg(&self.python);
+        let printed = check(&mut command, uv_failed)?;
+
+        let mut words = printed.split_whitespace();
+        match words.find_map(|word| Url::parse(word).ok()) {
+            Some(url) => Ok(as_folder(url)),
+            None => Err(uv_failed(format!("it names no index in `{printed}`"))),
+        }
     }
 }
 
-pub(super) fn broken(complaint: String) -> Error {
-    Error::outside(format!("uv failed:\n{complaint}"))
-        .hint("check the network, any proxy or mirror, and the room in the cache; then run the command again")
+fn is_network_variable(name: &str) -> bool {
+    matches!(name, "SSL_CERT_FILE" | "SSL_CERT_DIR") || name.to_lowercase().ends_with("_proxy")
+}
+
+pub(super) fn uv_failed(output: String) -> Error {
+    Error::outside(format!("uv failed:\n{output}")).hint(
+        "check the network, any proxy or mirror, and the room in the cache; \
+         then run the command again",
+    )
 }

@@ -6,11 +6,12 @@ use memchr::memmem::Finder;
 
 const CHUNK: u64 = 1 << 16;
 
-/// The prefix is padded with slashes to the placeholder's length, so no byte moves.
+/// A reader that replaces the placeholder with the prefix, padded with slashes so that no byte
+/// moves.
 ///
-/// conda shifts the rest of the string and pads with NULs instead. That breaks strings whose length is stored, such
-/// as the header names in ROCm 6.0.2's compiler library.
-pub struct Padded<'a, R> {
+/// conda shifts the rest of the string and pads with NULs instead. That breaks strings whose length
+/// is stored, such as the header names in ROCm 6.0.2's compiler library.
+pub struct PaddingReader<'a, R> {
     inner: R,
     finder: Finder<'a>,
     /// `None` if the prefix is too long, which leaves the placeholder as it is.
@@ -19,17 +20,18 @@ pub struct Padded<'a, R> {
     /// `buffer[start..ready]` can be handed out. What follows may begin a placeholder.
     start: usize,
     ready: usize,
+    /// Whether the placeholder has occurred so far.
     pub found: bool,
 }
 
-impl<'a, R: Read> Padded<'a, R> {
+impl<'a, R: Read> PaddingReader<'a, R> {
     pub fn new(inner: R, placeholder: &'a str, prefix: &str) -> Self {
         let padding = placeholder.len().checked_sub(prefix.len());
+        let padded = padding.map(|padding| prefix.to_owned() + &"/".repeat(padding));
         Self {
             inner,
             finder: Finder::new(placeholder),
-            replacement: padding
-                .map(|padding| [prefix, &"/".repeat(padding)].concat().into_bytes()),
+            replacement: padded.map(String::into_bytes),
             buffer: Vec::new(),
             start: 0,
             ready: 0,
@@ -39,35 +41,37 @@ impl<'a, R: Read> Padded<'a, R> {
 
     fn refill(&mut self) -> io::Result<()> {
         self.buffer.drain(..self.ready);
-        let at_end = (&mut self.inner)
-            .take(CHUNK)
-            .read_to_end(&mut self.buffer)?
-            < CHUNK as usize;
-        let len = self.finder.needle().len();
-        let mut searched = 0;
-        for at in self.finder.find_iter(&self.buffer).collect::<Vec<_>>() {
+        let mut chunk = self.inner.by_ref().take(CHUNK);
+        let at_end = chunk.read_to_end(&mut self.buffer)? < CHUNK as usize;
+
+        let placeholder_len = self.finder.needle().len();
+        let matches: Vec<_> = self.finder.find_iter(&self.buffer).collect();
+        let mut last_match_end = 0;
+        for start in matches {
             self.found = true;
-            searched = at + len;
+            last_match_end = start + placeholder_len;
             if let Some(replacement) = &self.replacement {
-                self.buffer[at..searched].copy_from_slice(replacement);
+                self.buffer[start..last_match_end].copy_from_slice(replacement);
             }
         }
+
         self.start = 0;
-        self.ready = if at_end {
-            self.buffer.len()
-        } else {
-            searched.max(self.buffer.len().saturating_sub(len))
-        };
+        self.ready = self.buffer.len();
+        if !at_end {
+            // The tail is held back, since a placeholder may continue in the next chunk.
+            self.ready = last_match_end.max(self.ready.saturating_sub(placeholder_len));
+        }
         Ok(())
     }
 }
 
-impl<R: Read> Read for Padded<'_, R> {
+impl<R: Read> Read for PaddingReader<'_, R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if self.start == self.ready {
             self.refill()?;
         }
-        let count = (&self.buffer[self.start..self.ready]).read(into)?;
+        let mut available = &self.buffer[self.start..self.ready];
+        let count = available.read(into)?;
         self.start += count;
         Ok(count)
     }
@@ -90,7 +94,7 @@ mod tests {
                 .concat()
             };
             let input = around("/placeholder");
-            let mut padded = Padded::new(input.as_slice(), "/placeholder", "/env");
+            let mut padded = PaddingReader::new(input.as_slice(), "/placeholder", "/env");
             let mut output = Vec::new();
             padded.read_to_end(&mut output).unwrap();
             assert!(

@@ -1,136 +1,172 @@
-//! Puts a variable in the place of a placeholder in a shell script, with the quoting that each place needs.
+//! Replaces a placeholder in a shell script with a variable, quoted as each place needs.
 
 use memchr::memchr;
 
-use super::replace;
+use super::replace::{contains, replace};
 
 const VARIABLE: &str = "_envbuild_here";
 
 /// How `python3-config` finds its own prefix, which fails where the path has a space.
 const PYTHON_CONFIG_PREFIX: &str = r#"$(installed_prefix "$0")"#;
 
-/// Makes a script work out the prefix from its own path. `up` leads from its folder to the root.
-pub fn relocate(text: &[u8], placeholder: &str, up: &str) -> Option<Vec<u8>> {
+/// Makes a script work out the prefix from its own path. `to_root` leads from its directory to the
+/// image's root.
+pub fn relocate(text: &[u8], placeholder: &str, to_root: &str) -> Option<Vec<u8>> {
     let (shebang, body) = text.split_at(memchr(b'\n', text)? + 1);
     let find_root = format!(
         "{VARIABLE}=$(command -p realpath -- \"${{BASH_SOURCE:-$0}}\"); \
-         {VARIABLE}=$(command -p realpath -- \"${{{VARIABLE}%/*}}/{up}\")\n"
+         {VARIABLE}=$(command -p realpath -- \"${{{VARIABLE}%/*}}/{to_root}\")\n"
     );
     let body = replace(body, PYTHON_CONFIG_PREFIX, placeholder);
-    Some(
-        [
-            shebang,
-            find_root.as_bytes(),
-            &substitute(&body, placeholder, VARIABLE)?,
-        ]
-        .concat(),
-    )
+    let body = substitute(&body, placeholder, VARIABLE)?;
+    Some([shebang, find_root.as_bytes(), &body].concat())
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Within {
-    Single,
-    Double,
-    Parentheses,
-    Backticks,
-}
-
-/// `None` if the script is beyond this reader, or has the placeholder where no variable can stand.
+/// Replaces each placeholder with `variable`. `None` if the script's quoting is beyond this
+/// scanner, or the placeholder is where the shell expands no variables.
 pub fn substitute(mut text: &[u8], placeholder: &str, variable: &str) -> Option<Vec<u8>> {
     let value = format!("${{{variable}}}");
+    let mut scanner = ShellScanner::default();
     let mut out = Vec::new();
-    let mut open = Vec::new();
-    let mut documents = Vec::new();
-    while let Some(&byte) = text.first() {
-        let within = open.last().copied();
+
+    while !text.is_empty() {
         if let Some(rest) = text.strip_prefix(placeholder.as_bytes()) {
-            out.extend(match within {
-                Some(Within::Single) => format!("'\"{value}\"'").into_bytes(),
-                Some(Within::Double) => value.clone().into_bytes(),
-                _ => format!("\"{value}\"").into_bytes(),
-            });
+            out.extend(scanner.quote(&value).as_bytes());
             text = rest;
             continue;
         }
 
-        let mut len = 1;
-        match (within, byte) {
-            (Some(Within::Single), b'\'')
-            | (Some(Within::Double), b'"')
-            | (Some(Within::Backticks), b'`')
-            | (Some(Within::Parentheses), b')') => drop(open.pop()),
-            (Some(Within::Single), _) => {}
-            (_, b'\\') => len = text.len().min(2),
-            (_, b'`') => open.push(Within::Backticks),
+        let len = scanner.advance(text, out.last().copied(), placeholder)?;
+        let (token, rest) = text.split_at(len);
+        // Only a comment or a here-document is longer than `<<<`, and neither needs quotes.
+        if token.len() > "<<<".len() {
+            out.extend(replace(token, placeholder, &value));
+        } else {
+            out.extend(token);
+        }
+        text = rest;
+    }
+    scanner.open.is_empty().then_some(out)
+}
+
+/// A pair of delimiters that changes how the shell reads what is between them.
+#[derive(Clone, Copy)]
+enum Delimiter {
+    SingleQuotes,
+    DoubleQuotes,
+    /// `$(…)`, and any parentheses inside that.
+    Parentheses,
+    Backticks,
+}
+
+/// Follows just enough of the shell's syntax to know how the current position is quoted.
+#[derive(Default)]
+struct ShellScanner {
+    /// The delimiters that are still open, outermost first.
+    open: Vec<Delimiter>,
+    /// The here-documents whose bodies start on the next line.
+    pending: Vec<HereDocument>,
+}
+
+impl ShellScanner {
+    /// Quotes `value` so that the shell expands it here without splitting it into words.
+    fn quote(&self, value: &str) -> String {
+        match self.open.last() {
+            Some(Delimiter::SingleQuotes) => format!("'\"{value}\"'"),
+            Some(Delimiter::DoubleQuotes) => value.to_owned(),
+            _ => format!("\"{value}\""),
+        }
+    }
+
+    /// Takes note of the token at the start of `text`, and returns its length. `previous` is the
+    /// byte before it.
+    fn advance(&mut self, text: &[u8], previous: Option<u8>, placeholder: &str) -> Option<usize> {
+        use Delimiter::{Backticks, DoubleQuotes, Parentheses, SingleQuotes};
+
+        let starts_word = previous.is_none_or(|byte| byte.is_ascii_whitespace() || byte == b';');
+        // The order matters: an arm that does nothing hides the later ones inside those quotes.
+        match (self.open.last(), text[0]) {
+            (Some(SingleQuotes), b'\'')
+            | (Some(DoubleQuotes), b'"')
+            | (Some(Backticks), b'`')
+            | (Some(Parentheses), b')') => {
+                self.open.pop();
+            }
+            (Some(SingleQuotes), _) => {}
+            (_, b'\\') => return Some(text.len().min(2)),
+            (_, b'`') => self.open.push(Backticks),
             (_, b'$') if text.starts_with(b"$(") => {
-                open.push(Within::Parentheses);
-                len = 2;
+                self.open.push(Parentheses);
+                return Some(2);
             }
-            (Some(Within::Double), _) => {}
-            (Some(Within::Parentheses), b'(') => open.push(Within::Parentheses),
-            (_, b'\'') => open.push(Within::Single),
-            (_, b'"') => open.push(Within::Double),
-            (_, b'#')
-                if out
-                    .last()
-                    .is_none_or(|last: &u8| last.is_ascii_whitespace() || *last == b';') =>
-            {
-                len = memchr(b'\n', text).unwrap_or(text.len());
-            }
-            (_, b'<') if text.starts_with(b"<<<") => len = 3,
+            (Some(DoubleQuotes), _) => {}
+            (Some(Parentheses), b'(') => self.open.push(Parentheses),
+            (_, b'\'') => self.open.push(SingleQuotes),
+            (_, b'"') => self.open.push(DoubleQuotes),
+            (_, b'#') if starts_word => return Some(memchr(b'\n', text).unwrap_or(text.len())),
+            (_, b'<') if text.starts_with(b"<<<") => return Some(3),
             (_, b'<') if text.starts_with(b"<<") => {
-                documents.extend(HereDocument::parse(&text[2..]))
+                self.pending.extend(HereDocument::parse(&text[2..]));
             }
-            (_, b'\n') => {
-                for document in documents.drain(..) {
-                    let end = len + document.len(&text[len..])?;
-                    if document.literal
-                        && memchr::memmem::find(&text[len..end], placeholder.as_bytes()).is_some()
-                    {
-                        return None;
-                    }
-                    len = end;
-                }
-            }
+            (_, b'\n') => return Some(1 + self.skip_here_documents(&text[1..], placeholder)?),
             _ => {}
         }
-        // Only a comment or a here-document is long enough to hold the placeholder.
-        out.extend(if len > 3 {
-            replace(&text[..len], placeholder, &value)
-        } else {
-            text[..len].to_vec()
-        });
-        text = &text[len..];
+        Some(1)
     }
-    open.is_empty().then_some(out)
+
+    /// The length of the pending here-documents, which start `text`. `None` if one has no end, or
+    /// holds the placeholder and expands no variables.
+    fn skip_here_documents(&mut self, text: &[u8], placeholder: &str) -> Option<usize> {
+        let mut start = 0;
+        for document in self.pending.drain(..) {
+            let end = start + document.body_len(&text[start..])?;
+            if document.is_literal && contains(&text[start..end], placeholder) {
+                return None;
+            }
+            start = end;
+        }
+        Some(start)
+    }
 }
 
 struct HereDocument {
-    end: Vec<u8>,
-    literal: bool,
+    terminator: Vec<u8>,
+    /// A quoted terminator turns off expansion in the body.
+    is_literal: bool,
 }
 
 impl HereDocument {
     /// Reads what follows `<<`.
     fn parse(text: &[u8]) -> Option<Self> {
         let word = text.strip_prefix(b"-").unwrap_or(text).trim_ascii_start();
-        let literal = matches!(word.first()?, b'\'' | b'"' | b'\\');
-        let name = word[usize::from(literal)..]
+        let is_literal = matches!(word.first()?, b'\'' | b'"' | b'\\');
+        let unquoted = if is_literal { &word[1..] } else { word };
+        let terminator: Vec<u8> = unquoted
             .iter()
-            .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_');
-        let end: Vec<u8> = name.copied().collect();
-        // A digit means a shift in arithmetic.
-        (!end.first()?.is_ascii_digit()).then_some(Self { end, literal })
+            .copied()
+            .take_while(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+            .collect();
+
+        // Before a digit, `<<` is a shift in arithmetic.
+        if terminator.first()?.is_ascii_digit() {
+            return None;
+        }
+        Some(Self {
+            terminator,
+            is_literal,
+        })
     }
 
-    /// The length of the body at the start of `text`, with its last line.
-    fn len(&self, text: &[u8]) -> Option<usize> {
+    /// The length of the body at the start of `text`, with the terminator's line.
+    fn body_len(&self, text: &[u8]) -> Option<usize> {
         let mut len = 0;
-        let mut lines = text
-            .split_inclusive(|byte| *byte == b'\n')
-            .inspect(|line| len += line.len());
-        lines.find(|line| line.trim_ascii() == self.end)?;
-        Some(len)
+        for line in text.split_inclusive(|byte| *byte == b'\n') {
+            len += line.len();
+            if line.trim_ascii() == self.terminator {
+                return Some(len);
+            }
+        }
+        None
     }
 }
 

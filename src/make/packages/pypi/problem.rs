@@ -1,0 +1,153 @@
+//! What uv is asked to solve, and the input files that put the question to it.
+//!
+//! What is already decided (by conda, a path, a URL or a commit) reaches uv as stubs: wheels that
+//! hold only metadata. uv checks every requirement against them, and names them in a conflict.
+
+use std::collections::BTreeMap;
+use std::io::{self, Cursor, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use url::Url;
+use zip::write::SimpleFileOptions;
+
+use crate::base::{IoContext, Result, fs};
+use crate::model::PackageName;
+use crate::model::package::Metadata;
+use crate::model::target::Platform;
+
+/// The made-up project that holds the requirements, as uv's messages name it.
+pub(super) const PROJECT: &str = "the-manifest";
+
+#[derive(Clone)]
+pub struct Problem {
+    pub platform: Platform,
+    pub default_index: Url,
+    pub requirements: Vec<String>,
+    /// These limit a package's version without asking for the package.
+    pub constraints: Vec<String>,
+    /// Versions that stay if they can.
+    pub preferences: BTreeMap<PackageName, String>,
+    /// Packages that must come from a given index, which serves no others.
+    pub indexes: BTreeMap<PackageName, Url>,
+    /// Packages that exist in this one version.
+    pub stubs: Vec<Metadata>,
+    /// Made-up releases that hide any real package of their name.
+    pub aliases: Vec<Metadata>,
+    pub sdist_only: Vec<PackageName>,
+    pub wheels_only: bool,
+    /// Whether uv must ask the indexes again, whatever it has cached.
+    pub refresh: bool,
+}
+
+impl Problem {
+    pub fn new(platform: Platform, default_index: Url, requirements: Vec<String>) -> Self {
+        Self {
+            platform,
+            default_index,
+            requirements,
+            constraints: Vec::new(),
+            preferences: BTreeMap::new(),
+            indexes: BTreeMap::new(),
+            stubs: Vec::new(),
+            aliases: Vec::new(),
+            sdist_only: Vec::new(),
+            wheels_only: false,
+            refresh: false,
+        }
+    }
+
+    /// Writes uv's input files into `dir`. The indexes' URLs go there too, since they may hold
+    /// passwords and other users can read a command line.
+    pub(super) fn write(&self, dir: &Path) -> Result<()> {
+        let mut constraints = self.constraints.clone();
+        for stub in &self.stubs {
+            let wheel = write_stub(&dir.join("stubs"), stub)?;
+            constraints.push(format!("{} @ {}", stub.name, file_url(&wheel)));
+        }
+
+        // uv takes a package from the first index that has it, so the aliases come first.
+        let mut indexes = Vec::new();
+        if !self.aliases.is_empty() {
+            let alias_index = dir.join("aliases");
+            self.write_alias_index(&alias_index)?;
+            indexes.push(json!({ "url": file_url(&alias_index) }));
+        }
+        indexes.push(json!({ "url": self.default_index, "default": true }));
+
+        write_toml(&dir.join("project/pyproject.toml"), &self.pyproject())?;
+        write_toml(&dir.join("settings.toml"), &json!({ "index": indexes }))?;
+        fs::write(&dir.join("constraints.txt"), constraints.join("\n"))?;
+
+        // This is uv's output file, and uv prefers the versions that it finds there.
+        let pins: String = self
+            .preferences
+            .iter()
+            .map(|(name, version)| format!("{name}=={version}\n"))
+            .collect();
+        fs::write(&dir.join("pins.txt"), pins)
+    }
+
+    /// Writes a simple index that has a stub for each alias.
+    fn write_alias_index(&self, root: &Path) -> Result<()> {
+        let mut pages = BTreeMap::<PathBuf, String>::new();
+        for alias in &self.aliases {
+            let dir = root.join(alias.name.as_str());
+            let wheel = write_stub(&dir, alias)?;
+            let page = pages.entry(dir.join("index.html")).or_default();
+            page.push_str(&format!("<a href=\"{}\"></a>\n", file_url(&wheel)));
+        }
+        for (path, page) in &pages {
+            fs::write(path, page)?;
+        }
+        Ok(())
+    }
+
+    fn pyproject(&self) -> serde_json::Value {
+        // Each index is named after the first package that it serves, which is a valid name for uv.
+        let mut index_names = BTreeMap::new();
+        let mut sources = BTreeMap::new();
+        for (package, url) in &self.indexes {
+            let index_name = index_names.entry(url.as_str()).or_insert(package);
+            sources.insert(package, json!({ "index": index_name }));
+        }
+        let indexes: Vec<_> = index_names
+            .iter()
+            .map(|(url, name)| json!({ "name": name, "url": url, "explicit": true }))
+            .collect();
+
+        json!({
+            "project": { "name": PROJECT, "version": "0", "dependencies": self.requirements },
+            "tool": { "uv": { "sources": sources, "index": indexes } },
+        })
+    }
+}
+
+fn write_toml(path: &Path, value: &serde_json::Value) -> Result<()> {
+    let text = toml::to_string(value).expect("settings are plain data");
+    fs::write(path, text)
+}
+
+fn file_url(path: &Path) -> String {
+    Url::from_file_path(path)
+        .map(String::from)
+        .unwrap_or_default()
+}
+
+/// Writes a wheel that holds only this metadata into `dir`, and returns its path.
+fn write_stub(dir: &Path, metadata: &Metadata) -> Result<PathBuf> {
+    let stem = format!("{}-{}", metadata.name.replace('-', "_"), metadata.version);
+    let path = dir.join(format!("{stem}-py3-none-any.whl"));
+    let member = format!("{stem}.dist-info/METADATA");
+    let wheel = zip_one_file(&member, &metadata.render()).on("write", &path)?;
+    fs::write(&path, wheel)?;
+    Ok(path)
+}
+
+fn zip_one_file(name: &str, text: &str) -> io::Result<Vec<u8>> {
+    let options = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    zip.start_file(name, options)?;
+    zip.write_all(text.as_bytes())?;
+    Ok(zip.finish()?.into_inner())
+}

@@ -1,0 +1,112 @@
+//! Deals with a solve that uv finds unsatisfiable: moves conda out of the way, or explains why not.
+
+use super::conda::CondaSolution;
+use super::resolver::Resolver;
+use crate::base::text::join;
+use crate::base::{Error, Result};
+use crate::make::packages::pypi::{Problem, SolveOutcome};
+use crate::model::PackageName;
+use crate::model::package::Metadata;
+
+/// Whether uv's explanation names this package.
+pub fn mentions(explanation: &str, name: &PackageName) -> bool {
+    explanation
+        .split(|c: char| !c.is_alphanumeric() && c != '-')
+        .any(|word| word == name.as_str())
+}
+
+impl Resolver<'_> {
+    /// Asks uv which versions it would take from PyPI for the conda packages in the conflict, and
+    /// solves conda again towards those. Returns whether conda's packages changed.
+    pub fn steer_conda(
+        &self,
+        conda: &mut CondaSolution,
+        problem: &Problem,
+        explanation: &str,
+    ) -> Result<bool> {
+        let is_in_conflict = |stub: &mut Metadata| {
+            conda.distributions.contains_key(&stub.name) && mentions(explanation, &stub.name)
+        };
+        let mut relaxed = problem.clone();
+        let released: Vec<_> = relaxed.stubs.extract_if(.., is_in_conflict).collect();
+        if released.is_empty() {
+            return Ok(false);
+        }
+
+        // Only the packages that have to move should move.
+        for stub in &released {
+            relaxed
+                .preferences
+                .insert(stub.name.clone(), stub.version.clone());
+        }
+        let Ok(SolveOutcome::Solved(pins)) = self.run_uv(&relaxed) else {
+            return Ok(false);
+        };
+
+        let mut goals = Vec::new();
+        for stub in &released {
+            if let Some(pin) = pins.get(&stub.name)
+                && let Some(chosen) = &pin.version
+                && *chosen != stub.version
+                && let Ok(version) = chosen.parse()
+            {
+                goals.push((&stub.name, version));
+            }
+        }
+        if goals.is_empty() {
+            return Ok(false);
+        }
+        conda.steer(&goals)
+    }
+
+    /// The error for a conflict that steering could not remove.
+    pub fn conflict_error(&self, conda: &CondaSolution, explanation: &str) -> Error {
+        if let Some(error) = self.explain_bindings(conda.rocm(), explanation) {
+            return error;
+        }
+        if let Some(error) = self.index_error(explanation) {
+            return error;
+        }
+
+        let message = format!("the Python requirements cannot all be met:\n{explanation}");
+        let from_conda = describe_conda_packages(conda, explanation);
+        let error = if from_conda.is_empty() {
+            Error::refused(message).hint("check the names above, or loosen one of their versions")
+        } else {
+            let provided = join(from_conda, "and");
+            Error::refused(format!("{message}\nconda provides {provided}."))
+                .hint("loosen one of the versions named above, in `[conda]` or in `[pypi]`")
+        };
+
+        let entries = self.manifest().pypi.iter();
+        let involved: Vec<_> = entries
+            .filter(|(name, _)| mentions(explanation, name))
+            .collect();
+        match involved[..] {
+            [(_, only)] => error.at(&only.span),
+            _ => error,
+        }
+    }
+
+    /// uv says that a package was not found when its index refuses the password. Asking the index
+    /// directly gives the real error.
+    fn index_error(&self, explanation: &str) -> Option<Error> {
+        let names = self.manifest().pypi.keys();
+        names
+            .filter(|name| explanation.contains(&format!("{name} was not found")))
+            .find_map(|name| self.index_files(name).err())
+    }
+}
+
+/// The distributions in the explanation that come from conda, which uv itself cannot know.
+fn describe_conda_packages(conda: &CondaSolution, explanation: &str) -> Vec<String> {
+    let mut described = Vec::new();
+    for (name, found) in &conda.distributions {
+        if mentions(explanation, name) {
+            let version = &found.metadata.version;
+            let package = &found.package;
+            described.push(format!("`{name}` {version} (conda package `{package}`)"));
+        }
+    }
+    described
+}

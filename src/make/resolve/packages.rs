@@ -1,0 +1,101 @@
+//! Turns uv's solution into the lock's PyPI packages.
+
+use std::collections::BTreeSet;
+
+use super::conda::CondaSolution;
+use super::direct::DirectPackages;
+use super::files::{ChosenRelease, pinned_version};
+use super::resolver::Resolver;
+use crate::base::Result;
+use crate::make::packages::pypi::{Pin, Pins};
+use crate::model::PackageName;
+use crate::model::lock::{Package, Source};
+use crate::model::manifest::pypi::DependencySource;
+
+impl Resolver<'_> {
+    pub fn lock_packages(
+        &self,
+        conda: &CondaSolution,
+        mut direct: DirectPackages,
+        pins: &Pins,
+    ) -> Result<Vec<Package>> {
+        // The solution also has the stubs for conda's packages, and the aliases.
+        let is_real = |name: &PackageName| {
+            !conda.distributions.contains_key(name)
+                && !self.manifest().substitute.contains_key(name)
+        };
+        direct.retain(|name, _| is_real(name));
+        let releases = pins
+            .iter()
+            .filter(|(name, _)| is_real(name) && !direct.contains_key(*name))
+            .map(|(name, pin)| self.chosen_release(name, pin))
+            .collect::<Result<Vec<_>>>()?;
+        let archives = self.choose_files(&releases, self.target)?;
+
+        // Each package, with its build requirements if those are known already.
+        let mut found = Vec::new();
+        for direct in direct.into_values() {
+            found.push((direct.package, Some(direct.build_requires)));
+        }
+        for (release, archive) in releases.iter().zip(archives) {
+            let index = release.index.map(str::to_owned);
+            let source = Source::Pypi { index, archive };
+            let package = Package::new(release.name.as_str(), release.version, source);
+            found.push((package, None));
+        }
+
+        let mut packages = Vec::new();
+        for (mut package, build_requires) in found {
+            package.dependencies = self.dependencies_of(&package, conda, pins);
+            if package.needs_build() {
+                package.build_requires =
+                    self.lock_build_requires(&package, build_requires, pins)
+                        .map_err(|error| error.context(format!("`{}`", package.name)))?;
+            }
+            packages.push(package);
+        }
+        Ok(packages)
+    }
+
+    fn chosen_release<'r>(
+        &'r self,
+        name: &'r PackageName,
+        pin: &'r Pin,
+    ) -> Result<ChosenRelease<'r>> {
+        let version = pinned_version(name, pin)?;
+        let previous = self.previous.unchanged(name);
+        let same_release = previous.filter(|package| package.version == version);
+        let source = self.manifest().pypi.get(name).map(|entry| &entry.source);
+        Ok(ChosenRelease {
+            name,
+            version,
+            index: self.index_name(name),
+            sdist_only: matches!(source, Some(DependencySource::Index { sdist: true, .. })),
+            previous_file: same_release.and_then(Package::archive),
+        })
+    }
+
+    /// The names in the lock of the packages that `package` needs, sorted.
+    fn dependencies_of(
+        &self,
+        package: &Package,
+        conda: &CondaSolution,
+        pins: &Pins,
+    ) -> Vec<String> {
+        let name_in_lock = |name: &PackageName| {
+            let name = self.substituted(name);
+            match conda.distributions.get(name) {
+                Some(found) => found.package.clone(),
+                None => name.to_string(),
+            }
+        };
+        let own_name = package.normal_name();
+        let mut needed: BTreeSet<_> = pins
+            .iter()
+            .filter(|(_, pin)| pin.needed_by.contains(&own_name))
+            .map(|(name, _)| name_in_lock(name))
+            .collect();
+        needed.remove(&package.name);
+        needed.into_iter().collect()
+    }
+}

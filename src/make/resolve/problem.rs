@@ -1,0 +1,111 @@
+//! States the problem for uv, from the manifest and from what is already decided.
+
+use std::collections::BTreeSet;
+
+use pep440_rs::Version;
+
+use super::conda::CondaSolution;
+use super::direct::DirectPackages;
+use super::resolver::Resolver;
+use crate::base::{Error, Result};
+use crate::make::packages::pypi::Problem;
+use crate::model::PackageName;
+use crate::model::manifest::pypi::{Dependency, DependencySource};
+use crate::model::package::Metadata;
+
+impl Resolver<'_> {
+    pub fn problem(&self, conda: &CondaSolution, direct: &DirectPackages) -> Result<Problem> {
+        let manifest = self.manifest();
+        let requirements = manifest
+            .pypi
+            .iter()
+            .map(|(name, dependency)| dependency.line(name))
+            .collect();
+        let mut problem = Problem::new(self.target, self.tools.index(None)?, requirements);
+        problem.preferences = self.previous.pypi_versions();
+        problem.refresh = self.previous.refresh;
+
+        let from_conda = conda.distributions.values().map(|found| &found.metadata);
+        let from_sources = direct.values().map(|found| &found.metadata);
+        problem.stubs = from_conda.chain(from_sources).cloned().collect();
+
+        for (name, dependency) in &manifest.pypi {
+            check_not_provided_twice(conda, name, dependency)?;
+            let DependencySource::Index { name: index, sdist } = &dependency.source else {
+                continue;
+            };
+            if *sdist {
+                problem.sdist_only.push(name.clone());
+            }
+            // A substituted name has to come from the index of aliases.
+            if index.is_some() && !manifest.substitute.contains_key(name) {
+                let url = self.tools.index(index.as_deref())?;
+                problem.indexes.insert(name.clone(), url);
+            }
+        }
+
+        for (old, new) in &manifest.substitute {
+            let aliases = self
+                .aliases(old, &new.value, &problem.stubs)
+                .map_err(|error| error.at(&new.span))?;
+            problem.aliases.extend(aliases);
+        }
+        self.constrain_bindings(conda.rocm(), &mut problem);
+        Ok(problem)
+    }
+
+    /// A made-up release of `old` for each release of `new`, which requires exactly that one. A
+    /// bound on the old name then applies to the new name too.
+    fn aliases(
+        &self,
+        old: &PackageName,
+        new: &PackageName,
+        stubs: &[Metadata],
+    ) -> Result<Vec<Metadata>> {
+        let versions: BTreeSet<Version> = match stubs.iter().find(|stub| stub.name == *new) {
+            Some(stub) => stub.version.parse().into_iter().collect(),
+            None => self
+                .index_files(new)?
+                .iter()
+                .filter(|file| !file.yanked)
+                .filter_map(|file| file.version(new))
+                .collect(),
+        };
+        if versions.is_empty() {
+            let message = format!("the index has no package `{new}` to substitute for `{old}`");
+            let hint = "check the name, or give it a source in `[pypi]`";
+            return Err(Error::refused(message).hint(hint));
+        }
+
+        let alias = |version: Version| Metadata {
+            name: old.clone(),
+            version: version.to_string(),
+            requires: vec![format!("{new}=={version}")],
+            ..Metadata::default()
+        };
+        Ok(versions.into_iter().map(alias).collect())
+    }
+}
+
+/// What conda brings can meet a plain requirement, but not one that asks for a particular source.
+fn check_not_provided_twice(
+    conda: &CondaSolution,
+    name: &PackageName,
+    dependency: &Dependency,
+) -> Result<()> {
+    let is_plain = matches!(
+        dependency.source,
+        DependencySource::Index {
+            name: None,
+            sdist: false
+        }
+    );
+    if !is_plain && let Some(found) = conda.distributions.get(name) {
+        let package = &found.package;
+        let message =
+            format!("`{name}` would come twice: the conda package `{package}` brings it too");
+        let hint = "take what needs it from `[pypi]` instead of `[conda]`, or remove this entry";
+        return Err(Error::refused(message).at(&dependency.span).hint(hint));
+    }
+    Ok(())
+}
