@@ -7,26 +7,26 @@ use crate::model::finding::Allow;
 use crate::model::{Finding, Severity};
 
 impl Context {
-    /// Reports findings after `[allow]` has had its say, and fails if an error is left among them.
+    /// Applies the manifest's `[allow]` table, and reports the findings, the most severe first.
+    /// Fails if any of them is still an error.
     pub fn report_findings(&self, allow: &Allow, findings: Vec<Finding>) -> Result<Vec<Finding>> {
         let mut findings: Vec<_> = findings
             .into_iter()
             .map(|finding| allow.apply(finding))
             .collect();
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-        findings
-            .iter()
-            .for_each(|finding| self.report.finding(finding));
-        match findings
+        for finding in &findings {
+            self.report.finding(finding);
+        }
+
+        let errors = findings
             .iter()
             .filter(|finding| finding.severity == Severity::Error)
-            .count()
-        {
-            0 => Ok(findings),
-            errors => Err(Error::refused(format!(
-                "the checks found {}",
-                count(errors, "error")
-            ))),
+            .count();
+        if errors > 0 {
+            let message = format!("the checks found {}", count(errors, "error"));
+            return Err(Error::refused(message));
         }
+        Ok(findings)
     }
 }

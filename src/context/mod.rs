@@ -1,4 +1,8 @@
-//! What belongs to this run: the user's project, the cache, the network and the machine at hand.
+//! The surroundings of one run: the user's project, the cache, the network and this machine.
+//!
+//! [`Context`] bundles the cache (`store`), the network (`net`) and the user's configuration
+//! (`settings`). `download` and `findings` add the methods that need several of those at once.
+//! `project` reads manifests from disk and `host` inspects this machine; neither needs a `Context`.
 
 mod download;
 mod findings;
@@ -19,7 +23,7 @@ use crate::model::report::Reporter;
 use net::Net;
 use store::{LocalDir, Store};
 
-/// What every command needs. It is made once, and passed down by reference.
+/// What every command needs. It is created once, and passed down by reference.
 pub struct Context {
     /// The cache, which may be on a shared file system.
     pub store: Store,
@@ -27,7 +31,7 @@ pub struct Context {
     pub local: LocalDir,
     pub net: Net,
     pub config: Config,
-    /// Takes progress, warnings and findings, since only `cli` may print.
+    /// Receives progress, warnings and findings, since only `cli` may print.
     pub report: Arc<dyn Reporter>,
 }
 

@@ -1,12 +1,12 @@
-//! The programs of this machine that a source build may find.
+//! Selects the system's programs that a source build may find on its `PATH`.
 
 use std::path::Path;
 
 use crate::base::wildcard::matches_wildcard;
 use crate::base::{IoContext, Result, fs};
 
-/// Compilers for a GPU or an MPI, which must be those of the declared runtime.
-const OF_RUNTIMES: &[&str] = &[
+/// The tools of ROCm, CUDA and MPI. A build must take these from the runtime that is declared.
+const RUNTIME_TOOLS: &[&str] = &[
     "amdclang*",
     "amdflang*",
     "amdlld",
@@ -23,6 +23,8 @@ const OF_RUNTIMES: &[&str] = &[
     "mpiC*",
     "mpif*",
 ];
+
+/// The system's C, C++ and Fortran compilers.
 const COMPILERS: &[&str] = &[
     "cc",
     "c++",
@@ -42,24 +44,27 @@ const COMPILERS: &[&str] = &[
     "*-redhat-linux-*",
 ];
 
-/// Fills `folder` with links to the system's programs, but for compilers that the manifest does not declare.
-/// The system's C compiler stays unless the environment `has_compiler`, since most sites expect it to be used.
-pub fn link_system_programs(folder: &Path, has_compiler: bool) -> Result<()> {
-    fs::create_dir_all(folder)?;
-    let hidden = [OF_RUNTIMES, if has_compiler { COMPILERS } else { &[] }].concat();
-    for entry in ["/usr/bin", "/bin"]
-        .iter()
-        .flat_map(std::fs::read_dir)
-        .flatten()
-        .flatten()
-    {
-        let link = folder.join(entry.file_name());
-        if !hidden
+/// Fills `dir` with symlinks to the system's programs, except for undeclared compilers.
+///
+/// The system's C compiler stays unless the environment `has_compiler` of its own, since most sites
+/// expect it to be used.
+pub fn link_system_programs(dir: &Path, has_compiler: bool) -> Result<()> {
+    let mut hidden = RUNTIME_TOOLS.to_vec();
+    if has_compiler {
+        hidden.extend(COMPILERS);
+    }
+
+    fs::create_dir_all(dir)?;
+    let system_dirs = ["/usr/bin", "/bin"].iter().flat_map(std::fs::read_dir);
+    for program in system_dirs.flatten().flatten() {
+        let name = program.file_name();
+        let is_hidden = hidden
             .iter()
-            .any(|pattern| matches_wildcard(pattern, &entry.file_name().to_string_lossy()))
-            && !link.is_symlink()
-        {
-            std::os::unix::fs::symlink(entry.path(), &link).on("create", &link)?;
+            .any(|pattern| matches_wildcard(pattern, &name.to_string_lossy()));
+        let link = dir.join(name);
+        // A name can be in both directories, and the first one wins.
+        if !is_hidden && !link.is_symlink() {
+            std::os::unix::fs::symlink(program.path(), &link).on("create", &link)?;
         }
     }
     Ok(())

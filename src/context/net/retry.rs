@@ -1,4 +1,4 @@
-//! Trying again after trouble that may pass.
+//! Classifies temporary network failures, and retries them with exponential backoff.
 
 use std::fmt::{self, Display};
 use std::time::Duration;
@@ -10,9 +10,10 @@ use crate::base::error::with_causes;
 use crate::base::secrets::redact;
 
 const ATTEMPTS: u32 = 4;
-/// The most of a server's `Retry-After` that is heeded.
+/// A server's `Retry-After` is capped at this.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
+/// The kinds of temporary failure that get a hint of their own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TransientKind {
     RateLimited,
@@ -26,10 +27,10 @@ pub enum TransientKind {
 #[derive(Debug)]
 pub struct Transient {
     pub kind: TransientKind,
-    /// Holds no credentials.
+    /// The text for messages, with any credentials removed.
     reason: String,
-    /// How long the server asks to be left alone.
-    wait: Duration,
+    /// How long the server asks clients to wait.
+    retry_after: Duration,
 }
 
 impl Transient {
@@ -37,12 +38,12 @@ impl Transient {
         Self {
             kind: TransientKind::Other,
             reason: reason.into(),
-            wait: Duration::ZERO,
+            retry_after: Duration::ZERO,
         }
     }
 
-    /// `None` unless the server is overloaded or faulty.
-    pub fn of_answer(status: StatusCode, headers: &HeaderMap) -> Option<Self> {
+    /// The failure that a response stands for, if the server is overloaded or faulty.
+    pub fn of_response(status: StatusCode, headers: &HeaderMap) -> Option<Self> {
         let kind = match status {
             StatusCode::TOO_MANY_REQUESTS => TransientKind::RateLimited,
             StatusCode::REQUEST_TIMEOUT => TransientKind::Other,
@@ -55,26 +56,29 @@ impl Transient {
         Some(Self {
             kind,
             reason: format!("the server answered {status}"),
-            wait: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_WAIT),
+            retry_after: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_WAIT),
         })
     }
 
-    /// For a failure inside reqwest or rattler.
+    /// Classifies an error from reqwest or rattler.
     ///
     /// They wrap each other's errors in ways that hide the types, so their wording is the only
     /// sign of the kind. This is the one place that reads it.
     pub fn of_library(error: &dyn std::error::Error) -> Self {
         let reason = redact(&with_causes(error));
-        let signs = [
+        let markers = [
             ("429 Too Many", TransientKind::RateLimited),
             ("timed out", TransientKind::TimedOut),
             ("corrupt message", TransientKind::NotTls),
         ];
-        let found = signs.into_iter().find(|(sign, _)| reason.contains(sign));
+        let kind = markers
+            .into_iter()
+            .find(|(marker, _)| reason.contains(marker))
+            .map_or(TransientKind::Other, |(_, kind)| kind);
         Self {
-            kind: found.map_or(TransientKind::Other, |(_, kind)| kind),
+            kind,
             reason,
-            wait: Duration::ZERO,
+            retry_after: Duration::ZERO,
         }
     }
 }
@@ -93,20 +97,23 @@ impl Display for Transient {
 
 impl std::error::Error for Transient {}
 
-/// Counts the failures in a row.
+/// Counts consecutive failures.
 #[derive(Default)]
-pub struct Retries(u32);
+pub struct Retries {
+    failures: u32,
+}
 
 impl Retries {
     /// Waits before the next attempt, longer after each failure. After too many it gives up, and
     /// returns the last one.
     pub fn wait_after(&mut self, failure: Transient) -> Result<(), Transient> {
-        self.0 += 1;
-        if self.0 >= ATTEMPTS {
+        self.failures += 1;
+        if self.failures >= ATTEMPTS {
             return Err(failure);
         }
         tracing::debug!("trying again: {failure}");
-        std::thread::sleep(failure.wait.max(Duration::from_millis(125 << self.0)));
+        let backoff = Duration::from_millis(125 << self.failures);
+        std::thread::sleep(backoff.max(failure.retry_after));
         Ok(())
     }
 }

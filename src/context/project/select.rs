@@ -1,9 +1,10 @@
-//! Which manifest a command means.
+//! Decides which manifest a command means.
 
 use std::path::{Path, PathBuf};
 
-use super::{ENVIRONMENTS, Environment, STATE, root_of};
-use crate::base::fs::{read_optional, read_user_file, with_suffix};
+use super::environment::Environment;
+use super::layout::{ENVIRONMENTS_DIR, STATE_DIR, find_manifest, project_root};
+use crate::base::fs::{read_optional, read_user_file};
 use crate::base::span::SourceFile;
 use crate::base::spelling::nearest;
 use crate::base::temp::write_atomic;
@@ -12,122 +13,116 @@ use crate::base::{Error, Result};
 use crate::model::manifest::Fragment;
 use crate::model::report::Reporter;
 
+/// The state file that holds the default manifest's path, relative to the project's root.
 const LAST_LOCKED: &str = "last-locked";
 
-/// The manifest that `argument` names, or without one the manifest last locked in this project, or the only one.
+const NO_MANIFEST_HINT: &str =
+    "write `NAME.toml` with `[environment]` and `python = \"3.11\"`, or give a manifest's path";
+
+/// Loads the environment that `argument` names. The default is the one that was locked last in this
+/// project, or else the only one.
 pub fn find(argument: Option<&Path>, report: &dyn Reporter) -> Result<Environment> {
     let path = match argument {
-        Some(argument) => named(argument).ok_or_else(|| not_found(argument))?,
+        Some(argument) => find_manifest(argument).ok_or_else(|| not_found(argument))?,
         None => {
-            let (path, why) = implied()?;
-            report.status("Using", &format!("`{}`, {why}", path.display()));
+            let (path, reason) = default_manifest()?;
+            report.status("Using", &format!("`{}`, {reason}", path.display()));
             path
         }
     };
     Environment::load(&path)
 }
 
-/// Makes this the environment that later commands take by default.
+/// Makes this environment the default for later commands.
 pub fn remember(environment: &Environment) {
-    let state = environment.root.join(STATE);
-    let (file, name) = (
-        state.join(LAST_LOCKED),
-        environment
-            .path
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy(),
-    );
-    let in_root = environment.path.with_file_name("") == environment.root;
-    let relative = if in_root {
-        name.into_owned()
+    let name = environment.path.file_name().unwrap_or_default().display();
+    let is_in_root = environment.path.with_file_name("") == environment.root;
+    let relative_path = if is_in_root {
+        name.to_string()
     } else {
-        format!("{ENVIRONMENTS}/{name}")
+        format!("{ENVIRONMENTS_DIR}/{name}")
     };
-    if read_optional(&file).ok().flatten().as_ref() != Some(&relative) {
-        // In a project that is read-only, commands just need their argument.
-        write_atomic(&state.join(".gitignore"), "*\n")
-            .and_then(|()| write_atomic(&file, relative))
-            .ok();
+    if last_locked(&environment.root).as_ref() == Some(&relative_path) {
+        return;
+    }
+
+    // Errors are ignored: in a read-only project, commands just need their argument.
+    let state_dir = environment.root.join(STATE_DIR);
+    if write_atomic(&state_dir.join(".gitignore"), "*\n").is_ok() {
+        write_atomic(&state_dir.join(LAST_LOCKED), relative_path).ok();
     }
 }
 
-pub(super) fn named(argument: &Path) -> Option<PathBuf> {
-    let mut names = vec![with_suffix(argument, ".toml"), argument.to_owned()];
-    if argument.components().count() == 1 {
-        names.extend(
-            names
-                .clone()
-                .iter()
-                .map(|name| Path::new(ENVIRONMENTS).join(name)),
-        );
-    }
-    names.into_iter().find(|path| path.is_file())
+fn last_locked(root: &Path) -> Option<String> {
+    read_optional(&root.join(STATE_DIR).join(LAST_LOCKED)).ok()?
 }
 
-/// The manifests of the project that the current folder belongs to.
-fn choices() -> Vec<PathBuf> {
-    let root = root_of(Path::new(""));
-    let mut found = Vec::new();
-    for folder in [root.clone(), root.join(ENVIRONMENTS)] {
-        for entry in folder.join(".").read_dir().into_iter().flatten().flatten() {
-            let path = folder.join(entry.file_name());
-            // A manifest with a syntax error is still a choice, so that the error gets shown.
-            let describes = |text: String| match Fragment::parse(&SourceFile::new(&path, &text)) {
-                Ok(fragment) => fragment.describes_environment(),
-                Err(_) => text.contains("[environment]"),
-            };
-            let is_manifest =
-                || read_user_file(&path).map_or(true, |text| text.is_some_and(describes));
-            if path
-                .extension()
-                .is_some_and(|extension| extension == "toml")
-                && is_manifest()
-            {
-                found.push(path);
-            }
-        }
-    }
-    found.sort();
-    found
-}
-
-fn stems(paths: &[PathBuf]) -> Vec<String> {
-    paths
-        .iter()
-        .filter_map(|path| Some(path.file_stem()?.to_string_lossy().into_owned()))
-        .collect()
-}
-
-const START_HINT: &str =
-    "write `NAME.toml` with `[environment]` and `python = \"3.11\"`, or give a manifest's path";
-
-fn implied() -> Result<(PathBuf, &'static str)> {
-    let root = root_of(Path::new(""));
-    if let Ok(Some(last)) = read_optional(&root.join(STATE).join(LAST_LOCKED))
+/// The manifest for a command that names none, and the reason to show for that choice.
+fn default_manifest() -> Result<(PathBuf, &'static str)> {
+    let root = project_root(Path::new(""));
+    if let Some(last) = last_locked(&root)
         && root.join(&last).is_file()
     {
         return Ok((root.join(last), "which was locked last"));
     }
-    match choices().as_slice() {
-        [] => Err(Error::usage("there is no manifest here or in `environments/`").hint(START_HINT)),
+
+    match all_manifests().as_slice() {
+        [] => {
+            let message = "there is no manifest here or in `environments/`";
+            Err(Error::usage(message).hint(NO_MANIFEST_HINT))
+        }
         [only] => Ok((only.clone(), "the only environment here")),
-        several => Err(Error::usage(
-            "there are several environments here, and none has been locked yet",
-        )
-        .hint(format!("name one: {}", quoted(stems(several), "or")))),
+        several => {
+            let message = "there are several environments here, and none has been locked yet";
+            let hint = format!("name one: {}", quoted(stems(several), "or"));
+            Err(Error::usage(message).hint(hint))
+        }
     }
 }
 
+/// The manifests of the project that the current directory belongs to.
+fn all_manifests() -> Vec<PathBuf> {
+    let root = project_root(Path::new(""));
+    let mut manifests = Vec::new();
+    for dir in [root.clone(), root.join(ENVIRONMENTS_DIR)] {
+        // The root may be the empty path, which `read_dir` would reject.
+        let entries = dir.join(".").read_dir().into_iter().flatten().flatten();
+        let paths = entries.map(|entry| dir.join(entry.file_name()));
+        manifests.extend(paths.filter(|path| is_manifest(path)));
+    }
+    manifests.sort();
+    manifests
+}
+
+/// Tells manifests from site files and other TOML files. A file that cannot be read, or a manifest
+/// with a syntax error, counts too, so that loading it shows the user the error.
+fn is_manifest(path: &Path) -> bool {
+    if path.extension().is_none_or(|extension| extension != "toml") {
+        return false;
+    }
+    let text = match read_user_file(path) {
+        Ok(Some(text)) => text,
+        Ok(None) => return false,
+        Err(_) => return true,
+    };
+    match Fragment::parse(&SourceFile::new(path, &text)) {
+        Ok(fragment) => fragment.describes_environment(),
+        Err(_) => text.contains("[environment]"),
+    }
+}
+
+fn stems(paths: &[PathBuf]) -> Vec<String> {
+    let stems = paths.iter().filter_map(|path| path.file_stem());
+    stems.map(|stem| stem.display().to_string()).collect()
+}
+
 fn not_found(argument: &Path) -> Error {
-    let stems = stems(&choices());
+    let stems = stems(&all_manifests());
     let wanted = argument.to_string_lossy();
-    let hint = match nearest(
-        wanted.trim_end_matches(".toml"),
-        stems.iter().map(String::as_str),
-    ) {
+    let wanted_stem = wanted.trim_end_matches(".toml");
+    let hint = match nearest(wanted_stem, stems.iter().map(String::as_str)) {
         Some(near) => format!("did you mean `{near}`?"),
-        None if stems.is_empty() => START_HINT.to_owned(),
+        None if stems.is_empty() => NO_MANIFEST_HINT.to_owned(),
         None => format!("choose {}", quoted(&stems, "or")),
     };
     Error::usage(format!("there is no `{wanted}` here or in `environments/`")).hint(hint)

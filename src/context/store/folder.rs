@@ -1,4 +1,4 @@
-//! Writes packages' files into a real folder.
+//! Writes packages' files into a real directory, rather than into a pack.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
@@ -9,7 +9,10 @@ use crate::base::fs::{create_dir_all, parent, set_mode};
 use crate::base::{IoContext, Result};
 use crate::model::files::{Content, ImagePath, Sink};
 
-/// Links are made last, and never below another link, so that nothing is written outside the folder.
+/// A [`Sink`] that writes below `root`.
+///
+/// Symlinks are created last, and never below another symlink, so that a package cannot use one to
+/// write outside the directory.
 pub struct FolderSink<'a> {
     root: &'a Path,
     links: Vec<(ImagePath, String)>,
@@ -23,20 +26,21 @@ impl<'a> FolderSink<'a> {
         }
     }
 
-    fn make_room(&self, path: &ImagePath) -> Result<PathBuf> {
-        let place = self.root.join(path.as_str());
-        create_dir_all(parent(&place))?;
-        Ok(place)
+    /// Creates the directories that lead to `path`, and returns its path on disk.
+    fn create_parents(&self, path: &ImagePath) -> Result<PathBuf> {
+        let on_disk = self.root.join(path.as_str());
+        create_dir_all(parent(&on_disk))?;
+        Ok(on_disk)
     }
 
+    /// Creates the symlinks, except where the path is already taken.
     pub fn finish(self) -> Result<()> {
         for (path, target) in &self.links {
-            let below_link = path
-                .ancestors()
-                .any(|folder| self.root.join(folder).is_symlink());
-            if !below_link && self.root.join(path.as_str()).symlink_metadata().is_err() {
-                let place = self.make_room(path)?;
-                std::os::unix::fs::symlink(target, &place).on("create", &place)?;
+            let is_below_link = path.ancestors().any(|dir| self.root.join(dir).is_symlink());
+            let is_taken = self.root.join(path.as_str()).symlink_metadata().is_ok();
+            if !is_below_link && !is_taken {
+                let on_disk = self.create_parents(path)?;
+                std::os::unix::fs::symlink(target, &on_disk).on("create", &on_disk)?;
             }
         }
         Ok(())
@@ -50,18 +54,9 @@ impl Sink for FolderSink<'_> {
         executable: bool,
         bytes: &mut dyn Read,
     ) -> Result<Content> {
-        let place = self.make_room(path)?;
-        let mut write = || {
-            let mut out = BufWriter::with_capacity(1 << 16, Hashing::new(File::create(&place)?));
-            io::copy(bytes, &mut out)?;
-            out.flush()?;
-            io::Result::Ok(Content {
-                sha256: out.get_ref().digest(),
-                size: out.get_ref().len(),
-            })
-        };
-        let content = write().on("write", &place)?;
-        set_mode(&place, if executable { 0o755 } else { 0o644 })?;
+        let on_disk = self.create_parents(path)?;
+        let content = write_file(&on_disk, bytes).on("write", &on_disk)?;
+        set_mode(&on_disk, if executable { 0o755 } else { 0o644 })?;
         Ok(content)
     }
 
@@ -75,11 +70,22 @@ impl Sink for FolderSink<'_> {
     }
 
     fn duplicate(&mut self, path: &ImagePath, original: &ImagePath) -> Result<()> {
-        let place = self.make_room(path)?;
-        fs::copy(self.root.join(original.as_str()), &place)
-            .map(drop)
-            .on("write", &place)
+        let on_disk = self.create_parents(path)?;
+        let original = self.root.join(original.as_str());
+        fs::copy(original, &on_disk).on("write", &on_disk)?;
+        Ok(())
     }
+}
+
+/// Writes a file, and hashes it on the way.
+fn write_file(path: &Path, bytes: &mut dyn Read) -> io::Result<Content> {
+    let mut writer = BufWriter::with_capacity(1 << 16, Hashing::new(File::create(path)?));
+    io::copy(bytes, &mut writer)?;
+    writer.flush()?;
+    Ok(Content {
+        sha256: writer.get_ref().digest(),
+        size: writer.get_ref().len(),
+    })
 }
 
 #[cfg(test)]
@@ -88,7 +94,8 @@ mod tests {
 
     #[test]
     fn nothing_is_written_through_a_link() {
-        let (root, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let root = tempfile::tempdir().unwrap();
+        let outside = tempfile::tempdir().unwrap();
         let path = |text| ImagePath::new(text).unwrap();
         let target = outside.path().to_str().unwrap();
         let mut sink = FolderSink::new(root.path());

@@ -1,4 +1,4 @@
-//! Everything that envbuild keeps between runs: where it goes, under which key, and in which version.
+//! Lists everything that envbuild keeps between runs, with its directory, key and version.
 
 use std::path::Path;
 
@@ -26,8 +26,9 @@ const INDEX_VERSION: u32 = 2;
 pub enum Bucket {
     /// Downloads and built wheels, each under its own SHA-256.
     Archives,
+    /// Prepared packages, compressed as an image holds them.
     Packs,
-    /// Small answers, as JSON.
+    /// Small values, as JSON.
     Memos,
     /// rattler's own cache.
     Repodata,
@@ -68,6 +69,7 @@ pub enum LocalBucket {
     Tools,
     /// What Numba and others compile, by the image's id. An image's activation names this too.
     Caches,
+    /// Temporary directories.
     Scratch,
     /// Mount points that last as long as a command.
     Mounts,
@@ -119,7 +121,7 @@ pub enum Key<'a> {
     /// What the audit has read in a pack's binaries.
     Scans {
         pack: Sha256,
-        /// The audit's knowledge, which decides which symbols a scan keeps.
+        /// The text of the audit's built-in data, which decides which symbols a scan keeps.
         knowledge: &'a str,
     },
     /// What a source project's build backend says that it needs.
@@ -137,7 +139,7 @@ pub enum Key<'a> {
     IndexPage { index: &'a str, package: &'a str },
     /// The URL of the default index of the uv with these pins.
     DefaultIndex { uv_pins: &'a str },
-    /// A mark whose age says when a channel's package list was last fetched.
+    /// An entry whose age says when a channel's package list was last fetched.
     RepodataFetched { channel: &'a str, arch: Arch },
     /// The digest of the archive that holds a commit's files.
     GitSnapshot { commit: &'a str },
@@ -150,8 +152,8 @@ pub enum Key<'a> {
 impl Key<'_> {
     /// The name under which the thing is kept.
     ///
-    /// A key that changes loses what a user has fetched for `--offline`, so a kind gets a version
-    /// only once its old entries would be wrong.
+    /// Changing a key loses what a user has fetched for `--offline`, so a variant gets a version
+    /// number only once its old entries would be wrong.
     pub fn digest(&self) -> Sha256 {
         match self {
             Self::Pack {

@@ -1,44 +1,46 @@
-//! The user's private folder on this machine's own disk: scratch space, tools and unpacked images.
+//! The user's private directory on the local disk: scratch space, tools and unpacked images.
+//!
+//! A directory `DIR` that [`LocalDir::once`] fills has up to three files beside it. `DIR.names`
+//! lists its contents, `DIR.lock` is locked while it is being filled, and `DIR.users` has a shared
+//! lock from each process that uses it.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::LocalBucket;
+use super::keys::LocalBucket;
 use crate::base::fs::{self, with_suffix};
 use crate::base::process::path_variable;
-use crate::base::temp::Scratch;
-use crate::base::temp::write_atomic;
+use crate::base::temp::{Scratch, write_atomic};
 use crate::base::{IoContext, Result, Sha256};
+
+pub const NAMES_SUFFIX: &str = ".names";
+pub const USERS_SUFFIX: &str = ".users";
 
 pub struct LocalDir {
     root: PathBuf,
 }
 
 impl LocalDir {
-    /// `envbuild-UID` in `ENVBUILD_LOCAL_DIR`, else in `TMPDIR`, else in `/tmp`. An image's activation chooses
-    /// the same folder for its caches.
+    /// `envbuild-UID` in `ENVBUILD_LOCAL_DIR`, else in `TMPDIR`, else in `/tmp`. An image's
+    /// activation script chooses the same directory for its caches.
     pub fn from_environment() -> Result<Self> {
         let base = path_variable("ENVBUILD_LOCAL_DIR")
             .or_else(|| path_variable("TMPDIR"))
             .unwrap_or_else(|| "/tmp".into());
         let base = std::path::absolute(&base).on("find", &base)?;
-        // Compilers record the real path, which a build has to know in order to hide it.
-        let real = |part: &Path| {
-            Some(
-                part.canonicalize()
-                    .ok()?
-                    .join(base.strip_prefix(part).ok()?),
-            )
-        };
-        let base = base.ancestors().find_map(real).unwrap_or(base);
+        // Compilers record the real path in their output, and a build has to know it to hide it.
+        let base = resolve_symlinks(&base).unwrap_or(base);
+
+        let uid = rustix::process::geteuid().as_raw();
         Ok(Self {
-            root: base.join(format!("envbuild-{}", rustix::process::geteuid().as_raw())),
+            root: base.join(format!("envbuild-{uid}")),
         })
     }
 
-    /// A folder in it, created if need be.
+    /// The bucket's directory, which is created if it is missing.
     pub fn dir(&self, bucket: LocalBucket) -> Result<PathBuf> {
         fs::create_private_dir(&self.root)?;
         let dir = self.root.join(bucket.name());
@@ -46,27 +48,29 @@ impl LocalDir {
         Ok(dir)
     }
 
+    /// A new temporary directory, which is removed when it is dropped.
     pub fn scratch(&self) -> Result<Scratch> {
         Scratch::new_in(&self.dir(LocalBucket::Scratch)?)
     }
 
-    /// Marks the folder for `key` as in use, until the file is closed.
-    pub fn hold(&self, bucket: LocalBucket, key: &Sha256) -> Result<std::fs::File> {
-        let path = self.dir(bucket)?.join(key.short() + ".users");
-        let file = std::fs::File::options()
+    /// Keeps `cache prune` away from the directory for `key`, until the returned file is closed.
+    pub fn mark_in_use(&self, bucket: LocalBucket, key: &Sha256) -> Result<File> {
+        let path = self.dir(bucket)?.join(key.short() + USERS_SUFFIX);
+        let file = File::options()
             .create(true)
             .append(true)
             .read(true)
             .open(&path)
             .on("create", &path)?;
-        file.lock_shared().on("lock", &path).map(|()| file)
+        file.lock_shared().on("lock", &path)?;
+        Ok(file)
     }
 
-    /// The folder for `key`, which `fill` fills once however many processes ask.
+    /// The directory for `key`, which `fill` fills only once, however many processes ask for it.
     ///
-    /// A list of its names, written last, marks it as whole. It is filled again if one of them has gone, as happens
-    /// where old temporary files are cleaned up one by one. That is looked into only if the last look is older than
-    /// `trusted_for`.
+    /// A list of its contents, written last, marks it as complete. It is filled again if one of the
+    /// files has gone, as happens where old temporary files are cleaned up one by one. That check
+    /// is skipped if the last one is more recent than `trusted_for`.
     pub fn once(
         &self,
         bucket: LocalBucket,
@@ -74,53 +78,71 @@ impl LocalDir {
         trusted_for: Duration,
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let folder = self.dir(bucket)?.join(key.short());
-        let list = with_suffix(&folder, ".names");
-        let is_whole = || {
-            std::fs::read(&list).is_ok_and(|names| {
-                names.split(|byte| *byte == 0).all(|name| {
-                    folder
-                        .join(OsStr::from_bytes(name))
-                        .symlink_metadata()
-                        .is_ok()
-                })
-            })
-        };
-        let age = list
-            .metadata()
-            .and_then(|status| status.modified())
-            .ok()
-            .and_then(|time| time.elapsed().ok());
-        if age.is_some_and(|age| age < trusted_for) && folder.is_dir() {
-            return Ok(folder);
+        let dir = self.dir(bucket)?.join(key.short());
+        let list = with_suffix(&dir, NAMES_SUFFIX);
+
+        // The list's modification time is that of the last check.
+        if age(&list).is_some_and(|age| age < trusted_for) && dir.is_dir() {
+            return Ok(dir);
         }
-        if is_whole() {
-            std::fs::File::open(&list)
-                .and_then(|list| list.set_modified(SystemTime::now()))
-                .ok();
-            return Ok(folder);
-        }
-        let _lock = fs::lock(&with_suffix(&folder, ".lock"))?;
-        if !is_whole() {
-            std::fs::remove_file(&list).ok();
-            fs::remove_tree(&folder)?;
-            fs::create_dir_all(&folder)?;
-            fill(&folder).inspect_err(|_| drop(fs::remove_tree(&folder)))?;
-            let mut names = Vec::new();
-            for entry in walkdir::WalkDir::new(&folder).min_depth(1) {
-                let path = entry.on("read", &folder)?.into_path();
-                names.extend(
-                    path.strip_prefix(&folder)
-                        .unwrap_or(&path)
-                        .as_os_str()
-                        .as_bytes(),
-                );
-                names.push(0);
+        if is_complete(&dir, &list) {
+            if let Ok(file) = File::open(&list) {
+                file.set_modified(SystemTime::now()).ok();
             }
-            write_atomic(&list, names)?;
+            return Ok(dir);
         }
-        Ok(folder)
+
+        let _lock = fs::lock(&with_suffix(&dir, ".lock"))?;
+        // Another process may have filled it while this one waited for the lock.
+        if is_complete(&dir, &list) {
+            return Ok(dir);
+        }
+
+        std::fs::remove_file(&list).ok();
+        fs::remove_tree(&dir)?;
+        fs::create_dir_all(&dir)?;
+        if let Err(error) = fill(&dir) {
+            fs::remove_tree(&dir).ok();
+            return Err(error);
+        }
+        write_atomic(&list, list_contents(&dir)?)?;
+        Ok(dir)
     }
+}
+
+/// Like `canonicalize`, for a path whose last components may not exist yet.
+fn resolve_symlinks(path: &Path) -> Option<PathBuf> {
+    path.ancestors().find_map(|ancestor| {
+        let real = ancestor.canonicalize().ok()?;
+        let rest = path.strip_prefix(ancestor).ok()?;
+        Some(real.join(rest))
+    })
+}
+
+fn age(file: &Path) -> Option<Duration> {
+    let modified = file.metadata().ok()?.modified().ok()?;
+    modified.elapsed().ok()
+}
+
+/// The relative paths of everything below `dir`, each followed by a NUL.
+fn list_contents(dir: &Path) -> Result<Vec<u8>> {
+    let mut names = Vec::new();
+    for entry in walkdir::WalkDir::new(dir).min_depth(1) {
+        let path = entry.on("read", dir)?.into_path();
+        let relative = path.strip_prefix(dir).unwrap_or(&path);
+        names.extend(relative.as_os_str().as_bytes());
+        names.push(0);
+    }
+    Ok(names)
+}
+
+/// Whether `list` exists, and so does every path in it.
+fn is_complete(dir: &Path, list: &Path) -> bool {
+    let Ok(names) = std::fs::read(list) else {
+        return false;
+    };
+    let exists = |name| dir.join(OsStr::from_bytes(name)).symlink_metadata().is_ok();
+    names.split(|byte| *byte == 0).all(exists)
 }
 
 #[cfg(test)]
@@ -130,16 +152,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_is_filled_once_and_again_when_a_file_has_gone() {
+    fn a_directory_is_filled_once_and_again_when_a_file_has_gone() {
         let dir = tempfile::tempdir().unwrap();
         let local = LocalDir {
             root: dir.path().join("private"),
         };
         let fills = Cell::new(0);
         let get = || {
-            let fill = |folder: &Path| {
+            let fill = |dir: &Path| {
                 fills.set(fills.get() + 1);
-                fs::write(&folder.join("a/b"), "x")
+                fs::write(&dir.join("a/b"), "x")
             };
             local
                 .once(LocalBucket::Tools, &Sha256::of("key"), Duration::ZERO, fill)

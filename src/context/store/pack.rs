@@ -1,6 +1,7 @@
 //! Packs: one prepared package in one file, already compressed as the image will hold it.
 //!
-//! A pack is a squashfs segment, its index as JSON, the index's length (8 bytes), and a CRC-32 of all that.
+//! A pack's file holds a segment of squashfs data blocks, then its index as JSON, then a trailer.
+//! The trailer is the index's length in 8 bytes and a CRC-32 of all that precedes the CRC.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -9,7 +10,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bucket, Key, Store};
+use super::cache::Store;
+use super::keys::{Bucket, Key};
 use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::formats::squashfs::{Extent, Layout, SegmentReader, SegmentWriter};
@@ -17,6 +19,10 @@ use crate::model::Compression;
 use crate::model::files::{Content, Entry, FileTable, ImagePath, Sink};
 use crate::model::package::UnpackNotes;
 
+const INDEX_LEN_BYTES: u64 = 8;
+const CHECKSUM_BYTES: u64 = 4;
+
+/// A pack's index: which files the package has, and where their data is in the segment.
 #[derive(Serialize, Deserialize)]
 pub struct Pack {
     pub key: Sha256,
@@ -29,32 +35,53 @@ pub struct Pack {
 
 /// The CRC-32 of the first `len` bytes.
 fn checksum(file: &File, len: u64) -> io::Result<u32> {
-    let mut sum = crc32fast::Hasher::new();
+    let mut hasher = crc32fast::Hasher::new();
     let mut buffer = vec![0; 1 << 18];
     for start in (0..len).step_by(buffer.len()) {
         let size = (len - start).min(buffer.len() as u64) as usize;
         file.read_exact_at(&mut buffer[..size], start)?;
-        sum.update(&buffer[..size]);
+        hasher.update(&buffer[..size]);
     }
-    Ok(sum.finalize())
+    Ok(hasher.finalize())
+}
+
+/// The index's JSON, or `None` if any part of the file is damaged.
+fn read_index(file: &File) -> Option<Vec<u8>> {
+    let checksum_start = file.metadata().ok()?.len().checked_sub(CHECKSUM_BYTES)?;
+    let mut stored = [0; CHECKSUM_BYTES as usize];
+    file.read_exact_at(&mut stored, checksum_start).ok()?;
+    if checksum(file, checksum_start).ok()? != u32::from_le_bytes(stored) {
+        return None;
+    }
+
+    let index_end = checksum_start.checked_sub(INDEX_LEN_BYTES)?;
+    let mut index_len = [0; INDEX_LEN_BYTES as usize];
+    file.read_exact_at(&mut index_len, index_end).ok()?;
+    let index_len = u64::from_le_bytes(index_len);
+
+    let index_start = index_end.checked_sub(index_len)?;
+    let mut index = vec![0; index_len as usize];
+    file.read_exact_at(&mut index, index_start).ok()?;
+    Some(index)
+}
+
+/// Appends the index and the trailer to a file that holds the segment.
+fn append_index(file: &mut File, pack: &Pack) -> io::Result<()> {
+    let index = serde_json::to_vec(pack)?;
+    file.seek(SeekFrom::End(0))?;
+    file.write_all(&index)?;
+    file.write_all(&(index.len() as u64).to_le_bytes())?;
+
+    let len = file.stream_position()?;
+    file.write_all(&checksum(file, len)?.to_le_bytes())
 }
 
 impl Store {
-    /// The pack under `key`, if it is there and whole.
+    /// The pack under `key`, unless it is missing or damaged.
     pub fn pack(&self, key: &Key) -> Option<Pack> {
         let key = key.digest();
         let path = self.path(Bucket::Packs, &key);
-        let file = File::open(&path).ok()?;
-        let index_end = file.metadata().ok()?.len().checked_sub(12)?;
-        let (mut index_len, mut sum) = ([0; 8], [0; 4]);
-        file.read_exact_at(&mut index_len, index_end).ok()?;
-        file.read_exact_at(&mut sum, index_end + 8).ok()?;
-        if checksum(&file, index_end + 8).ok()? != u32::from_le_bytes(sum) {
-            return None;
-        }
-        let index_start = index_end.checked_sub(u64::from_le_bytes(index_len))?;
-        let mut index = vec![0; (index_end - index_start) as usize];
-        file.read_exact_at(&mut index, index_start).ok()?;
+        let index = read_index(&File::open(&path).ok()?)?;
         let pack: Pack = serde_json::from_slice(&index).ok()?;
         (pack.key == key).then_some(Pack { path, ..pack })
     }
@@ -81,28 +108,30 @@ impl Pack {
     }
 
     pub fn reader(&self) -> Result<SegmentReader<'_>> {
-        Ok(self
-            .layout
-            .reader(File::open(&self.path).on("read", &self.path)?))
+        let file = File::open(&self.path).on("read", &self.path)?;
+        Ok(self.layout.reader(file))
     }
 
-    /// Calls `visit` with the bytes of each regular file that `wanted` accepts, in the order of storage.
+    /// Calls `visit` for each regular file that `is_wanted` accepts, in the order in which they are
+    /// stored. It gets the file's path, whether it is executable, and its bytes.
     pub fn read_files(
         &self,
-        wanted: impl Fn(&ImagePath) -> bool,
+        is_wanted: impl Fn(&ImagePath) -> bool,
         mut visit: impl FnMut(&ImagePath, bool, &mut dyn Read) -> Result<()>,
     ) -> Result<()> {
-        let mut files: Vec<_> = (self.files.iter().filter(|(path, _)| wanted(path)))
-            .filter_map(|(path, entry)| match entry {
-                Entry::File {
-                    executable,
-                    content,
-                    data,
-                } => Some((*data, path, *executable, content.size)),
-                _ => None,
-            })
-            .collect();
+        let mut files = Vec::new();
+        for (path, entry) in self.files.iter().filter(|(path, _)| is_wanted(path)) {
+            if let Entry::File {
+                executable,
+                content,
+                data,
+            } = entry
+            {
+                files.push((*data, path, *executable, content.size));
+            }
+        }
         files.sort();
+
         let reader = self.reader()?;
         for (extent, path, executable, size) in files {
             visit(path, executable, &mut reader.open(extent, size))?;
@@ -111,6 +140,7 @@ impl Pack {
     }
 }
 
+/// A [`Sink`] that compresses a package's files into a new pack.
 pub struct PackWriter {
     key: Sha256,
     path: PathBuf,
@@ -120,6 +150,7 @@ pub struct PackWriter {
 }
 
 impl PackWriter {
+    /// Stores the pack in the cache.
     pub fn finish(self, remarks: UnpackNotes) -> Result<Pack> {
         let Self {
             key,
@@ -135,15 +166,7 @@ impl PackWriter {
             remarks,
             path,
         };
-        let seal = |file: &mut File| {
-            let index = serde_json::to_vec(&pack)?;
-            file.seek(SeekFrom::End(0))?;
-            file.write_all(&index)?;
-            file.write_all(&(index.len() as u64).to_le_bytes())?;
-            let len = file.stream_position()?;
-            file.write_all(&checksum(file, len)?.to_le_bytes())
-        };
-        seal(file.file()).on("write", &pack.path)?;
+        append_index(file.file(), &pack).on("write", &pack.path)?;
         file.commit_unsynced(&pack.path)?;
         Ok(pack)
     }
@@ -160,14 +183,12 @@ impl Sink for PackWriter {
             .segment
             .add(bytes)
             .on(&format!("pack `{path}` into"), self.file.path())?;
-        self.files.insert(
-            path.clone(),
-            Entry::File {
-                executable,
-                content,
-                data,
-            },
-        );
+        let entry = Entry::File {
+            executable,
+            content,
+            data,
+        };
+        self.files.insert(path.clone(), entry);
         Ok(content)
     }
 

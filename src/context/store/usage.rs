@@ -1,16 +1,19 @@
-//! How much the cache and the local folder hold, and removing what has not been used for a while.
+//! Measures the cache and the local directory, and prunes what has not been used for a while.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use super::{Bucket, LocalBucket, LocalDir, Store};
+use super::cache::Store;
+use super::keys::{Bucket, LocalBucket};
+use super::local::{LocalDir, NAMES_SUFFIX, USERS_SUFFIX};
 use crate::base::fs::{remove_tree, with_suffix};
 use crate::base::{IoContext, Result};
 
+/// How much one bucket holds.
 #[derive(Serialize)]
 pub struct Usage {
     pub name: &'static str,
@@ -20,85 +23,118 @@ pub struct Usage {
     pub size: u64,
 }
 
-/// The files below a path, their bytes, and how long ago one was last used.
-fn measure(path: &Path) -> (u64, u64, Duration) {
-    let statuses = walkdir::WalkDir::new(path)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.metadata().ok());
-    statuses.filter(|status| !status.is_dir()).fold(
-        (0, 0, Duration::MAX),
-        |(files, size, idle), status| {
-            let last = std::time::UNIX_EPOCH
-                + Duration::from_secs(
-                    status
-                        .atime()
-                        .max(status.mtime())
-                        .max(status.ctime())
-                        .unsigned_abs(),
-                );
-            (
-                files + 1,
-                size + status.len(),
-                idle.min(last.elapsed().unwrap_or_default()),
-            )
-        },
-    )
+/// A directory that `envbuild cache` shows and prunes.
+struct BucketDir {
+    name: &'static str,
+    path: PathBuf,
+    is_local: bool,
+}
+
+/// Totals for the files at or below one path.
+struct FileTotals {
+    files: u64,
+    size: u64,
+    /// The time since any of them was last used.
+    idle: Duration,
 }
 
 pub fn usage(store: &Store, local: &LocalDir) -> Result<Vec<Usage>> {
-    let of = |name, path: PathBuf| {
-        let (files, size, _) = measure(&path);
+    let usage_of = |bucket: BucketDir| {
+        let totals = measure(&bucket.path);
         Usage {
-            name,
-            path,
-            files,
-            size,
+            name: bucket.name,
+            path: bucket.path,
+            files: totals.files,
+            size: totals.size,
         }
     };
-    // Only envbuild's own directories are touched, since the cache's may hold other things too.
-    let in_cache = Bucket::ALL.map(|bucket| Ok(of(bucket.name(), store.dir(bucket))));
-    let in_local = LocalBucket::PRUNABLE.map(|bucket| Ok(of(bucket.name(), local.dir(bucket)?)));
-    in_cache.into_iter().chain(in_local).collect()
+    let buckets = bucket_dirs(store, local)?;
+    Ok(buckets.into_iter().map(usage_of).collect())
 }
 
-/// Removes what has been idle for `idle`, but for unpacked images that are in use. Returns the bytes freed.
-pub fn prune(store: &Store, local: &LocalDir, idle: Duration) -> Result<u64> {
+/// Removes what has been idle for at least `min_idle`, except for unpacked images that are in use.
+/// Returns the number of bytes freed.
+pub fn prune(store: &Store, local: &LocalDir, min_idle: Duration) -> Result<u64> {
     let mut freed = 0;
-    for Usage {
-        name, path: folder, ..
-    } in usage(store, local)?
-    {
-        let is_local = LocalBucket::PRUNABLE
-            .iter()
-            .any(|bucket| bucket.name() == name);
-        for path in folder
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-        {
-            // A name with a dot in front is being written. In the local folder, files only serve the folders beside them.
-            let is_item = !path
-                .file_name()
-                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-            let (_, size, unused_for) = measure(&path);
-            if !is_item || (is_local && !path.is_dir()) || unused_for < idle {
+    for bucket in bucket_dirs(store, local)? {
+        for entry in bucket.path.read_dir().into_iter().flatten().flatten() {
+            let path = entry.path();
+            let is_being_written = entry.file_name().as_encoded_bytes().starts_with(b".");
+            // A plain file in a local bucket is a lock or a list for the directory beside it.
+            let is_bookkeeping = bucket.is_local && !path.is_dir();
+            if is_being_written || is_bookkeeping {
                 continue;
             }
-            let users = File::open(with_suffix(&path, ".users"));
-            if users.as_ref().is_ok_and(|users| users.try_lock().is_err()) {
-                continue;
+
+            let totals = measure(&path);
+            if totals.idle >= min_idle && remove_unless_in_use(&path)? {
+                freed += totals.size;
             }
-            std::fs::remove_file(with_suffix(&path, ".names")).ok();
-            if path.is_dir() {
-                remove_tree(&path)
-            } else {
-                std::fs::remove_file(&path).on("remove", &path)
-            }?;
-            freed += size;
         }
     }
     Ok(freed)
+}
+
+/// Lists only envbuild's own directories, since the cache's root may hold other things too.
+fn bucket_dirs(store: &Store, local: &LocalDir) -> Result<Vec<BucketDir>> {
+    let mut dirs = Vec::new();
+    for bucket in Bucket::ALL {
+        dirs.push(BucketDir {
+            name: bucket.name(),
+            path: store.dir(bucket),
+            is_local: false,
+        });
+    }
+    for bucket in LocalBucket::PRUNABLE {
+        dirs.push(BucketDir {
+            name: bucket.name(),
+            path: local.dir(bucket)?,
+            is_local: true,
+        });
+    }
+    Ok(dirs)
+}
+
+/// Returns whether the entry was removed.
+fn remove_unless_in_use(path: &Path) -> Result<bool> {
+    // The lock lasts until this function returns, so nobody starts on a half-removed directory.
+    let users = File::open(with_suffix(path, USERS_SUFFIX));
+    if let Ok(users) = &users
+        && users.try_lock().is_err()
+    {
+        return Ok(false);
+    }
+
+    std::fs::remove_file(with_suffix(path, NAMES_SUFFIX)).ok();
+    if path.is_dir() {
+        remove_tree(path)?;
+    } else {
+        std::fs::remove_file(path).on("remove", path)?;
+    }
+    Ok(true)
+}
+
+fn measure(path: &Path) -> FileTotals {
+    let mut totals = FileTotals {
+        files: 0,
+        size: 0,
+        idle: Duration::MAX,
+    };
+    for entry in walkdir::WalkDir::new(path).into_iter().flatten() {
+        if let Ok(metadata) = entry.metadata()
+            && !metadata.is_dir()
+        {
+            totals.files += 1;
+            totals.size += metadata.len();
+            totals.idle = totals.idle.min(idle_time(&metadata));
+        }
+    }
+    totals
+}
+
+/// The time since a file was last read, written or otherwise changed.
+fn idle_time(file: &Metadata) -> Duration {
+    let seconds = file.atime().max(file.mtime()).max(file.ctime());
+    let last_used = UNIX_EPOCH + Duration::from_secs(seconds.unsigned_abs());
+    last_used.elapsed().unwrap_or_default()
 }
