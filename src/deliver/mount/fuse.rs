@@ -1,156 +1,166 @@
-//! Mounts through `squashfuse_ll`. The processes of a job share one mount, and the last to leave takes it away.
+//! Mounts through `squashfuse_ll`. A job's processes share one mount, and the last one unmounts it.
 //!
-//! Each user of the mount `ROOT` holds a shared lock on `ROOT.users`, which a killed process gives up too. Mounting and
-//! unmounting happen under one exclusive lock for all mounts.
+//! Each user of the mount `ROOT` holds a shared lock on `ROOT.users`, which the kernel releases
+//! even if the process is killed. Mounting and unmounting take one exclusive lock for all mounts.
 
 use std::fs::File;
+use std::io::{self, Seek};
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use rustix::io::{Errno, FdFlags};
+use rustix::mount::UnmountFlags;
 
 use crate::base::fs::{self, parent, with_suffix};
 use crate::base::process::{cannot_start, check};
 use crate::base::{Error, IoContext, Result};
-use crate::context::host::machine::program;
+use crate::context::host::machine::{fusermount, program};
 
-/// Whether a live file system is mounted at `root`.
+/// Whether a working file system is mounted at `root`.
 pub fn is_mounted(root: &Path) -> bool {
-    let device = |path: &Path| path.metadata().ok().map(|status| status.dev());
-    // The kernel may remember the root of a FUSE mount whose daemon has died; it always asks for the free space.
-    device(root).is_some_and(|own| Some(own) != device(parent(root)))
-        && rustix::fs::statvfs(root).is_ok()
+    let device = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
+    let is_mount_point = device(root).is_some_and(|own| Some(own) != device(parent(root)));
+    // If the daemon has died, the kernel may still answer `stat` from its cache, but not `statvfs`.
+    is_mount_point && rustix::fs::statvfs(root).is_ok()
 }
 
+/// Starts the daemon that serves the mount. It keeps running after this process ends.
 pub fn mount(image: &Path, root: &Path) -> Result<()> {
     let daemon = program("squashfuse_ll")
         .ok_or_else(|| Error::outside("there is no `squashfuse_ll` on this machine"))?;
     fs::create_dir_all(root)?;
-    // The daemon outlives this call, and would keep a pipe open.
-    let mut log = tempfile::tempfile_in(parent(root))
+
+    // Errors go to a file, because the daemon would keep a pipe open and block its reader.
+    let dir = parent(root);
+    let log = tempfile::tempfile_in(dir)
         .or_else(|_| tempfile::tempfile())
-        .on("write in", parent(root))?;
+        .on("write in", dir)?;
+
     let mut command = Command::new(daemon);
     command
         .args(["-o", "ro,nosuid,nodev"])
         .args([image, root])
         .current_dir("/")
         .stdin(Stdio::null())
-        .stdout(Stdio::null());
-    // It must not hold on to what a launcher has opened for this rank.
-    // SAFETY: `fcntl` is safe between fork and exec.
-    unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, close_inherited) };
-    let status = command
-        .stderr(log.try_clone().on("write in", parent(root))?)
-        .status();
-    if status
-        .map_err(|cause| cannot_start(&command, &cause))?
-        .success()
-        && is_mounted(root)
-    {
+        .stdout(Stdio::null())
+        .stderr(log.try_clone().on("write in", dir)?);
+    // SAFETY: the function only calls `fcntl`, which is safe between fork and exec.
+    unsafe { command.pre_exec(close_inherited_on_exec) };
+
+    let status = command.status();
+    let status = status.map_err(|cause| cannot_start(&command, &cause))?;
+    if status.success() && is_mounted(root) {
         return Ok(());
     }
-    let complaint = std::io::Seek::rewind(&mut log)
-        .and_then(|()| std::io::read_to_string(log))
-        .unwrap_or_default();
+    let printed = read_from_start(log).unwrap_or_default();
     Err(Error::outside(format!(
         "`squashfuse_ll` cannot mount `{}`: {}",
         image.display(),
-        complaint.trim()
+        printed.trim()
     )))
 }
 
-fn close_inherited() -> std::io::Result<()> {
+fn read_from_start(mut file: File) -> io::Result<String> {
+    file.rewind()?;
+    io::read_to_string(file)
+}
+
+/// The daemon must not hold on to the file descriptors that an MPI launcher opened for this rank.
+fn close_inherited_on_exec() -> io::Result<()> {
     for number in 3..1024 {
-        // SAFETY: a number that is not open only gives an error.
-        let descriptor = unsafe { std::os::fd::BorrowedFd::borrow_raw(number) };
-        rustix::io::fcntl_setfd(descriptor, rustix::io::FdFlags::CLOEXEC).ok();
+        // SAFETY: a descriptor that is not open only makes the call fail.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
+        rustix::io::fcntl_setfd(descriptor, FdFlags::CLOEXEC).ok();
     }
     Ok(())
 }
 
-/// With `lazily`, processes that still use it keep it until they end. It also takes away a kernel mount of root's.
+/// Unmounts `root`. For root, this works on kernel mounts too.
+///
+/// With `lazily`, it succeeds even if the mount is busy, and its users keep it until they end.
 pub fn unmount(root: &Path, lazily: bool) -> Result<()> {
-    use rustix::mount::UnmountFlags;
-    let direct = rustix::mount::unmount(
-        root,
-        if lazily {
-            UnmountFlags::DETACH
-        } else {
-            UnmountFlags::empty()
-        },
-    );
-    let Some(helper) = program("fusermount3")
-        .or(program("fusermount"))
-        .filter(|_| direct == Err(rustix::io::Errno::PERM))
-    else {
-        return direct.on("unmount", root);
+    let (flags, option) = if lazily {
+        (UnmountFlags::DETACH, "-uz")
+    } else {
+        (UnmountFlags::empty(), "-u")
     };
-    let failure =
-        |complaint| Error::outside(format!("cannot unmount `{}`: {complaint}", root.display()));
-    check(
-        Command::new(helper)
-            .arg(if lazily { "-uz" } else { "-u" })
-            .arg(root),
-        failure,
-    )
-    .map(drop)
+
+    let result = rustix::mount::unmount(root, flags);
+    if result == Err(Errno::PERM)
+        && let Some(helper) = fusermount()
+    {
+        check(Command::new(helper).arg(option).arg(root), |printed| {
+            Error::outside(format!("cannot unmount `{}`: {printed}", root.display()))
+        })?;
+        return Ok(());
+    }
+    result.on("unmount", root)
 }
 
-/// One process's share in a mount.
-pub struct Share {
-    folder: PathBuf,
+/// One process's use of a shared mount. Dropping the last lease unmounts it.
+pub struct FuseLease {
+    mounts_dir: PathBuf,
     users: File,
 }
 
-/// Takes away each mount in `folder` that nobody uses. The caller holds the lock.
-fn sweep(folder: &Path) {
-    for users in folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-    {
-        if users.extension().is_some_and(|end| end == "users")
-            && File::open(&users).is_ok_and(|file| file.try_lock().is_ok())
-        {
-            let root = users.with_extension("");
-            unmount(&root, true).ok();
-            if std::fs::remove_dir(&root).is_ok() || !root.exists() {
-                std::fs::remove_file(users).ok();
-            }
-        }
-    }
-}
+impl FuseLease {
+    /// Mounts the image at `root`, unless another process has done so.
+    pub fn acquire(image: &Path, root: &Path) -> Result<Self> {
+        let mounts_dir = parent(root);
+        let _lock = lock_all_mounts(mounts_dir)?;
 
-impl Share {
-    pub fn join(image: &Path, root: &Path) -> Result<Self> {
-        let (folder, path) = (parent(root), with_suffix(root, ".users"));
-        let _lock = fs::lock(&folder.join("lock"))?;
+        let users_path = with_suffix(root, ".users");
         let users = File::options()
             .create(true)
             .append(true)
             .read(true)
-            .open(&path)
-            .on("create", &path)?;
-        users.lock_shared().on("lock", &path)?;
+            .open(&users_path)
+            .on("create", &users_path)?;
+        users.lock_shared().on("lock", &users_path)?;
+
         if !is_mounted(root) {
-            // What a killed job has left.
-            sweep(folder);
+            // A killed job may have left mounts behind, and even a dead one at `root` itself.
+            unmount_unused(mounts_dir);
             unmount(root, true).ok();
             mount(image, root)?;
         }
         Ok(Self {
-            folder: folder.to_owned(),
+            mounts_dir: mounts_dir.to_owned(),
             users,
         })
     }
 }
 
-impl Drop for Share {
+impl Drop for FuseLease {
     fn drop(&mut self) {
-        let _lock = fs::lock(&self.folder.join("lock"));
+        let _lock = lock_all_mounts(&self.mounts_dir);
         self.users.unlock().ok();
-        sweep(&self.folder);
+        unmount_unused(&self.mounts_dir);
+    }
+}
+
+fn lock_all_mounts(mounts_dir: &Path) -> Result<File> {
+    fs::lock(&mounts_dir.join("lock"))
+}
+
+/// Removes each mount that nobody has a lease on. The caller must hold [`lock_all_mounts`].
+fn unmount_unused(mounts_dir: &Path) {
+    for entry in mounts_dir.read_dir().into_iter().flatten().flatten() {
+        let users = entry.path();
+        let is_unused = users.extension().is_some_and(|end| end == "users")
+            && File::open(&users).is_ok_and(|file| file.try_lock().is_ok());
+        if !is_unused {
+            continue;
+        }
+
+        let root = users.with_extension("");
+        unmount(&root, true).ok();
+        // If the mount is still there, its file stays too, so that a later call tries again.
+        if std::fs::remove_dir(&root).is_ok() || !root.exists() {
+            std::fs::remove_file(users).ok();
+        }
     }
 }

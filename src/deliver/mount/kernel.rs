@@ -1,4 +1,4 @@
-//! Mounts by the kernel, which takes root or a site's setuid helper.
+//! Mounts with the kernel's squashfs driver, which needs root or a site's setuid helper.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -10,53 +10,62 @@ use rustix::thread::UnshareFlags;
 use crate::base::process::{check, current_exe};
 use crate::base::{Error, IoContext, Result, fs};
 
-/// uenv's helper.
+/// The setuid helper of CSCS's uenv.
 pub const HELPER: &str = "squashfs-mount";
 
+/// Mounts through a loop device. Only root can.
 pub fn mount(image: &Path, root: &Path) -> Result<()> {
     fs::create_dir_all(root)?;
     let mut mount = Command::new("mount");
     mount
         .args(["-n", "-t", "squashfs", "-o", "loop,ro,nosuid,nodev", "--"])
         .args([image, root]);
-    check(&mut mount, |complaint| {
-        Error::outside(format!("cannot mount `{}`: {complaint}", image.display()))
-    })
-    .map(drop)
+    check(&mut mount, |printed| {
+        Error::outside(format!("cannot mount `{}`: {printed}", image.display()))
+    })?;
+    Ok(())
 }
 
-/// Mounts in a mount namespace of this thread's own, so that even a killed process leaves no mount behind. The kernel
-/// shares the loop device and its cache among all who mount one file.
+/// Mounts in a new mount namespace for this thread, so that even a killed process leaves no mount
+/// behind. The kernel still shares the loop device and its cache among all who mount the same file.
 pub fn mount_privately(image: &Path, root: &Path) -> Result<()> {
-    // Asked for now, while the answer is still right.
+    // This caches envbuild's own path, which Linux may lose once the namespace changes.
     current_exe()?;
-    // SAFETY: only unsharing the table of file descriptors could affect other threads, and that is not asked for.
+
+    // SAFETY: only unsharing the file descriptor table could affect other threads, and that flag is
+    // not passed.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.on("mount", image)?;
-    rustix::mount::mount_change(
-        "/",
-        MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
-    )
-    .on("mount", image)?;
+    // The machine's later mounts still appear here, but this one does not propagate back.
+    let propagation = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", propagation).on("mount", image)?;
     mount(image, root)
 }
 
-/// `command`, started by the helper with the image at `root`.
+/// Wraps `command` so that the helper starts it, with the image mounted at `root`.
 pub fn through_helper(helper: &Path, image: &Path, root: &Path, command: &Command) -> Command {
+    let mut mount_option = OsString::from("--sqfs=");
+    mount_option.push(image);
+    mount_option.push(":");
+    mount_option.push(root);
+
     let mut wrapped = Command::new(helper);
-    let words: [OsString; 4] = ["--sqfs=".into(), image.into(), ":".into(), root.into()];
     wrapped
-        .arg(words.join("".as_ref()))
+        .arg(mount_option)
         .arg("--")
         .arg(command.get_program())
         .args(command.get_args());
-    wrapped.envs(
-        command
-            .get_envs()
-            .filter_map(|(name, value)| Some((name, value?))),
-    );
-    // The loader takes these from a setuid program, which puts back what comes under its prefix.
+    for (name, value) in command.get_envs() {
+        if let Some(value) = value {
+            wrapped.env(name, value);
+        }
+    }
+
+    // The loader removes these variables from a setuid program's environment. The helper restores
+    // those that are passed with this prefix.
     for name in ["LD_LIBRARY_PATH", "LD_PRELOAD", "TMPDIR"] {
-        wrapped.envs(std::env::var_os(name).map(|value| (format!("SQFSMNT_FWD_{name}"), value)));
+        if let Some(value) = std::env::var_os(name) {
+            wrapped.env(format!("SQFSMNT_FWD_{name}"), value);
+        }
     }
     wrapped
 }

@@ -1,10 +1,11 @@
-//! Mounts that stay until `umount`. Each has a record in the user's local folder.
+//! Mounts that stay until `envbuild umount`. Each has a JSON record in the local directory.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Method, first_that_works, fuse, kernel, unpack};
+use super::method::{Method, first_that_works, unpack};
+use super::{fuse, kernel};
 use crate::base::temp::write_atomic;
 use crate::base::{Error, IoContext, Result, Sha256, fs};
 use crate::context::Context;
@@ -12,6 +13,7 @@ use crate::context::store::LocalBucket;
 use crate::formats::image::Image;
 use crate::model::image::INFO;
 
+/// The record of a mount. It can outlive the mount, as when a FUSE daemon is killed.
 #[derive(Serialize, Deserialize)]
 pub struct PersistentMount {
     pub image: PathBuf,
@@ -21,106 +23,123 @@ pub struct PersistentMount {
 }
 
 impl PersistentMount {
-    fn record(&self, context: &Context) -> Result<PathBuf> {
-        Ok(context
-            .local
-            .dir(LocalBucket::PersistentMounts)?
-            .join(Sha256::of(self.root.as_os_str().as_encoded_bytes()).short() + ".json"))
+    fn record_path(&self, context: &Context) -> Result<PathBuf> {
+        let name = Sha256::of(self.root.as_os_str().as_encoded_bytes()).short();
+        Ok(records_dir(context)?.join(name + ".json"))
     }
 
+    /// Whether an image is still visible at the mount point.
     pub fn is_there(&self) -> bool {
-        (self.method == Method::Extract || fuse::is_mounted(&self.root))
-            && self.root.join(INFO).exists()
+        let is_live = self.method == Method::Extract || fuse::is_mounted(&self.root);
+        is_live && self.root.join(INFO).exists()
     }
 
+    /// Unmounts the image or deletes its unpacked copy, and then removes the record.
     pub fn remove(&self, context: &Context) -> Result<()> {
-        match self.method {
-            // Only what is still the unpacked image is deleted.
-            Method::Extract if self.is_there() => {
-                fs::add_mode(&self.root, 0o700)?;
-                for entry in self
-                    .root
-                    .read_dir()
-                    .on("read", &self.root)?
-                    .flatten()
-                    .map(|entry| entry.path())
-                {
-                    if entry.is_dir() && !entry.is_symlink() {
-                        fs::remove_tree(&entry)
-                    } else {
-                        std::fs::remove_file(&entry).on("remove", &entry)
-                    }?;
-                }
+        if self.method == Method::Extract {
+            // A directory that no longer holds the image may hold the user's own files.
+            if self.is_there() {
+                empty_dir(&self.root)?;
             }
-            Method::Extract => {}
-            _ if self.is_there() => {
-                fuse::unmount(&self.root, false)
-                    .map_err(|error| error.hint("end the processes that use it, and try again"))?;
-            }
-            _ => drop(fuse::unmount(&self.root, true)),
+        } else if self.is_there() {
+            fuse::unmount(&self.root, false)
+                .map_err(|error| error.hint("end the processes that use it, and try again"))?;
+        } else {
+            // A mount whose daemon has died still has to be detached.
+            fuse::unmount(&self.root, true).ok();
         }
-        if self
-            .root
-            .starts_with(context.local.dir(LocalBucket::PersistentMounts)?)
-        {
+
+        // A mount point that the user chose stays.
+        if self.root.starts_with(records_dir(context)?) {
             std::fs::remove_dir(&self.root).ok();
         }
-        let record = self.record(context)?;
+        let record = self.record_path(context)?;
         std::fs::remove_file(&record).on("remove", &record)
     }
 }
 
+/// Every mount that has a record, whether or not it is still there.
 pub fn all(context: &Context) -> Result<Vec<PersistentMount>> {
-    let folder = context.local.dir(LocalBucket::PersistentMounts)?;
-    let read =
-        |entry: std::fs::DirEntry| serde_json::from_slice(&std::fs::read(entry.path()).ok()?).ok();
-    Ok(folder
-        .read_dir()
-        .on("read", &folder)?
-        .flatten()
-        .filter_map(read)
-        .collect())
+    // The directory also holds a lock and mount points, which do not parse.
+    let read_record = |entry: std::fs::DirEntry| {
+        let json = std::fs::read(entry.path()).ok()?;
+        serde_json::from_slice(&json).ok()
+    };
+    let dir = records_dir(context)?;
+    let entries = dir.read_dir().on("read", &dir)?.flatten();
+    Ok(entries.filter_map(read_record).collect())
 }
 
-/// Without a `place`, it goes into the local folder.
+/// Mounts an image at `mount_point`, or by default in the local directory. If the same image is
+/// mounted there already, that mount is returned.
 pub fn keep(
     context: &Context,
     image: &Image,
     method: Method,
-    place: Option<&Path>,
+    mount_point: Option<&Path>,
 ) -> Result<PersistentMount> {
-    let folder = context.local.dir(LocalBucket::PersistentMounts)?;
-    let _lock = fs::lock(&folder.join("lock"))?;
-    let root = place.map_or_else(|| folder.join(image.seal.short()), Path::to_owned);
+    let dir = records_dir(context)?;
+    let _lock = fs::lock(&dir.join("lock"))?;
+
+    let root = mount_point.map_or_else(|| dir.join(image.seal.short()), Path::to_owned);
     let root = root
         .canonicalize()
         .or_else(|_| std::path::absolute(&root))
         .on("find", &root)?;
-    match all(context)?.into_iter().find(|kept| kept.root == root) {
-        Some(kept) if kept.is_there() && kept.seal == image.seal => return Ok(kept),
-        Some(kept) if !kept.is_there() => kept.remove(context)?,
-        _ => {}
+    if let Some(existing) = all(context)?.into_iter().find(|mount| mount.root == root) {
+        if !existing.is_there() {
+            existing.remove(context)?;
+        } else if existing.seal == image.seal {
+            return Ok(existing);
+        }
     }
-    fs::create_dir_all(&root)?;
-    if root.read_dir().on("read", &root)?.next().is_some() {
-        return Err(Error::usage(format!("`{}` is not empty", root.display()))
-            .hint("give an empty folder, or `envbuild umount` it"));
-    }
-    let (root, path) = (
-        root.canonicalize().on("find", &root)?,
-        image.absolute_path()?,
-    );
+
+    let root = create_mount_point(&root)?;
+    let path = image.absolute_path()?;
     let (method, ()) = first_that_works(method, |method| match method {
         Method::Kernel => kernel::mount(&path, &root),
         Method::Fuse => fuse::mount(&path, &root),
-        _ => image.verify().and_then(|_| unpack(context, image, &root)),
+        Method::Auto | Method::Extract => {
+            image.verify()?;
+            unpack(context, image, &root)
+        }
     })?;
-    let kept = PersistentMount {
+
+    let mount = PersistentMount {
         image: path,
         seal: image.seal,
         root,
         method,
     };
-    let json = serde_json::to_vec(&kept).on("record", &kept.root)?;
-    write_atomic(&kept.record(context)?, json).map(|()| kept)
+    let json = serde_json::to_vec(&mount).on("record", &mount.root)?;
+    write_atomic(&mount.record_path(context)?, json)?;
+    Ok(mount)
+}
+
+fn records_dir(context: &Context) -> Result<PathBuf> {
+    context.local.dir(LocalBucket::PersistentMounts)
+}
+
+/// Makes sure that `root` is an empty directory, and returns its real path.
+fn create_mount_point(root: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(root)?;
+    if root.read_dir().on("read", root)?.next().is_some() {
+        return Err(Error::usage(format!("`{}` is not empty", root.display()))
+            .hint("give an empty folder, or `envbuild umount` it"));
+    }
+    root.canonicalize().on("find", root)
+}
+
+/// Removes the contents of a directory that may be read-only.
+fn empty_dir(dir: &Path) -> Result<()> {
+    fs::add_mode(dir, 0o700)?;
+    for entry in dir.read_dir().on("read", dir)?.flatten() {
+        let path = entry.path();
+        if path.is_dir() && !path.is_symlink() {
+            fs::remove_tree(&path)?;
+        } else {
+            std::fs::remove_file(&path).on("remove", &path)?;
+        }
+    }
+    Ok(())
 }

@@ -1,139 +1,151 @@
-//! Publishes to a folder: `DIR/NAME/VERSION/store.sqfs`, with its receipt beside it.
+//! Publishes to a directory: `DIR/NAME/VERSION/store.sqfs`, with its receipt beside it.
 
 use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-use super::{
-    Listed, Publication, RECEIPT, SIGNATURE, VersionHeader, already_published, modulefile,
-};
+pub use super::version::IMAGE_NAME;
+
+use super::version::already_published;
+use super::{Listed, Publication, RECEIPT, SIGNATURE, VersionHeader, modulefile};
 use crate::base::digest::Hashing;
 use crate::base::fs::{self, add_mode, create_dir_all, set_mode};
-use crate::base::temp::write_atomic;
-use crate::base::temp::{AtomicFile, Scratch, sweep};
+use crate::base::temp::{AtomicFile, Scratch, sweep, write_atomic};
 use crate::base::{Error, IoContext, Result, Sha256};
 
-pub const IMAGE_NAME: &str = "store.sqfs";
+const READ_ONLY: u32 = 0o444;
 
-pub fn image_path(to: &Path, name: &str, version: &str) -> PathBuf {
-    to.join(name).join(version).join(IMAGE_NAME)
+pub fn image_path(destination: &Path, name: &str, version: &str) -> PathBuf {
+    destination.join(name).join(version).join(IMAGE_NAME)
 }
 
-/// Whoever can reach the destination may read, whatever the publisher's umask.
-fn create_readable(folder: &Path) -> Result<()> {
-    let missing: Vec<_> = folder
-        .ancestors()
-        .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())
-        .collect();
-    create_dir_all(folder)?;
-    missing.into_iter().try_for_each(|dir| add_mode(dir, 0o755))
-}
+/// Publishes a version, and returns whether the same image was already there.
+pub fn publish(publication: &Publication, destination: &Path) -> Result<bool> {
+    let name = publication.info.name.as_str();
+    let version = publication.info.version.as_str();
+    let image = image_path(destination, name, version);
 
-/// Returns whether these very bytes were there before.
-pub fn publish(publication: &Publication, to: &Path) -> Result<bool> {
-    let (name, version) = (
-        publication.info.name.as_str(),
-        publication.info.version.as_str(),
-    );
-    let path = image_path(to, name, version);
-    sweep(&to.join(name));
-    let is_new = !path.exists() && add_version(publication, &path)?;
-    if !is_new && Sha256::of_file(&path)?.0 != publication.content.sha256 {
-        return Err(already_published(publication.info));
+    // A publisher that was killed may have left its staging directory behind.
+    sweep(&destination.join(name));
+
+    let is_new = !image.exists() && add_version(publication, &image)?;
+    if !is_new {
+        let (existing, _) = Sha256::of_file(&image)?;
+        if existing != publication.content.sha256 {
+            return Err(already_published(publication.info));
+        }
     }
-    // It comes last, so a publisher that was killed may have left it out.
-    let module = to.join(modulefile::FOLDER).join(name).join(version);
-    if !module.exists() && path.with_file_name("bin").exists() {
-        create_readable(fs::parent(&module))?;
-        let file = AtomicFile::holding(&module, modulefile::text(publication).as_bytes())?;
-        set_mode(file.path(), 0o444)?;
+
+    // The modulefile is written last, so an existing version lacks it if its publisher was killed.
+    let module = destination.join(modulefile::DIR).join(name).join(version);
+    if !module.exists() && image.with_file_name("bin").exists() {
+        create_readable_dir(fs::parent(&module))?;
+        let file = AtomicFile::holding(&module, modulefile::render(publication).as_bytes())?;
+        set_mode(file.path(), READ_ONLY)?;
         file.commit(&module)?;
     }
     Ok(!is_new)
 }
 
-/// The version's folder is filled under another name and then renamed. So it appears whole or not at all, and of two
-/// publishers at once only one can win. Returns whether that is this one.
-fn add_version(publication: &Publication, path: &Path) -> Result<bool> {
-    let (folder, versions) = (fs::parent(path), fs::parent(fs::parent(path)));
-    create_readable(versions)?;
-    let scratch = Scratch::new_in(versions)?;
+/// Creates the version's directory. Returns false if another publisher has created it first.
+///
+/// The directory is filled under another name and then renamed. It therefore appears completely or
+/// not at all, and only one of two simultaneous publishers can win.
+fn add_version(publication: &Publication, image: &Path) -> Result<bool> {
+    let version_dir = fs::parent(image);
+    let name_dir = fs::parent(version_dir);
+    create_readable_dir(name_dir)?;
+    let scratch = Scratch::new_in(name_dir)?;
     let staged = scratch.join("version");
-    create_readable(&staged)?;
-    let copy = staged.join(IMAGE_NAME);
-    let written = File::create_new(&copy).and_then(|file| copy_file(publication.image, &file));
-    if written.on("copy the image to", versions)? != publication.content.sha256 {
-        return Err(Error::refused(format!(
-            "`{}` changed while it was being published",
-            publication.image.display()
-        ))
-        .hint("test it again, then publish"));
+    create_readable_dir(&staged)?;
+
+    let staged_image = staged.join(IMAGE_NAME);
+    let copied = File::create_new(&staged_image)
+        .and_then(|file| copy_file(publication.image, &file))
+        .on("copy the image to", name_dir)?;
+    if copied != publication.content.sha256 {
+        let source = publication.image.display();
+        let message = format!("`{source}` changed while it was being published");
+        return Err(Error::refused(message).hint("test it again, then publish"));
     }
-    publication
-        .files
-        .iter()
-        .try_for_each(|(name, bytes)| write_atomic(&staged.join(name), bytes))?;
-    publication
-        .files
-        .keys()
-        .chain([&IMAGE_NAME])
-        .try_for_each(|name| set_mode(&staged.join(name), 0o444))?;
-    modulefile::write_commands(&staged, &copy)?;
-    match std::fs::rename(&staged, folder) {
-        Err(_) if path.exists() => Ok(false),
-        renamed => renamed.on("create", folder).map(|()| true),
+
+    for (name, bytes) in &publication.files {
+        let path = staged.join(name);
+        write_atomic(&path, bytes)?;
+        set_mode(&path, READ_ONLY)?;
+    }
+    set_mode(&staged_image, READ_ONLY)?;
+    modulefile::write_commands(&staged, &staged_image)?;
+
+    match std::fs::rename(&staged, version_dir) {
+        Ok(()) => Ok(true),
+        Err(_) if image.exists() => Ok(false),
+        Err(error) => Err(error).on("create", version_dir),
     }
 }
 
-/// Returns the digest of what was written.
+/// Creates a directory and its missing parents. Everyone can read them, whatever the umask.
+fn create_readable_dir(dir: &Path) -> Result<()> {
+    let missing: Vec<_> = dir
+        .ancestors()
+        .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())
+        .collect();
+    create_dir_all(dir)?;
+    for created in missing {
+        add_mode(created, 0o755)?;
+    }
+    Ok(())
+}
+
+/// Copies a file and syncs the copy to disk. Returns the digest of what was written.
 pub fn copy_file(from: &Path, to: &File) -> io::Result<Sha256> {
-    let mut out = Hashing::new(to);
-    io::copy(
-        &mut BufReader::with_capacity(1 << 20, File::open(from)?),
-        &mut out,
-    )?;
-    out.flush()
-        .and_then(|()| to.sync_all())
-        .map(|()| out.digest())
+    let mut reader = BufReader::with_capacity(1 << 20, File::open(from)?);
+    let mut writer = Hashing::new(to);
+    io::copy(&mut reader, &mut writer)?;
+    writer.flush()?;
+    to.sync_all()?;
+    Ok(writer.digest())
 }
 
-/// `None` if there is no such version.
+/// The header of the version whose image is at this path, or `None` if there is no such version.
 pub fn header(image: &Path) -> Result<Option<VersionHeader>> {
     let read = |name| fs::read_optional_bytes(&image.with_file_name(name));
-    let (Ok(status), Some(receipt)) = (image.metadata(), read(RECEIPT)?) else {
+    let Some(receipt) = read(RECEIPT)? else {
+        return Ok(None);
+    };
+    let Ok(metadata) = image.metadata() else {
         return Ok(None);
     };
     Ok(Some(VersionHeader {
         receipt,
         signature: read(SIGNATURE)?,
-        size: status.len(),
+        size: metadata.len(),
         sha256: None,
     }))
 }
 
-/// The versions in a destination, or in one name's folder.
-pub fn list(folder: &Path) -> Result<Vec<Listed>> {
-    if !folder.is_dir() {
-        return Err(
-            Error::usage(format!("there is no folder `{}`", folder.display()))
-                .hint("give what `publish --to` was given"),
-        );
+/// The versions in `dir`, which is either a destination or one name's directory in it.
+pub fn list(dir: &Path) -> Result<Vec<Listed>> {
+    if !dir.is_dir() {
+        let message = format!("there is no folder `{}`", dir.display());
+        return Err(Error::usage(message).hint("give what `publish --to` was given"));
     }
-    let folder = folder.canonicalize().on("find", folder)?;
+    // An image's name is that of a directory, which a path such as `.` would hide.
+    let dir = dir.canonicalize().on("find", dir)?;
+
+    // Versions that are still being staged are in hidden directories.
     let is_visible = |entry: &walkdir::DirEntry| {
         entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
     };
-    let entries = walkdir::WalkDir::new(folder)
-        .follow_links(true)
-        .max_depth(2)
-        .into_iter()
-        .filter_entry(is_visible)
-        .flatten();
-    let listed = entries.filter_map(|entry| {
-        let name = entry.path().parent()?.file_name()?.to_str()?;
-        header(&entry.path().join(IMAGE_NAME))
-            .ok()??
-            .listed(name, entry.file_name().to_str()?)
-    });
-    Ok(listed.collect())
+    let walk = walkdir::WalkDir::new(dir).follow_links(true).max_depth(2);
+    let entries = walk.into_iter().filter_entry(is_visible).flatten();
+    Ok(entries.filter_map(|entry| read_version(&entry)).collect())
+}
+
+/// Returns `None` unless the entry is the directory of a readable version.
+fn read_version(entry: &walkdir::DirEntry) -> Option<Listed> {
+    let name = entry.path().parent()?.file_name()?.to_str()?;
+    let version = entry.file_name().to_str()?;
+    let header = header(&entry.path().join(IMAGE_NAME)).ok().flatten()?;
+    header.to_listed(name, version)
 }

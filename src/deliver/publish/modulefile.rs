@@ -1,89 +1,115 @@
-//! What makes `module load NAME/VERSION` work: a folder of commands that start inside the image, and a modulefile.
+//! Makes `module load NAME/VERSION` work for a version that is published to a directory.
+//!
+//! The modulefile only adds the version's `bin/` to `PATH`. Each command there is a symlink to one
+//! wrapper script, which has `envbuild run` start the image's command of the same name.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
-use super::Publication;
-use super::directory::IMAGE_NAME;
+use super::version::{IMAGE_NAME, Publication};
 use crate::base::temp::write_atomic;
 use crate::base::{IoContext, Result, fs};
 use crate::formats::squashfs::Reader;
 use crate::model::files::FileNode;
 
-/// The folder for `module use`, in a destination.
-pub const FOLDER: &str = "modulefiles";
+/// The directory of a destination that users pass to `module use`.
+pub const DIR: &str = "modulefiles";
 
-/// Python, MPI, and the packages' own commands. The image's `xz` or `clear` should not hide the system's.
-fn commands(image: &Path) -> Result<Vec<String>> {
-    let reader = Reader::open(image)?;
-    let is_python_script = |number| {
-        let mut head = Vec::new();
-        reader
-            .file(number)
-            .map(|file| std::io::Read::read_to_end(&mut std::io::Read::take(file, 300), &mut head));
-        head.starts_with(b"#!") && memchr::memmem::find(&head, b"/python3").is_some()
-    };
-    let wanted = reader.names().filter_map(|(path, kind)| {
-        let name = path
-            .strip_prefix("bin/")
-            .filter(|name| !name.contains('/'))?;
-        let is_script =
-            matches!(kind, FileNode::File { executable: true, data } if is_python_script(data));
-        (is_script || name.starts_with("python") || name.starts_with("mpi"))
-            .then(|| name.to_owned())
-    });
-    Ok(wanted.collect())
-}
+/// How much of a script is searched for the name of its interpreter.
+const SHEBANG_BYTES: u64 = 300;
 
-/// Fills `bin/` and `libexec/` of a version's folder. It holds its own envbuild, so its users need none.
-pub fn write_commands(folder: &Path, image: &Path) -> Result<()> {
-    let (bin, libexec) = (folder.join("bin"), folder.join("libexec"));
-    let script = format!(
-        "#!/bin/sh\n# Runs the image's command of this name.\nhere=$(command -p realpath -- \"$0\"); here=${{here%/*}}\n\
-         exec \"$here/envbuild\" -q run \"${{here%/*}}/{IMAGE_NAME}\" -- \"${{0##*/}}\" \"$@\"\n"
-    );
-    write_atomic(&libexec.join("command"), script)?;
-    let program = libexec.join("envbuild");
-    let copied = std::fs::copy("/proc/self/exe", &program)
-        .and_then(|_| std::fs::File::open(&program)?.sync_all());
-    copied.on("write in", &libexec)?;
-    ["command", "envbuild"]
-        .iter()
-        .try_for_each(|name| fs::set_mode(&libexec.join(name), 0o555))?;
+/// Fills `bin/` and `libexec/` in a version's directory. The latter gets a copy of envbuild, so
+/// that the module's users need not install it.
+pub fn write_commands(version_dir: &Path, image: &Path) -> Result<()> {
+    let libexec = version_dir.join("libexec");
+    let wrapper = libexec.join("command");
+    write_atomic(&wrapper, wrapper_script())?;
+
+    let envbuild = libexec.join("envbuild");
+    std::fs::copy("/proc/self/exe", &envbuild)
+        .and_then(|_| File::open(&envbuild)?.sync_all())
+        .on("write in", &libexec)?;
+    fs::set_mode(&wrapper, 0o555)?;
+    fs::set_mode(&envbuild, 0o555)?;
+
+    let bin = version_dir.join("bin");
     fs::create_dir_all(&bin)?;
-    for name in commands(image)? {
+    for name in exported_commands(image)? {
         std::os::unix::fs::symlink("../libexec/command", bin.join(name)).on("write in", &bin)?;
     }
-    [bin, libexec]
-        .iter()
-        .try_for_each(|folder| fs::add_mode(folder, 0o755))
+    fs::add_mode(&bin, 0o755)?;
+    fs::add_mode(&libexec, 0o755)
 }
 
-/// As a Tcl word that stays text. Lmod passes it on inside Lua's long brackets, so those go.
-fn word(text: &str) -> String {
-    let escaped = text.chars().map(|c| match c {
-        '[' | ']' => "_".to_owned(),
-        '\\' | '"' | '$' | '{' | '}' => format!("\\{c}"),
-        _ if c.is_control() => " ".to_owned(),
-        _ => c.to_string(),
-    });
-    format!("\"{}\"", escaped.collect::<String>())
+fn wrapper_script() -> String {
+    format!(
+        "#!/bin/sh\n\
+         # Runs the image's command of this name.\n\
+         here=$(command -p realpath -- \"$0\"); here=${{here%/*}}\n\
+         exec \"$here/envbuild\" -q run \"${{here%/*}}/{IMAGE_NAME}\" -- \"${{0##*/}}\" \"$@\"\n"
+    )
 }
 
-/// In Tcl, which Lmod reads too. It finds the image from its own place.
-pub fn text(publication: &Publication) -> String {
-    let (name, version) = (&publication.info.name, &publication.info.version);
+/// Python, MPI, and the Python packages' scripts. The rest of the image's `bin/`, such as `xz` or
+/// `clear`, is left out so that it does not hide the system's programs.
+fn exported_commands(image: &Path) -> Result<Vec<String>> {
+    let reader = Reader::open(image)?;
+    let mut commands = Vec::new();
+    for (path, node) in reader.names() {
+        let Some(name) = path.strip_prefix("bin/").filter(|name| !name.contains('/')) else {
+            continue;
+        };
+        if is_python_script(&reader, node) || name.starts_with("python") || name.starts_with("mpi")
+        {
+            commands.push(name.to_owned());
+        }
+    }
+    Ok(commands)
+}
+
+fn is_python_script(reader: &Reader, node: FileNode<usize>) -> bool {
+    let mut start = Vec::new();
+    if let FileNode::File { executable, data } = node
+        && executable
+        && let Some(file) = reader.file(data)
+    {
+        file.take(SHEBANG_BYTES).read_to_end(&mut start).ok();
+    }
+    start.starts_with(b"#!") && memchr::memmem::find(&start, b"/python3").is_some()
+}
+
+/// The modulefile, in Tcl, which both Environment Modules and Lmod read. It finds the image
+/// relative to its own path, so the destination can be moved as a whole.
+pub fn render(publication: &Publication) -> String {
+    let name = &publication.info.name;
+    let version = &publication.info.version;
+    let python = publication.info.python;
     let mut text = format!(
-        "#%Module1.0\nmodule-whatis \"{name} {version}: Python {}, built by envbuild\"\nconflict {name}\n\
+        "#%Module1.0\n\
+         module-whatis \"{name} {version}: Python {python}, built by envbuild\"\n\
+         conflict {name}\n\
          set here [file dirname [file normalize $ModulesCurrentModulefile]]\n\
-         prepend-path PATH [file normalize \"$here/../../{name}/{version}/bin\"]\n",
-        publication.info.python
+         prepend-path PATH [file normalize \"$here/../../{name}/{version}/bin\"]\n"
     );
     if let Some(waiver) = &publication.receipt.waiver {
-        let warning = format!("{name}/{version} was {waiver}");
-        text += &format!(
-            "if {{[module-info mode load]}} {{\n    puts stderr {}\n}}\n",
-            word(&warning)
-        );
+        let warning = tcl_quote(&format!("{name}/{version} was {waiver}"));
+        text += &format!("if {{[module-info mode load]}} {{\n    puts stderr {warning}\n}}\n");
     }
     text
+}
+
+/// Quotes text so that Tcl does not evaluate any of it. Square brackets are replaced rather than
+/// escaped, because Lmod passes the text on inside Lua's `[[…]]`.
+fn tcl_quote(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        match c {
+            '[' | ']' => quoted.push('_'),
+            '\\' | '"' | '$' | '{' | '}' => quoted.extend(['\\', c]),
+            _ if c.is_control() => quoted.push(' '),
+            _ => quoted.push(c),
+        }
+    }
+    quoted + "\""
 }

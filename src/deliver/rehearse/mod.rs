@@ -1,9 +1,15 @@
-//! Takes a program through its GPU compile with no GPU, up to its first kernel launch, and verifies what it made.
+//! Rehearses a program: takes it through its GPU compile with no GPU, stops it at its first kernel
+//! launch, and verifies the code that it compiled.
 //!
-//! The scripts do the stopping, from inside the program's Python. Only their adapters know of particular compilers.
+//! The Python in `scripts/` does the stopping, from inside the program. It has an adapter for each
+//! run-time compiler, and nothing else here depends on a particular compiler. The two sides
+//! communicate through a directory: envbuild writes the architecture to `gpu`, and the scripts put
+//! compiled code below `made/` and create `stopped` at the first launch.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::io::Cursor;
+use std::path::Path;
 
 use crate::base::temp::Scratch;
 use crate::base::text::join;
@@ -28,94 +34,93 @@ const SCRIPTS: [(&str, &str); 4] = [
     ),
 ];
 
-/// This runs after activation, which clears `PYTHONPATH`. Any real GPU is hidden, so that every machine does the same.
-const START: &str =
+/// Puts the scripts in `$1` on `PYTHONPATH`, and runs the other arguments. This has to follow
+/// activation, which clears that variable. Real GPUs are hidden, so that all machines behave alike.
+const WRAPPER: &str =
     r#"export PYTHONPATH="$1${PYTHONPATH:+:$PYTHONPATH}" HIP_VISIBLE_DEVICES=-1; shift; exec "$@""#;
 
-const NOTHING_MADE: &str = "it ended without compiling GPU code through numba-hip or harmonize";
+const NOTHING_COMPILED: &str = "it ended without compiling GPU code through numba-hip or harmonize";
 
-/// The folder of one rehearsal, which goes when this is dropped.
+/// One rehearsal. Its directory is removed when this is dropped.
 pub struct Rehearsal<'a> {
-    folder: Scratch,
+    dir: Scratch,
     gpu: &'a GpuArch,
 }
 
 impl<'a> Rehearsal<'a> {
     pub fn new(context: &Context, gpu: &'a GpuArch) -> Result<Self> {
-        let folder = context.local.scratch()?;
+        let dir = context.local.scratch()?;
         for (name, text) in SCRIPTS {
-            fs::write(&folder.join("scripts").join(name), text)?;
+            fs::write(&dir.join("scripts").join(name), text)?;
         }
-        fs::write(&folder.join("gpu"), gpu.as_str())?;
-        fs::create_dir_all(&folder.join("made"))?;
-        Ok(Self { folder, gpu })
+        fs::write(&dir.join("gpu"), gpu.as_str())?;
+        fs::create_dir_all(&dir.join("made"))?;
+        Ok(Self { dir, gpu })
     }
 
     pub fn folder(&self) -> &Path {
-        self.folder.path()
+        self.dir.path()
     }
 
-    /// The words that rehearse `line` in an activated image.
+    /// The command line that rehearses `line` in an activated image.
     pub fn wrap(&self, line: &[impl AsRef<OsStr>]) -> Vec<OsString> {
-        let start = ["/bin/sh", "-c", START, "envbuild"].map(OsString::from);
-        let line = line.iter().map(|word| word.as_ref().to_owned());
-        start
-            .into_iter()
-            .chain([self.folder.join("scripts").into()])
-            .chain(line)
-            .collect()
+        let mut words = Vec::from(["/bin/sh", "-c", WRAPPER, "envbuild"].map(OsString::from));
+        words.push(self.dir.join("scripts").into());
+        words.extend(line.iter().map(|word| word.as_ref().to_owned()));
+        words
     }
 
-    /// Whether the program got as far as a launch. Its exit status then says nothing.
+    /// Whether the program was stopped at a kernel launch. Its exit status then means nothing.
     pub fn has_stopped(&self) -> bool {
-        self.folder.join("stopped").exists()
+        self.dir.join("stopped").exists()
     }
 
-    /// What the program made, or what is wrong with that.
+    /// Checks all that the program compiled. Returns a list of it in words, or what is wrong.
     pub fn verify(&self) -> Result<String, String> {
-        let entries = walkdir::WalkDir::new(self.folder.join("made"))
-            .min_depth(2)
-            .into_iter()
-            .flatten();
-        let made: Vec<PathBuf> = entries
-            .filter(|entry| entry.file_name() != ".partial")
-            .map(walkdir::DirEntry::into_path)
-            .collect();
-        let mut names = std::collections::BTreeSet::new();
-        for path in &made {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if let Some(fault) = fault_in(path, self.gpu) {
-                return Err(format!("{name} {fault}"));
+        let mut names = BTreeSet::new();
+        // Each file is in a subdirectory of its own, since several ranks may use the same name.
+        let walk = walkdir::WalkDir::new(self.dir.join("made")).min_depth(2);
+        for entry in walk.into_iter().flatten() {
+            let name = entry.file_name().display().to_string();
+            // A rank may have been killed while it was writing.
+            if name == ".partial" {
+                continue;
+            }
+            if let Err(problem) = check_gpu_code(entry.path(), self.gpu) {
+                return Err(format!("{name} {problem}"));
             }
             names.insert(name);
         }
+
         if names.is_empty() {
-            Err(NOTHING_MADE.to_owned())
-        } else {
-            Ok(join(names, "and"))
+            return Err(NOTHING_COMPILED.to_owned());
         }
+        Ok(join(names, "and"))
     }
 }
 
-/// What is wrong with a code object or a library that should hold code for `gpu`, as the end of a sentence about it.
-pub fn fault_in(path: &Path, gpu: &GpuArch) -> Option<String> {
-    let bytes = match std::fs::read(path) {
-        Ok(bytes) => bytes,
-        Err(cause) => return Some(format!("cannot be read: {cause}")),
+/// Checks that a code object or a library holds a kernel for `gpu`. The error completes a sentence
+/// whose subject is the file.
+pub fn check_gpu_code(path: &Path, gpu: &GpuArch) -> Result<(), String> {
+    let bytes = std::fs::read(path).map_err(|cause| format!("cannot be read: {cause}"))?;
+
+    let scan = elf::scan(&mut Cursor::new(&bytes), &|_| None);
+    let architectures: Vec<String> = if let Scan::Loadable(_, linkage) = scan {
+        linkage.gpu_code.iter().cloned().collect()
+    } else {
+        let object = CodeObject::parse(&bytes)?;
+        if object.kernels.is_empty() {
+            Vec::new()
+        } else {
+            vec![object.processor]
+        }
     };
-    let (targets, has_code) = match elf::scan(&mut std::io::Cursor::new(&bytes), &|_| None) {
-        Scan::Loadable(_, linkage) => (
-            Vec::from_iter(linkage.gpu_code.clone()),
-            !linkage.gpu_code.is_empty(),
-        ),
-        _ => match CodeObject::parse(&bytes) {
-            Ok(object) => (vec![object.processor], !object.kernels.is_empty()),
-            Err(fault) => return Some(fault),
-        },
-    };
-    if !has_code {
-        return Some("holds no kernel".to_owned());
+
+    if architectures.is_empty() {
+        return Err("holds no kernel".to_owned());
     }
-    let is_for_it = targets.iter().any(|target| target == gpu.as_str());
-    (!is_for_it).then(|| format!("is for {}, not {gpu}", join(targets, "and")))
+    if !architectures.iter().any(|found| found == gpu.as_str()) {
+        return Err(format!("is for {}, not {gpu}", join(architectures, "and")));
+    }
+    Ok(())
 }

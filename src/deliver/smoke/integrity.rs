@@ -1,24 +1,26 @@
-//! The `integrity` test: every page can be read, there is room to write, and the site is as it was at the build.
+//! The `integrity` test: every page can be read, there is room to write, and the site is still the
+//! one that the image was built for.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::node::{MPI_LIBRARY, Node};
-use super::pages;
+use super::node::{MPI_LIBRARY, TestNode};
+use super::pages::{self, UnreadableFile};
 use crate::base::text::count;
 use crate::base::wildcard::matches_wildcard;
 use crate::base::{Result, Sha256};
 use crate::context::host::installations::rocm_version;
 use crate::context::store::LocalBucket;
+use crate::diagnose::audit;
 use crate::model::finding::Allow;
 use crate::model::receipt::{Outcome, Status};
 use crate::model::runtime::{CRAY_MPICH, MpiKind};
 use crate::model::{Code, Finding, Severity};
 
-/// Less than this, and compiling a large kernel fills the disk.
-const ROOM: u64 = 256 << 20;
+/// With less free space than this, compiling a large kernel fills the disk.
+const MIN_FREE_BYTES: u64 = 256 << 20;
 
-/// What a link through `hipcc` maps, below ROCm's prefix.
+/// The files below ROCm's prefix that a link through `hipcc` maps into memory.
 const LINK_INPUTS: [&str; 7] = [
     "lib/libamdhip64*",
     "lib/libhsa-runtime64*",
@@ -28,152 +30,44 @@ const LINK_INPUTS: [&str; 7] = [
     "*llvm/bin/lld",
     "*llvm/bin/clang-??",
 ];
-/// A link may name any of the site's libraries. The larger ones run to many gigabytes, and are read only if they load.
-const SMALL_LIBRARY: u64 = 64 << 20;
 
-fn files_below(folder: &Path, depth: usize) -> impl Iterator<Item = walkdir::DirEntry> {
-    let entries = walkdir::WalkDir::new(folder)
-        .max_depth(depth)
-        .sort_by_file_name()
-        .into_iter()
-        .flatten();
-    entries.filter(|entry| entry.file_type().is_file())
-}
+/// A link may name any of the site's libraries, so all up to this size are read. The larger ones
+/// add up to many gigabytes, and are read only if the image loads them.
+const SMALL_LIBRARY_BYTES: u64 = 64 << 20;
 
-impl Node<'_> {
-    /// The site's files that will be loaded or linked.
-    fn site_files(&self) -> BTreeSet<PathBuf> {
-        let audit = crate::diagnose::audit::audit(self.tree, self.deployment, &Allow::default());
-        let mut files: BTreeSet<_> = audit
-            .site_files
-            .into_iter()
-            .chain(audit.host_files)
-            .map(PathBuf::from)
-            .collect();
-        for folder in self
-            .deployment
-            .library_path
-            .iter()
-            .map(Path::new)
-            .filter(|folder| !folder.starts_with(self.root))
-        {
-            let is_small = |entry: &walkdir::DirEntry| {
-                entry
-                    .metadata()
-                    .is_ok_and(|status| status.len() <= SMALL_LIBRARY)
-            };
-            let is_library = |entry: &walkdir::DirEntry| {
-                matches_wildcard("lib*.so*", &entry.file_name().to_string_lossy())
-            };
-            files.extend(
-                files_below(folder, 1)
-                    .filter(is_library)
-                    .filter(is_small)
-                    .map(walkdir::DirEntry::into_path),
-            );
-        }
-        if let Some(rocm) = self.rocm().filter(|rocm| *rocm != self.root) {
-            let is_input = |path: &PathBuf| {
-                let inside = path.strip_prefix(rocm).unwrap_or(path).to_string_lossy();
-                LINK_INPUTS
-                    .iter()
-                    .any(|pattern| matches_wildcard(pattern, &inside))
-            };
-            let folders = ["lib", "llvm", "amdgcn"].map(|name| rocm.join(name));
-            files.extend(
-                folders
-                    .iter()
-                    .flat_map(|folder| files_below(folder, 8))
-                    .map(walkdir::DirEntry::into_path)
-                    .filter(is_input),
-            );
-        }
-        files
-    }
+const REBUILD_HINT: &str = "correct the site file if need be, and run `envbuild up` again";
 
-    pub(super) fn integrity(&self) -> Result<Outcome> {
-        let fail = |code, subject: &str, message: String, hint: &str| {
-            let finding = Finding::new(code, Severity::Error, [subject], &message).hint(hint);
-            Ok(Outcome {
-                findings: vec![finding],
-                ..Outcome::because(Status::Failed, message)
-            })
-        };
+impl TestNode<'_> {
+    /// Runs the checks in turn, and stops at the first that fails.
+    pub fn check_integrity(&self) -> Result<Outcome> {
         let scratch = self.context.local.scratch()?;
-        let site = self.site_files();
-        let own: Vec<_> = files_below(self.root, usize::MAX)
-            .map(walkdir::DirEntry::into_path)
-            .collect();
-        for files in [&Vec::from_iter(site.iter().cloned()), &own] {
-            if let Some((path, why)) = pages::first_unreadable(files, scratch.path())? {
-                let name = path
-                    .strip_prefix(self.root)
-                    .unwrap_or(&path)
-                    .to_string_lossy();
-                let hint = "copy that file again, or tell the site; a linker that maps it dies of a bus error";
-                return fail(
-                    Code::FileDamaged,
-                    &name,
-                    format!("`{name}` cannot be read to its end: {why}"),
-                    hint,
-                );
+        let site_files = self.site_files();
+        let image_files: Vec<_> = files_below(self.root, usize::MAX).collect();
+        for files in [&site_files, &image_files] {
+            if let Some(file) = pages::first_unreadable(files, scratch.path())? {
+                return Ok(failed_with(self.unreadable_finding(&file)));
             }
         }
 
-        let temporary = std::env::temp_dir();
-        for folder in [
-            temporary.as_path(),
-            &self.context.local.dir(LocalBucket::Caches)?,
-        ] {
-            let room = rustix::fs::statvfs(folder)
-                .map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize));
-            if room < ROOM {
-                let message = format!("`{}` has room for only {} MB", folder.display(), room >> 20);
-                return Ok(Outcome::because(
-                    Status::Failed,
-                    message + "; free some, or set `TMPDIR` to another local disk",
-                ));
+        let cache_dir = self.context.local.dir(LocalBucket::Caches)?;
+        for dir in [std::env::temp_dir(), cache_dir] {
+            if let Some(reason) = lack_of_space(&dir) {
+                return Ok(Outcome::because(Status::Failed, reason));
             }
         }
 
-        const REBUILD: &str = "correct the site file if need be, and run `envbuild up` again";
-        let declared = self.info.runtimes.rocm().map(|rocm| rocm.version);
-        if let (Some(declared), Some(found)) = (declared, self.rocm().and_then(rocm_version))
-            && found.series() != declared.series()
-        {
-            let message =
-                format!("the image is locked for ROCm {declared}, and this node has {found}");
-            return fail(Code::RocmBindingMismatch, "rocm", message, REBUILD);
+        let site_change = self
+            .rocm_mismatch()
+            .or_else(|| self.cray_mpich_mismatch())
+            .or_else(|| self.changed_site_file());
+        if let Some(finding) = site_change {
+            return Ok(failed_with(finding));
         }
-        if let Some((declared, found)) = self.other_cray_mpich() {
-            let message = format!(
-                "the image declares cray-mpich {declared}, and this node's modules give {found}"
-            );
-            return fail(
-                Code::HostLeak,
-                "mpi",
-                message,
-                "set `version` in `[mpi]` to one that `module avail cray-mpich-abi` lists",
-            );
-        }
-        for (path, built_with) in self
-            .task
-            .site_files
-            .iter()
-            .filter(|(path, _)| self.has_site_of(path))
-        {
-            if !Sha256::of_file(path.as_ref()).is_ok_and(|(found, _)| found == *built_with) {
-                return fail(
-                    Code::FileDamaged,
-                    path,
-                    format!("the site's `{path}` has changed since the image was built"),
-                    REBUILD,
-                );
-            }
-        }
-        let (own, site) = (count(own.len(), "file"), site.len());
+
         let output = format!(
-            "the seal matches; every page of {own} of the image, and of {site} outside it, can be read"
+            "the seal matches; every page of {} of the image, and of {} outside it, can be read",
+            count(image_files.len(), "file"),
+            site_files.len()
         );
         Ok(Outcome {
             output,
@@ -181,37 +75,146 @@ impl Node<'_> {
         })
     }
 
-    /// The declared version of cray-mpich and the one that will load, if they differ.
-    fn other_cray_mpich(&self) -> Option<(&str, String)> {
-        let declared = self
-            .info
-            .mpi
-            .as_ref()
-            .filter(|mpi| mpi.name == MpiKind::CrayMpich)?
-            .version
-            .as_deref()?;
-        let by_path = || {
-            let real = self.library(MPI_LIBRARY)?.canonicalize().ok()?;
-            let inside = real
-                .strip_prefix(Path::new(CRAY_MPICH).canonicalize().ok()?)
-                .ok()?;
-            Some(inside.iter().next()?.to_string_lossy().into_owned())
-        };
-        let found = by_path().or_else(|| self.variables.get("CRAY_MPICH_VERSION").cloned())?;
-        (!format!("{found}.").starts_with(&format!("{declared}."))).then_some((declared, found))
+    /// The files outside the image that a job will load or link, in sorted order.
+    fn site_files(&self) -> Vec<PathBuf> {
+        let audit = audit::audit(self.tree, &self.deployment, &Allow::default());
+        let loaded = audit.site_files.into_iter().chain(audit.host_files);
+        let mut files: BTreeSet<_> = loaded.map(PathBuf::from).collect();
+
+        for dir in self.deployment.library_path.iter().map(Path::new) {
+            if !dir.starts_with(self.root) {
+                files.extend(files_below(dir, 1).filter(|path| is_small_library(path)));
+            }
+        }
+        if let Some(rocm) = self.rocm_prefix()
+            && rocm != self.root
+        {
+            for dir in ["lib", "llvm", "amdgcn"].map(|name| rocm.join(name)) {
+                files.extend(files_below(&dir, 8).filter(|path| is_link_input(rocm, path)));
+            }
+        }
+        files.into_iter().collect()
     }
 
-    /// Whether the runtime that this file belongs to is on this machine at all.
-    fn has_site_of(&self, path: &str) -> bool {
-        let is_above = |prefix: &String| {
-            Path::new(prefix)
-                .canonicalize()
-                .is_ok_and(|real| Path::new(path).starts_with(real))
-        };
-        self.deployment
-            .site_runtimes()
-            .iter()
-            .filter_map(|provided| provided.prefix.as_ref())
-            .any(is_above)
+    fn unreadable_finding(&self, file: &UnreadableFile) -> Finding {
+        let path = file.path.strip_prefix(self.root).unwrap_or(&file.path);
+        let name = path.to_string_lossy();
+        let message = format!("`{name}` cannot be read to its end: {}", file.reason);
+        error_finding(Code::FileDamaged, &name, &message).hint(
+            "copy that file again, or tell the site; a linker that maps it dies of a bus error",
+        )
     }
+
+    /// Only the major and minor versions have to match.
+    fn rocm_mismatch(&self) -> Option<Finding> {
+        let declared = self.info.runtimes.rocm()?.version;
+        let found = rocm_version(self.rocm_prefix()?)?;
+        if found.series() == declared.series() {
+            return None;
+        }
+        let message = format!("the image is locked for ROCm {declared}, and this node has {found}");
+        Some(error_finding(Code::RocmBindingMismatch, "rocm", &message).hint(REBUILD_HINT))
+    }
+
+    fn cray_mpich_mismatch(&self) -> Option<Finding> {
+        let mpi = self.info.mpi.as_ref()?;
+        if mpi.name != MpiKind::CrayMpich {
+            return None;
+        }
+        let declared = mpi.version.as_deref()?;
+        let found = self
+            .cray_mpich_version_by_path()
+            .or_else(|| self.variables.get("CRAY_MPICH_VERSION").cloned())?;
+        // With the dots, a declared 8.1 matches 8.1.31, but a declared 8.1.3 does not.
+        if format!("{found}.").starts_with(&format!("{declared}.")) {
+            return None;
+        }
+
+        let message = format!(
+            "the image declares cray-mpich {declared}, and this node's modules give {found}"
+        );
+        let hint = "set `version` in `[mpi]` to one that `module avail cray-mpich-abi` lists";
+        Some(error_finding(Code::HostLeak, "mpi", &message).hint(hint))
+    }
+
+    /// The version of the library that will load. Cray installs each in a directory of that name.
+    fn cray_mpich_version_by_path(&self) -> Option<String> {
+        let library = self.library(MPI_LIBRARY)?.canonicalize().ok()?;
+        let all_versions = Path::new(CRAY_MPICH).canonicalize().ok()?;
+        let version = library.strip_prefix(all_versions).ok()?.iter().next()?;
+        Some(version.display().to_string())
+    }
+
+    fn changed_site_file(&self) -> Option<Finding> {
+        let has_changed = |path: &str, at_build: &Sha256| {
+            !Sha256::of_file(Path::new(path)).is_ok_and(|(found, _)| found == *at_build)
+        };
+        let mut files = self.task.site_files.iter();
+        let (path, _) =
+            files.find(|(path, digest)| self.has_runtime_of(path) && has_changed(path, digest))?;
+
+        let message = format!("the site's `{path}` has changed since the image was built");
+        Some(error_finding(Code::FileDamaged, path, &message).hint(REBUILD_HINT))
+    }
+
+    /// Whether the runtime that a site's file belongs to is on this machine at all.
+    fn has_runtime_of(&self, file: &str) -> bool {
+        let runtimes = self.deployment.site_runtimes();
+        let prefixes = runtimes
+            .iter()
+            .filter_map(|runtime| runtime.prefix.as_ref());
+        prefixes
+            .filter_map(|prefix| Path::new(prefix).canonicalize().ok())
+            .any(|prefix| Path::new(file).starts_with(prefix))
+    }
+}
+
+/// The regular files down to `depth`. Symlinks are left out, so no file is listed twice.
+fn files_below(dir: &Path, depth: usize) -> impl Iterator<Item = PathBuf> {
+    let walk = walkdir::WalkDir::new(dir).max_depth(depth);
+    let entries = walk.sort_by_file_name().into_iter().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_file())
+        .map(walkdir::DirEntry::into_path)
+}
+
+fn is_small_library(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    matches_wildcard("lib*.so*", &name)
+        && path
+            .metadata()
+            .is_ok_and(|file| file.len() <= SMALL_LIBRARY_BYTES)
+}
+
+fn is_link_input(rocm: &Path, path: &Path) -> bool {
+    let relative = path.strip_prefix(rocm).unwrap_or(path).to_string_lossy();
+    LINK_INPUTS
+        .iter()
+        .any(|pattern| matches_wildcard(pattern, &relative))
+}
+
+/// The reason to fail, if the directory's file system is nearly full.
+fn lack_of_space(dir: &Path) -> Option<String> {
+    let free = match rustix::fs::statvfs(dir) {
+        Ok(space) => space.f_bavail.saturating_mul(space.f_frsize),
+        Err(_) => 0,
+    };
+    if free >= MIN_FREE_BYTES {
+        return None;
+    }
+    Some(format!(
+        "`{}` has room for only {} MB; free some, or set `TMPDIR` to another local disk",
+        dir.display(),
+        free >> 20
+    ))
+}
+
+fn error_finding(code: Code, subject: &str, message: &str) -> Finding {
+    Finding::new(code, Severity::Error, [subject], message)
+}
+
+fn failed_with(finding: Finding) -> Outcome {
+    let mut outcome = Outcome::because(Status::Failed, &finding.message);
+    outcome.findings.push(finding);
+    outcome
 }

@@ -1,199 +1,240 @@
-//! Runs a task through the scheduler. Each process of the job writes its results to a file in the task's folder.
+//! Runs a task as a scheduler's job.
+//!
+//! The two sides communicate through the job's directory, on a shared file system. [`run`] writes
+//! the task there and submits the job. Each of the job's processes runs [`serve`], which keeps a
+//! progress file up to date, and [`run`] polls those files until the job ends.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use signal_hook::consts::SIGTERM;
 
-use super::node::{self, Task};
-use crate::base::process::{current_exe, host_name, interrupted};
+use super::runner;
+use super::scheduler::{JobRequest, SchedulerExit, Submission};
+use super::task::Task;
+use crate::base::process::{current_exe, host_name, interrupted, signal_name};
 use crate::base::temp::write_json;
 use crate::base::text::count;
 use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::context::Context;
-use crate::deliver::smoke::scheduler::{Job, Submission};
-use crate::model::receipt::{Status, TestResult};
+use crate::model::receipt::{Outcome, Status, TestResult};
 use crate::model::report::Unit;
 
 /// The hidden command that runs [`serve`].
 pub const COMMAND: &str = "smoke-node";
 
-const TASK: &str = "task.json";
+const TASK_FILE: &str = "task.json";
+const PROGRESS_EXTENSION: &str = "progress";
+
+/// How long a process waits, after a test has failed, for a signal that would explain the failure.
 const SIGNAL_DELAY: Duration = Duration::from_secs(2);
 
-#[derive(Default, Serialize, Deserialize)]
-struct Progress {
+/// What one of the job's processes has done so far.
+#[derive(Serialize, Deserialize)]
+struct TaskProgress {
     host: String,
     results: Vec<TestResult>,
     is_done: bool,
 }
 
-fn job_folder(task: &Task) -> PathBuf {
-    task.folder.join(if task.is_rank {
-        task.tests[0].replace(':', "-")
+/// The latest progress of each process that has started, by the path of its file.
+type JobProgress = BTreeMap<PathBuf, TaskProgress>;
+
+fn job_dir(task: &Task) -> PathBuf {
+    if task.is_rank {
+        task.folder.join(task.tests[0].replace(':', "-"))
     } else {
-        "nodes".to_owned()
-    })
+        task.folder.join("nodes")
+    }
 }
 
-/// What each process of the job runs.
-pub fn line(task: &Task) -> Result<Vec<OsString>> {
-    Ok(vec![
-        current_exe()?.into(),
-        COMMAND.into(),
-        job_folder(task).into(),
-    ])
+/// The command line that each of the job's processes runs.
+pub fn node_command(task: &Task) -> Result<Vec<OsString>> {
+    let envbuild = current_exe()?;
+    Ok(vec![envbuild.into(), COMMAND.into(), job_dir(task).into()])
 }
 
-/// The job's side.
-pub fn serve(context: &Context, folder: &Path) -> Result<()> {
-    let path = folder.join(TASK);
-    let task: Task = std::fs::read(&path)
-        .and_then(|json| Ok(serde_json::from_slice(&json)?))
-        .on("read", &path)
+/// The job's side: runs the task that is in `dir`, and writes its results there.
+pub fn serve(context: &Context, dir: &Path) -> Result<()> {
+    let task_file = dir.join(TASK_FILE);
+    let task = read_task(&task_file)
+        .on("read", &task_file)
         .map_err(|error| {
             error.hint("keep the image on a file system that the compute nodes share")
         })?;
-    // Slurm's name for a node is the one that its commands take.
+
+    // Slurm's name for a node may differ from the host name, and is the one that its commands take.
     let host = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| host_name());
     let label = format!("{host}.{}", std::process::id());
-    let own = folder.join(format!("{label}.progress"));
-    let mut progress = Progress {
+    let progress_file = dir.join(format!("{label}.{PROGRESS_EXTENSION}"));
+    let mut progress = TaskProgress {
         host: host.clone(),
-        ..Progress::default()
+        results: Vec::new(),
+        is_done: false,
     };
-    write_json(&own, &progress)?;
-    node::run(context, &task, &label, false, &mut |result| {
-        // A scheduler that ends a job signals its processes one by one, and a test may die before this one hears of it.
-        // A rank cannot wait unless it was asked to end, since its own failure has the scheduler kill the job.
-        let outcome = &result.outcome;
-        if outcome.status == Status::Failed
-            && (!task.is_rank || outcome.signal.as_deref() == Some("SIGTERM"))
-        {
-            std::thread::sleep(SIGNAL_DELAY);
-            interrupted()?;
-        }
-        progress.results.push(TestResult {
-            host: host.clone(),
-            ..result
-        });
-        write_json(&own, &progress)
+    write_json(&progress_file, &progress)?;
+
+    runner::run_in_job(context, &task, &label, &mut |mut result| {
+        stop_if_job_is_ending(&task, &result.outcome)?;
+        result.host = host.clone();
+        progress.results.push(result);
+        write_json(&progress_file, &progress)
     })?;
     progress.is_done = true;
-    write_json(&own, &progress)?;
-    // The scheduler then ends the other ranks, which would wait for this one.
-    match progress
-        .results
-        .iter()
-        .find(|result| task.is_rank && result.outcome.status != Status::Passed)
+    write_json(&progress_file, &progress)?;
+
+    // This error has the scheduler end the other ranks, which would otherwise wait for this one.
+    if task.is_rank
+        && let Some(result) = progress.results.iter().find(|result| !has_passed(result))
     {
-        Some(result) => Err(Error::refused(format!(
-            "`{}` did not pass on {host}",
-            result.name
-        ))),
-        None => Ok(()),
+        let name = &result.name;
+        return Err(Error::refused(format!("`{name}` did not pass on {host}")));
     }
+    Ok(())
 }
 
-/// Calls `tell` with each result as it comes. A job that ends early is an error, unless a rank ended it.
+fn read_task(path: &Path) -> io::Result<Task> {
+    let json = std::fs::read(path)?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
+/// Keeps a test that the scheduler has killed from being recorded as a failure of the image.
+///
+/// A scheduler that ends a job signals its processes one by one, so a test may die before this
+/// process gets its own signal. A rank only waits for that if its test got SIGTERM: any other
+/// failure has the scheduler kill the job, and must be recorded before then.
+fn stop_if_job_is_ending(task: &Task, outcome: &Outcome) -> Result<()> {
+    let was_terminated = outcome.signal == Some(signal_name(SIGTERM));
+    if outcome.status == Status::Failed && (!task.is_rank || was_terminated) {
+        std::thread::sleep(SIGNAL_DELAY);
+        interrupted()?;
+    }
+    Ok(())
+}
+
+/// The submitting side: runs the job, and calls `on_result` with each result as it arrives.
+///
+/// The ranks of a test give one result between them. A job that ends early is an error, unless a
+/// rank that did not pass has ended it.
 pub fn run(
     context: &Context,
     task: &Task,
-    job: &Job,
-    tell: &mut dyn FnMut(TestResult) -> Result<()>,
+    job: &JobRequest,
+    on_result: &mut dyn FnMut(TestResult),
 ) -> Result<()> {
-    let folder = job_folder(task);
-    write_json(&folder.join(TASK), task)?;
-    let report = &context.report;
-    let what = if task.is_rank {
-        format!(
-            "`{}` on {}",
-            task.tests[0],
-            count(job.tasks as usize, "rank")
-        )
-    } else {
-        format!("the tests for {}", count(job.nodes as usize, "node"))
-    };
-    report.status("Submitting", &format!("{what} to {}", job.launcher.kind));
-    let mut submission =
-        Submission::start(job, &line(task)?, &folder.join("scheduler.log"), &**report)?;
-    let mut waiting = Some(report.bar("waiting in the queue", Unit::Items, 0));
-    let mut processes = BTreeMap::<PathBuf, Progress>::new();
-    let ending = loop {
-        let ending = submission.poll()?;
-        for path in folder
-            .read_dir()
-            .on("read", &folder)?
-            .flatten()
-            .map(|entry| entry.path())
-        {
-            let is_open = path.extension().is_some_and(|end| end == "progress")
-                && !processes.get(&path).is_some_and(|old| old.is_done);
-            let read = || serde_json::from_slice::<Progress>(&std::fs::read(&path).ok()?).ok();
-            let Some(progress) = is_open.then(read).flatten() else {
-                continue;
-            };
-            if waiting.take().is_some() {
+    let dir = job_dir(task);
+    write_json(&dir.join(TASK_FILE), task)?;
+
+    let report = &*context.report;
+    report.status("Submitting", &describe_job(task, job));
+    let log = dir.join("scheduler.log");
+    let mut submission = Submission::start(job, &node_command(task)?, &log, report)?;
+
+    let mut queue_spinner = Some(report.bar("waiting in the queue", Unit::Items, 0));
+    let mut processes = JobProgress::new();
+    let exit = loop {
+        // The files are read after the poll, so that the last round sees all that the job wrote.
+        let exit = submission.poll()?;
+        for (path, progress) in read_updates(&dir, &processes)? {
+            if queue_spinner.take().is_some() {
                 report.status("Running", &format!("on {}", progress.host));
             }
-            let told = processes.get(&path).map_or(0, |old| old.results.len());
-            progress
-                .results
-                .iter()
-                .skip(told)
-                .filter(|_| !task.is_rank)
-                .try_for_each(|result| tell(result.clone()))?;
+            if !task.is_rank {
+                let seen = processes.get(&path).map_or(0, |old| old.results.len());
+                for result in progress.results.iter().skip(seen) {
+                    on_result(result.clone());
+                }
+            }
             processes.insert(path, progress);
         }
-        if let Some(ending) = ending {
-            break ending;
+        if let Some(exit) = exit {
+            break exit;
         }
     };
 
-    let results = processes.values().flat_map(|progress| &progress.results);
-    let is_ended_by_rank = task.is_rank
-        && results
-            .clone()
-            .any(|result| result.outcome.status != Status::Passed);
-    let done = processes
-        .values()
-        .filter(|progress| progress.is_done)
-        .count();
-    if done < job.tasks as usize && !is_ended_by_rank {
-        let stuck: Vec<_> = processes
-            .values()
-            .filter(|progress| !progress.is_done)
-            .map(|progress| progress.host.as_str())
-            .collect();
-        let error = ending.explain(!processes.is_empty(), &stuck);
-        return Err(if error.kind == ErrorKind::Incomplete {
-            error.context(format!("{done} of {} reported", job.tasks))
-        } else {
-            error
-        });
+    let results: Vec<_> = processes.values().flat_map(|one| &one.results).collect();
+    let was_ended_by_rank = task.is_rank && results.iter().any(|result| !has_passed(result));
+    if !was_ended_by_rank {
+        check_all_finished(job, &processes, &exit)?;
     }
-    if task.is_rank {
-        // One rank speaks for all. If one could not run, the others failed for want of it.
-        let rank = |result: &&TestResult| {
-            [Status::NotRun, Status::Failed]
-                .iter()
-                .position(|bad| *bad == result.outcome.status)
-        };
-        if let Some(mut worst) = results
-            .clone()
-            .min_by_key(|result| rank(result).unwrap_or(usize::MAX))
-            .cloned()
-        {
-            worst.outcome.output = results
-                .map(|result| result.outcome.output.as_str())
-                .collect::<Vec<_>>()
-                .join("\n")
-                .trim()
-                .to_owned();
-            tell(worst)?;
-        }
+    if task.is_rank
+        && let Some(result) = combine_ranks(&results)
+    {
+        on_result(result);
     }
     Ok(())
+}
+
+fn describe_job(task: &Task, job: &JobRequest) -> String {
+    let scheduler = job.launcher.kind;
+    if task.is_rank {
+        let ranks = count(job.tasks as usize, "rank");
+        format!("`{}` on {ranks} to {scheduler}", task.tests[0])
+    } else {
+        let nodes = count(job.nodes as usize, "node");
+        format!("the tests for {nodes} to {scheduler}")
+    }
+}
+
+/// Reads the progress files of the processes that are not `known` to be done.
+fn read_updates(dir: &Path, known: &JobProgress) -> Result<Vec<(PathBuf, TaskProgress)>> {
+    let mut updates = Vec::new();
+    for entry in dir.read_dir().on("read", dir)?.flatten() {
+        let path = entry.path();
+        let is_progress_file = path.extension() == Some(PROGRESS_EXTENSION.as_ref());
+        let is_done = known.get(&path).is_some_and(|progress| progress.is_done);
+        if is_progress_file
+            && !is_done
+            && let Ok(json) = std::fs::read(&path)
+            && let Ok(progress) = serde_json::from_slice(&json)
+        {
+            updates.push((path, progress));
+        }
+    }
+    Ok(updates)
+}
+
+fn check_all_finished(
+    job: &JobRequest,
+    processes: &JobProgress,
+    exit: &SchedulerExit,
+) -> Result<()> {
+    let unfinished = processes.values().filter(|progress| !progress.is_done);
+    let unfinished_hosts: Vec<_> = unfinished.map(|progress| progress.host.as_str()).collect();
+    let done = processes.len() - unfinished_hosts.len();
+    if done >= job.tasks as usize {
+        return Ok(());
+    }
+
+    let has_started = !processes.is_empty();
+    let mut error = exit.to_error(has_started, &unfinished_hosts);
+    if error.kind == ErrorKind::Incomplete {
+        error = error.context(format!("{done} of {} reported", job.tasks));
+    }
+    Err(error)
+}
+
+/// One result for all the ranks of a test, with the output of each.
+fn combine_ranks(results: &[&TestResult]) -> Option<TestResult> {
+    // If one rank could not run, it aborted the others, so their failures say nothing.
+    let decisive = results
+        .iter()
+        .min_by_key(|result| match result.outcome.status {
+            Status::NotRun => 0,
+            Status::Failed => 1,
+            Status::Passed => 2,
+        })?;
+
+    let outputs: Vec<_> = results.iter().map(|rank| &*rank.outcome.output).collect();
+    let mut combined = TestResult::clone(decisive);
+    combined.outcome.output = outputs.join("\n").trim().to_owned();
+    Some(combined)
+}
+
+fn has_passed(result: &TestResult) -> bool {
+    result.outcome.status == Status::Passed
 }

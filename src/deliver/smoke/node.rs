@@ -1,126 +1,53 @@
-//! One machine's share of a smoke test: it mounts the image, and runs the tests of a task.
+//! One machine, as a test sees it: the mounted image, and the site after activation.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-
-use super::child::Child;
-use super::emulator::Emulation;
-use super::plan::{INTEGRITY, Test, plan};
-use crate::base::process::{host_name, thread_pool};
-use crate::base::time::now;
-use crate::base::{Result, Sha256};
+use super::process::TestProcess;
+use super::task::Task;
+use crate::base::Result;
 use crate::context::Context;
-use crate::context::host;
-use crate::deliver::mount::{self, Method};
+use crate::context::host::machine;
 use crate::diagnose::audit::{Deployment, Tree, Visibility};
-use crate::formats::image::Image;
 use crate::model::finding::Allow;
 use crate::model::image::{ImageInfo, MANIFEST};
 use crate::model::manifest::Site;
-use crate::model::receipt::{Outcome, Status, TestResult};
-use crate::model::report::Unit;
 use crate::model::runtime::RuntimeKind;
 
-/// All that a node needs to know. For a job, it is a file in `folder`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Task {
-    pub image: PathBuf,
-    pub sha256: Sha256,
-    /// The names of the tests to run.
-    pub tests: Vec<String>,
-    pub nodes: u32,
-    /// This process is one rank of the only test.
-    pub is_rank: bool,
-    pub no_device: bool,
-    pub emulation: Option<Emulation>,
-    /// This is the machine that will submit the job, and the nodes can run what cannot run here.
-    pub is_before_queue: bool,
-    pub mount: Method,
-    /// The site's libraries as the build saw them.
-    pub site_files: BTreeMap<String, Sha256>,
-    /// For logs and reports. Every node can reach it.
-    pub folder: PathBuf,
-}
+/// The library of MPICH and its relatives, which mpi4py's wheel loads.
+pub const MPI_LIBRARY: &str = "libmpi.so.12";
 
-pub(super) struct Node<'a> {
+/// What all the tests of a task share on one machine.
+pub struct TestNode<'a> {
     pub context: &'a Context,
     pub task: &'a Task,
     pub info: &'a ImageInfo,
-    /// Tells this process's files from those of the others.
+    /// Distinguishes this process's log files from those of the job's other processes.
     pub label: &'a str,
+    /// Where the image is mounted.
     pub root: &'a Path,
+    /// The image's files, for the audit.
     pub tree: &'a Tree<'a>,
-    pub deployment: &'a Deployment,
+    pub deployment: Deployment,
     pub allow: Allow,
-    /// After activation.
+    /// The environment variables after activation.
     pub variables: BTreeMap<String, String>,
 }
 
-pub fn result_of(test: &Test, outcome: Outcome, start: Instant) -> TestResult {
-    TestResult {
-        name: test.name.clone(),
-        level: test.level,
-        gpu: test.gpu.cloned(),
-        needs_gpu: test.needs_gpu,
-        host: host_name(),
-        time: now(),
-        seconds: (start.elapsed().as_secs_f64() * 100.0).round() / 100.0,
-        outcome,
-    }
-}
-
-/// Calls `tell` with each result as it comes. `measured` says that this process has just found the image whole.
-pub fn run(
-    context: &Context,
-    task: &Task,
-    label: &str,
-    measured: bool,
-    tell: &mut (dyn FnMut(TestResult) -> Result<()> + Send),
-) -> Result<()> {
-    let start = Instant::now();
-    let is_whole = |image: &Image| {
-        measured
-            || task.is_rank
-            || image
-                .measure()
-                .is_ok_and(|found| found.intact && found.sha256 == task.sha256)
-    };
-    let Some(image) = Image::open(&task.image).ok().filter(is_whole) else {
-        let reason = format!(
-            "`{}` is missing or damaged on this node, or has been replaced",
-            task.image.display()
-        );
-        return tell(result_of(
-            &Test::integrity(),
-            Outcome::because(Status::Failed, reason),
-            start,
-        ));
-    };
-    let info = image.info()?;
-    // The ranks of a node share one copy.
-    let mounted = if task.is_rank {
-        mount::shared(context, &image, task.mount)
-    } else {
-        mount::fresh(context, &image, task.mount)
-    }?;
-
-    // Only threads that start after a kernel mount can see it.
-    thread_pool(0)?.install(|| {
-        let root = &mounted.root;
-        let (tree, variables) = (
-            Tree::of_folder(root, false)?,
-            Child::new(context, root)?.variables()?,
-        );
-        let list = |name: &str, separators: &[char]| {
-            variables
-                .get(name)
-                .into_iter()
-                .flat_map(|value| value.split(separators))
-                .map(str::to_owned)
-                .collect()
+impl<'a> TestNode<'a> {
+    /// Activates the image at `root` once, to learn what the site's modules provide here.
+    pub fn new(
+        context: &'a Context,
+        task: &'a Task,
+        info: &'a ImageInfo,
+        label: &'a str,
+        root: &'a Path,
+        tree: &'a Tree<'a>,
+    ) -> Result<Self> {
+        let variables = TestProcess::new(context, root)?.activated_variables()?;
+        let split = |name: &str, separators: &[char]| match variables.get(name) {
+            Some(value) => value.split(separators).map(str::to_owned).collect(),
+            None => Vec::new(),
         };
         let site = Site {
             target: info.target.clone(),
@@ -129,57 +56,33 @@ pub fn run(
             probe: None,
         };
         let deployment = Deployment {
-            library_path: list("LD_LIBRARY_PATH", &[':']),
-            preload: list("LD_PRELOAD", &[':', ' ']),
+            library_path: split("LD_LIBRARY_PATH", &[':']),
+            preload: split("LD_PRELOAD", &[':', ' ']),
             ..Deployment::new(&root.to_string_lossy(), site, Visibility::ThisMachine)
         };
-        let allow = Allow::of_manifest(&tree.text(MANIFEST).unwrap_or_default())?;
-        let node = Node {
+
+        Ok(Self {
             context,
             task,
-            info: &info,
+            info,
             label,
             root,
-            tree: &tree,
-            deployment: &deployment,
-            allow,
+            tree,
+            deployment,
+            allow: Allow::of_manifest(&tree.text(MANIFEST).unwrap_or_default())?,
             variables,
-        };
+        })
+    }
 
-        let mut is_sound = true;
-        for test in plan(&info, task.nodes)
-            .iter()
-            .filter(|test| task.tests.contains(&test.name) && node.calls_for(test))
-        {
-            let _spinner = context.report.bar(&test.name, Unit::Items, 0);
-            let start = Instant::now();
-            let outcome = if is_sound {
-                node.run(test)?
-            } else {
-                Outcome::because(Status::NotRun, AFTER_INTEGRITY)
-            };
-            is_sound &= test.name != INTEGRITY || outcome.status != Status::Failed;
-            tell(result_of(test, outcome, start))?;
-        }
-        Ok(())
-    })
-}
-
-/// The MPICH family's, which mpi4py's wheel loads.
-pub const MPI_LIBRARY: &str = "libmpi.so.12";
-
-pub const AFTER_INTEGRITY: &str = "`integrity` failed";
-
-impl Node<'_> {
-    /// Where the declared ROCm is.
-    pub fn rocm(&self) -> Option<&Path> {
+    /// The prefix of the ROCm that the image declares, if it declares one.
+    pub fn rocm_prefix(&self) -> Option<&Path> {
         let declared = self.info.runtimes.rocm()?.supply.prefix.as_ref();
         declared.or(self.variables.get("ROCM_PATH")).map(Path::new)
     }
 
     /// The first program of this name on the activated `PATH`.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
-        host::machine::program_on(self.variables.get("PATH")?.as_ref(), name)
+        machine::program_on(self.variables.get("PATH")?.as_ref(), name)
     }
 
     /// The first library of this name on the activated `LD_LIBRARY_PATH`.
@@ -187,28 +90,29 @@ impl Node<'_> {
         self.deployment
             .library_path
             .iter()
-            .map(|folder| Path::new(folder).join(name))
+            .map(|dir| Path::new(dir).join(name))
             .find(|path| path.is_file())
     }
 
-    /// Says so if the site should provide this runtime, and it is not on this machine.
-    pub fn absent(&self, kind: RuntimeKind) -> Option<String> {
-        let provided = self
-            .deployment
-            .site_runtimes()
-            .into_iter()
-            .find(|provided| provided.kind == kind)?;
-        let title = kind.title();
-        match &provided.prefix {
-            // The modules have the last word on where cray-mpich is.
-            Some(_) if kind == RuntimeKind::Mpi && self.library(MPI_LIBRARY).is_some() => None,
-            Some(prefix) => (!provided.is_here)
-                .then(|| format!("the site's {title}, `{prefix}`, is not on this machine")),
-            None if kind == RuntimeKind::ROCM && self.rocm().is_none() => Some(
-                "the site's ROCm has no `prefix`, and no module sets `ROCM_PATH` on this machine"
-                    .to_owned(),
-            ),
-            None => None,
+    /// A reason to skip a test, if the site should provide this runtime and this machine lacks it.
+    pub fn missing_runtime(&self, kind: RuntimeKind) -> Option<String> {
+        let runtimes = self.deployment.site_runtimes();
+        let runtime = runtimes.iter().find(|runtime| runtime.kind == kind)?;
+
+        let Some(prefix) = &runtime.prefix else {
+            let is_missing = kind == RuntimeKind::ROCM && self.rocm_prefix().is_none();
+            let reason =
+                "the site's ROCm has no `prefix`, and no module sets `ROCM_PATH` on this machine";
+            return is_missing.then(|| reason.to_owned());
+        };
+        // The site's modules may provide cray-mpich somewhere other than the declared prefix.
+        let is_from_module = kind == RuntimeKind::Mpi && self.library(MPI_LIBRARY).is_some();
+        if runtime.is_here || is_from_module {
+            return None;
         }
+        let title = kind.title();
+        Some(format!(
+            "the site's {title}, `{prefix}`, is not on this machine"
+        ))
     }
 }

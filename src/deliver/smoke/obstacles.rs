@@ -1,88 +1,103 @@
-//! Whether a test is one for this image, and what keeps it from running on this node.
+//! Decides whether a test applies to this image, and whether it can run on this node.
+//!
+//! A test that does not apply is left out of the receipt. One that cannot run is recorded as not
+//! run, and the gate then asks for a waiver.
 
-use super::child::Child;
 use super::emulator::{self, Emulator};
-use super::node::Node;
-use super::plan::{Action, Test};
-use super::runner::TIMEOUT;
+use super::node::TestNode;
+use super::plan::{PlannedTest, TestAction};
+use super::process::{BUILT_IN_TIMEOUT, TestProcess};
 use crate::base::Result;
 use crate::context::host::machine;
 use crate::model::gpu::GpuArch;
-use crate::model::manifest::SmokeTest;
 use crate::model::receipt::Status;
 use crate::model::runtime::RuntimeKind;
 use crate::model::target::site_packages;
 use crate::model::vendor::Vendor;
 
-impl Node<'_> {
-    /// Whether the test is one for this image and this site at all.
-    pub(super) fn calls_for(&self, test: &Test) -> bool {
-        let has = |package: &str| {
-            self.tree
-                .get(&format!("{}/{package}", site_packages(self.info.python)))
-                .is_some()
-        };
+impl TestNode<'_> {
+    /// Whether the image and the site have what the test is about.
+    pub fn is_applicable(&self, test: &PlannedTest) -> bool {
         match test.action {
-            Action::Link(_) => {
-                self.absent(RuntimeKind::ROCM).is_some()
-                    || self
-                        .rocm()
-                        .is_some_and(|rocm| rocm.join("bin/hipcc").exists())
+            TestAction::Link(_) => {
+                // Without the site's ROCm there is no telling whether it has `hipcc`.
+                let is_unknown = self.missing_runtime(RuntimeKind::ROCM).is_some();
+                let hipcc = self.rocm_prefix().map(|rocm| rocm.join("bin/hipcc"));
+                is_unknown || hipcc.is_some_and(|hipcc| hipcc.exists())
             }
-            Action::NumbaKernel(gpu) => has(gpu.vendor().info().numba_backend),
-            Action::Jit(jit) => has(jit.path),
+            TestAction::NumbaKernel(gpu) => self.has_package(gpu.vendor().info().numba_backend),
+            TestAction::Jit(compiler) => self.has_package(compiler.path),
             _ => true,
         }
     }
 
-    /// Why it cannot run here.
-    pub(super) fn obstacle(&self, test: &Test) -> Result<Option<String>> {
+    fn has_package(&self, path: &str) -> bool {
+        let path = format!("{}/{path}", site_packages(self.info.python));
+        self.tree.get(&path).is_some()
+    }
+
+    /// The reason why the test cannot run here, if there is one.
+    pub fn obstacle(&self, test: &PlannedTest) -> Result<Option<String>> {
         if test.needs_gpu && self.task.no_device {
             return Ok(Some("`--no-device` was given".to_owned()));
         }
-        let gpus = self.gpus_of(test);
-        let uses_rocm = (test.gpu.is_some() || test.needs_gpu)
-            && gpus.iter().any(|gpu| gpu.vendor() == Vendor::Amd);
-        // A program may well import MPI, and a login node that lacks it is no reason to stay out of the queue.
-        let uses_mpi = test.ranks > 1
-            || (self.task.is_before_queue && matches!(test.action, Action::Rehearse(_)));
-        let absent = [(RuntimeKind::ROCM, uses_rocm), (RuntimeKind::Mpi, uses_mpi)]
-            .into_iter()
-            .filter(|(_, is_used)| *is_used);
-        if let Some(reason) = absent.filter_map(|(kind, _)| self.absent(kind)).next() {
+        if let Some(reason) = self.missing_runtime_for(test) {
             return Ok(Some(reason));
         }
-        if test.ranks > 1
-            && !self.task.is_rank
-            && self.info.mpi.is_some()
-            && self.program("mpiexec").is_none()
-        {
-            return Ok(Some(
-                "the site's MPI has no `mpiexec`; its ranks need `--launcher slurm` or `flux`"
-                    .to_owned(),
-            ));
+
+        let needs_mpiexec = test.ranks > 1 && !self.task.is_rank && self.info.mpi.is_some();
+        if needs_mpiexec && self.program("mpiexec").is_none() {
+            let reason =
+                "the site's MPI has no `mpiexec`; its ranks need `--launcher slurm` or `flux`";
+            return Ok(Some(reason.to_owned()));
         }
+
+        let is_emulated = self.task.emulation.is_some();
         match test.action {
-            Action::Exchange(_, [_, ..]) if self.task.emulation.is_some() => Ok(Some(
-                "the emulator's GPU memory is the host's, so it shows nothing of GPU-aware MPI"
-                    .to_owned(),
-            )),
-            Action::Command(SmokeTest { gpu: true, .. }) if self.task.emulation.is_none() => {
-                self.missing_gpu()
+            TestAction::Exchange(_, gpus) if is_emulated && !gpus.is_empty() => {
+                let reason =
+                    "the emulator's GPU memory is the host's, so it shows nothing of GPU-aware MPI";
+                Ok(Some(reason.to_owned()))
             }
+            // The built-in scripts report a missing GPU themselves, but the user's command cannot.
+            TestAction::Command(declared) if declared.gpu && !is_emulated => self.missing_gpu(),
             _ => Ok(None),
         }
     }
 
-    fn gpus_of<'t>(&'t self, test: &'t Test) -> &'t [GpuArch] {
-        test.gpu
-            .map_or(&self.info.target.gpus[..], std::slice::from_ref)
+    fn missing_runtime_for(&self, test: &PlannedTest) -> Option<String> {
+        let involves_gpu = test.gpu.is_some() || test.needs_gpu;
+        let mut vendors = self.gpus_of(test).iter().map(GpuArch::vendor);
+        if involves_gpu
+            && vendors.any(|vendor| vendor == Vendor::Amd)
+            && let Some(reason) = self.missing_runtime(RuntimeKind::ROCM)
+        {
+            return Some(reason);
+        }
+
+        // A rehearsed program may import MPI. On a login node that lacks it, the rehearsal is left
+        // to the compute nodes, because a failure would keep the job from being submitted.
+        let is_early_rehearsal =
+            self.task.is_before_queue && matches!(test.action, TestAction::Rehearse(_));
+        if test.ranks > 1 || is_early_rehearsal {
+            return self.missing_runtime(RuntimeKind::Mpi);
+        }
+        None
     }
 
-    /// The emulator, if the test is to run on one. The error is why it cannot.
-    pub(super) fn emulator(&self, test: &Test) -> Result<Option<Emulator>, String> {
-        let Some(emulation) = self.task.emulation.as_ref().filter(|_| test.needs_gpu) else {
-            return Ok(None);
+    /// The test's own GPU architecture, or else all of the target's.
+    fn gpus_of<'t>(&'t self, test: &'t PlannedTest) -> &'t [GpuArch] {
+        match test.gpu {
+            Some(gpu) => std::slice::from_ref(gpu),
+            None => &self.info.target.gpus,
+        }
+    }
+
+    /// The emulator, if the test is to run on one. The error is the reason why it cannot.
+    pub fn emulator(&self, test: &PlannedTest) -> Result<Option<Emulator>, String> {
+        let emulation = match &self.task.emulation {
+            Some(emulation) if test.needs_gpu => emulation,
+            _ => return Ok(None),
         };
         let program = self
             .program(emulator::PROGRAM)
@@ -90,14 +105,21 @@ impl Node<'_> {
         emulation.prepare(program, self.gpus_of(test)).map(Some)
     }
 
-    /// Asks the runtime, which alone knows which GPUs this job may use.
+    /// A reason to skip a test, if none of the target's GPUs is available.
     fn missing_gpu(&self) -> Result<Option<String>> {
-        if self.info.target.gpus.is_empty() {
-            let has_any = Vendor::ALL.into_iter().any(crate::context::host::has_gpu);
+        let gpus = &self.info.target.gpus;
+        if gpus.is_empty() {
+            let has_any = Vendor::ALL.into_iter().any(machine::has_gpu);
             return Ok((!has_any).then(|| "this machine has no GPU".to_owned()));
         }
-        let child = Child::new(self.context, self.root)?;
-        let (outcome, _) = child.run(&child.script("gpus", &self.info.target.gpus)?, TIMEOUT)?;
-        Ok(outcome.reason.filter(|_| outcome.status == Status::NotRun))
+
+        // Only the GPU runtime knows which of the machine's GPUs this job may use.
+        let mut process = TestProcess::new(self.context, self.root)?;
+        let line = process.script("gpus", gpus)?;
+        let (outcome, _) = process.run(&line, BUILT_IN_TIMEOUT)?;
+        match outcome.status {
+            Status::NotRun => Ok(outcome.reason),
+            Status::Passed | Status::Failed => Ok(None),
+        }
     }
 }

@@ -1,12 +1,16 @@
-//! Maps files and touches each page, as a linker or the loader may. A page that cannot be read kills the process with a
-//! bus error, so this runs in a child, which names each file before it starts on it.
+//! Maps files into memory and reads every page, as a linker or the dynamic loader may.
+//!
+//! A page that cannot be read kills the process with a bus error, so the reading happens in a child
+//! process. The child prints a dot after each file, which tells the parent where it stopped. If a
+//! system call fails instead, the child prints the error's number after the dots.
 
 use std::ffi::OsStr;
+use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus, Output};
 
 use rayon::prelude::*;
 use rustix::mm::{MapFlags, ProtFlags};
@@ -17,78 +21,172 @@ use crate::base::{IoContext, Result, fs};
 /// The hidden command that runs [`touch_listed`].
 pub const COMMAND: &str = "touch-pages";
 
-const PAGE: usize = 4096;
+const PAGE_BYTES: usize = 4096;
+const FILE_DONE: char = '.';
 
-fn touch(path: &Path) -> io::Result<()> {
-    let file = File::open(path)?;
-    let len = file.metadata()?.len() as usize;
-    if len == 0 {
-        return Ok(());
-    }
-    // SAFETY: the mapping is new, private and read-only, and each read lies inside it.
-    unsafe {
-        let start = rustix::mm::mmap(
-            std::ptr::null_mut(),
-            len,
-            ProtFlags::READ,
-            MapFlags::PRIVATE,
-            &file,
-            0,
-        )?;
-        for offset in (0..len).step_by(PAGE) {
-            start.cast::<u8>().add(offset).read_volatile();
+#[derive(Debug)]
+pub struct UnreadableFile {
+    pub path: PathBuf,
+    pub reason: PageError,
+}
+
+/// Why a file's pages could not all be read.
+#[derive(Debug)]
+pub enum PageError {
+    /// The file could not be opened or mapped.
+    Os(io::Error),
+    /// The child ended while it was at this file, as it does on a bus error.
+    ChildEnded { status: ExitStatus, stderr: String },
+}
+
+impl Display for PageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Os(error) => write!(f, "{error}"),
+            Self::ChildEnded { status, stderr } => {
+                write!(f, "the process that mapped it {}", describe(*status))?;
+                if let Some(first_line) = stderr.lines().next() {
+                    write!(f, ": {first_line}")?;
+                }
+                Ok(())
+            }
         }
-        Ok(rustix::mm::munmap(start, len)?)
     }
 }
 
-/// The child's side. `list` holds paths, each ended by a NUL; it writes one byte to `progress` for each that is done.
+/// The first of `files` that cannot be read. They are divided among one child for each core.
+pub fn first_unreadable(files: &[PathBuf], scratch: &Path) -> Result<Option<UnreadableFile>> {
+    let envbuild = current_exe()?;
+    let check_batch = |(number, batch): (usize, &[PathBuf])| {
+        let list = scratch.join(format!("pages-{number}"));
+        fs::write(&list, encode_list(batch))?;
+        let output = capture(Command::new(&envbuild).arg(COMMAND).arg(&list))?;
+        Ok(where_child_stopped(batch, &output))
+    };
+
+    let batch_size = files.len().div_ceil(rayon::current_num_threads()).max(1);
+    let batches = files.par_chunks(batch_size).enumerate();
+    let failures: Vec<_> = batches.map(check_batch).collect::<Result<_>>()?;
+    Ok(failures.into_iter().flatten().next())
+}
+
+fn encode_list(files: &[PathBuf]) -> Vec<u8> {
+    let mut list = Vec::new();
+    for path in files {
+        list.extend(path.as_os_str().as_bytes());
+        list.push(0);
+    }
+    list
+}
+
+/// Returns `None` if the child got through all of `files`.
+fn where_child_stopped(files: &[PathBuf], output: &Output) -> Option<UnreadableFile> {
+    let progress = String::from_utf8_lossy(&output.stdout);
+    let error_number = progress.trim_start_matches(FILE_DONE);
+    let files_done = progress.len() - error_number.len();
+    let path = files.get(files_done)?.clone();
+
+    let reason = match error_number.parse() {
+        Ok(number) => PageError::Os(io::Error::from_raw_os_error(number)),
+        Err(_) => PageError::ChildEnded {
+            status: output.status,
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        },
+    };
+    Some(UnreadableFile { path, reason })
+}
+
+/// The child's side. The file `list` holds paths, each followed by a NUL.
 pub fn touch_listed(list: &Path, progress: &mut impl Write) -> Result<()> {
-    for path in std::fs::read(list)
-        .on("read", list)?
-        .split_inclusive(|byte| *byte == 0)
-    {
-        let path = Path::new(OsStr::from_bytes(&path[..path.len() - 1]));
-        touch(path).on("map", path)?;
+    let paths = std::fs::read(list).on("read", list)?;
+    for entry in paths.split_inclusive(|byte| *byte == 0) {
+        let path = Path::new(OsStr::from_bytes(&entry[..entry.len() - 1]));
+        let touched = touch_every_page(path);
+
+        let report = match &touched {
+            Ok(()) => FILE_DONE.to_string(),
+            Err(error) => error.raw_os_error().unwrap_or(libc::EIO).to_string(),
+        };
+        // The next file may kill this process, so nothing can be left in a buffer.
         progress
-            .write_all(b".")
-            .and_then(|()| progress.flush())
+            .write_all(report.as_bytes())
             .on("report on", path)?;
+        progress.flush().on("report on", path)?;
+        touched.on("map", path)?;
     }
     Ok(())
 }
 
-/// The first file that cannot be read, with how the child ended.
-pub fn first_unreadable(files: &[PathBuf], scratch: &Path) -> Result<Option<(PathBuf, String)>> {
-    let program = current_exe()?;
-    let shares = files
-        .par_chunks(files.len().div_ceil(rayon::current_num_threads()).max(1))
-        .enumerate();
-    let outcomes = shares.map(|(number, share)| {
-        let list = scratch.join(format!("pages-{number}"));
-        fs::write(
-            &list,
-            share
-                .iter()
-                .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat())
-                .collect::<Vec<_>>(),
-        )?;
-        let output = capture(Command::new(&program).arg(COMMAND).arg(&list))?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let why = complaint
-            .lines()
-            .next()
-            .and_then(|line| line.rsplit(": ").next())
-            .map(str::to_owned);
-        let why = why
-            .unwrap_or_else(|| format!("the process that mapped it {}", describe(output.status)));
-        Ok(share
-            .get(output.stdout.len())
-            .map(|path| (path.clone(), why)))
-    });
-    Ok(outcomes
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .flatten()
-        .next())
+fn touch_every_page(path: &Path) -> io::Result<()> {
+    let file = File::open(path)?;
+    let len = file.metadata()?.len() as usize;
+    // An empty mapping is an error.
+    if len == 0 {
+        return Ok(());
+    }
+
+    // SAFETY: the mapping is new, private and read-only, and each read lies inside it.
+    unsafe {
+        let anywhere = std::ptr::null_mut();
+        let start = rustix::mm::mmap(anywhere, len, ProtFlags::READ, MapFlags::PRIVATE, &file, 0)?;
+        for offset in (0..len).step_by(PAGE_BYTES) {
+            start.cast::<u8>().add(offset).read_volatile();
+        }
+        rustix::mm::munmap(start, len)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    /// Runs the child's side in this process, and reads its report as the parent does.
+    fn check(files: &[PathBuf], dir: &Path) -> Option<UnreadableFile> {
+        let list = dir.join("list");
+        fs::write(&list, encode_list(files)).unwrap();
+        let mut stdout = Vec::new();
+        let result = touch_listed(&list, &mut stdout);
+
+        let output = Output {
+            status: ExitStatus::default(),
+            stdout,
+            stderr: b"error: worded: in any way".to_vec(),
+        };
+        let unreadable = where_child_stopped(files, &output);
+        assert_eq!(result.is_err(), unreadable.is_some());
+        unreadable
+    }
+
+    #[test]
+    fn the_system_s_error_reaches_the_parent_as_a_number() {
+        let dir = tempfile::tempdir().unwrap();
+        let files = ["empty", "three pages", "missing"].map(|name| dir.path().join(name));
+        fs::write(&files[0], "").unwrap();
+        fs::write(&files[1], [1; 2 * PAGE_BYTES + 1]).unwrap();
+        assert!(check(&files[..2], dir.path()).is_none());
+
+        let UnreadableFile { path, reason } = check(&files, dir.path()).unwrap();
+        assert_eq!(path, files[2]);
+        assert!(matches!(&reason, PageError::Os(error) if error.kind() == io::ErrorKind::NotFound));
+        assert_eq!(reason.to_string(), "No such file or directory (os error 2)");
+    }
+
+    #[test]
+    fn a_bus_error_is_traced_to_the_file_after_the_last_dot() {
+        let files = ["a", "b", "c"].map(PathBuf::from);
+        let output = Output {
+            status: ExitStatus::from_raw(libc::SIGBUS),
+            stdout: b".".to_vec(),
+            stderr: Vec::new(),
+        };
+        let UnreadableFile { path, reason } = where_child_stopped(&files, &output).unwrap();
+        assert_eq!(path, files[1]);
+        assert_eq!(
+            reason.to_string(),
+            "the process that mapped it died of SIGBUS"
+        );
+    }
 }

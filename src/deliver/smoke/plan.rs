@@ -1,174 +1,211 @@
-//! Which tests an image calls for.
+//! Derives the list of tests from an image's description of itself.
 
+use std::time::Instant;
+
+use crate::base::process::host_name;
+use crate::base::time::now;
 use crate::model::gpu::GpuArch;
 use crate::model::image::ImageInfo;
 use crate::model::manifest::SmokeTest;
-use crate::model::receipt::Level;
+use crate::model::receipt::{Level, Outcome, Status, TestResult};
 use crate::model::runtime::Mpi;
 
-pub const INTEGRITY: &str = "integrity";
-
 /// A package that compiles GPU code while the user's program runs.
-pub struct Jit {
+pub struct JitCompiler {
     name: &'static str,
-    /// A path that it has below `site-packages`.
+    /// A path below `site-packages` that shows the package to be installed.
     pub path: &'static str,
-    /// The built-in script that launches a kernel through it, and is rehearsed.
+    /// The built-in script that launches a kernel through it. The test rehearses that script.
     pub script: &'static str,
 }
 
-const AMD_JITS: [Jit; 1] = [Jit {
+const AMD_JIT_COMPILERS: [JitCompiler; 1] = [JitCompiler {
     name: "numba-hip",
     path: "numba/hip",
     script: "numba_launch",
 }];
 
-pub struct Test<'a> {
+/// A test that has yet to run.
+pub struct PlannedTest<'a> {
     pub name: String,
     pub level: Level,
+    /// The GPU architecture that it is for. Compiling for a GPU does not need one.
     pub gpu: Option<&'a GpuArch>,
     pub needs_gpu: bool,
     pub ranks: u32,
-    pub action: Action<'a>,
+    pub action: TestAction<'a>,
 }
 
-pub enum Action<'a> {
+/// What a test does.
+pub enum TestAction<'a> {
     Integrity,
     StartPython,
     Import(&'a str),
+    /// Runs one of the manifest's tests.
     Command(&'a SmokeTest),
     CompileHip(&'a GpuArch),
     Link(&'a GpuArch),
-    Jit(&'static Jit),
+    Jit(&'static JitCompiler),
+    /// Runs one of the manifest's tests up to its first kernel launch.
     Rehearse(&'a SmokeTest),
     Device(&'a GpuArch),
     NumbaKernel(&'a GpuArch),
-    /// With the GPUs in whose memory the buffers are, if any.
+    /// Passes buffers between ranks. They are in the memory of one of these GPUs, if there are any.
     Exchange(&'a Mpi, &'a [GpuArch]),
 }
 
-impl Test<'_> {
-    pub fn integrity() -> Self {
-        let name = INTEGRITY.to_owned();
+impl<'a> PlannedTest<'a> {
+    fn new(name: impl Into<String>, level: Level, action: TestAction<'a>) -> Self {
         Self {
-            name,
-            level: Level::Integrity,
+            name: name.into(),
+            level,
             gpu: None,
             needs_gpu: false,
             ranks: 1,
-            action: Action::Integrity,
+            action,
         }
     }
 
-    /// Whether it runs a program up to its first kernel launch.
+    fn for_gpu(gpu: &'a GpuArch, name: String, level: Level, action: TestAction<'a>) -> Self {
+        Self {
+            gpu: Some(gpu),
+            needs_gpu: level == Level::Device,
+            ..Self::new(name, level, action)
+        }
+    }
+
+    pub fn integrity() -> Self {
+        Self::new("integrity", Level::Integrity, TestAction::Integrity)
+    }
+
+    pub fn is_integrity(&self) -> bool {
+        matches!(self.action, TestAction::Integrity)
+    }
+
+    /// Whether it runs a program only up to its first kernel launch.
     pub fn is_rehearsal(&self) -> bool {
-        matches!(self.action, Action::Jit(_) | Action::Rehearse(_))
+        matches!(self.action, TestAction::Jit(_) | TestAction::Rehearse(_))
+    }
+
+    /// The receipt's entry for a run on this host that began at `start` and has just ended.
+    pub fn result(&self, outcome: Outcome, start: Instant) -> TestResult {
+        TestResult {
+            name: self.name.clone(),
+            level: self.level,
+            gpu: self.gpu.cloned(),
+            needs_gpu: self.needs_gpu,
+            host: host_name(),
+            time: now(),
+            seconds: (start.elapsed().as_secs_f64() * 100.0).round() / 100.0,
+            outcome,
+        }
     }
 }
 
-/// In the order in which they are told. `link` drops out where there is no `hipcc`, and a package's tests without it.
-pub fn plan(info: &ImageInfo, nodes: u32) -> Vec<Test<'_>> {
-    let test = |name: String, level, action| Test {
-        name,
-        level,
-        action,
-        ..Test::integrity()
-    };
-    let mut tests = vec![
-        Test::integrity(),
-        test("interpreter".to_owned(), Level::Import, Action::StartPython),
-    ];
-    tests.extend(info.smoke.imports.iter().map(|name| {
-        test(
-            format!("import:{name}"),
+/// After such a result, no other test is run.
+pub fn is_failed_integrity(result: &TestResult) -> bool {
+    result.level == Level::Integrity && result.outcome.status == Status::Failed
+}
+
+/// The name of the test that runs kernels on this kind of GPU, which the gate insists on.
+pub fn device_test_name(gpu: &GpuArch) -> String {
+    format!("device:{gpu}")
+}
+
+/// Every test that the image may need, in the order in which they are reported.
+///
+/// Some depend on what only a node can see, such as `link` on `hipcc` and `jit` on its package.
+/// The node drops those that do not apply.
+pub fn plan(info: &ImageInfo, nodes: u32) -> Vec<PlannedTest<'_>> {
+    let mut tests = vec![PlannedTest::integrity()];
+    tests.extend(python_tests(info));
+    tests.extend(compile_tests(info));
+    tests.extend(device_tests(info));
+    tests.extend(mpi_tests(info, nodes));
+    tests
+}
+
+/// Starting Python, and the imports and commands that the manifest lists.
+fn python_tests(info: &ImageInfo) -> Vec<PlannedTest<'_>> {
+    let interpreter = PlannedTest::new("interpreter", Level::Import, TestAction::StartPython);
+    let mut tests = vec![interpreter];
+    for module in &info.smoke.imports {
+        let action = TestAction::Import(module);
+        tests.push(PlannedTest::new(
+            format!("import:{module}"),
             Level::Import,
-            Action::Import(name),
-        )
-    }));
-    for own in &info.smoke.tests {
-        tests.push(Test {
-            needs_gpu: own.gpu,
-            ranks: own.ranks,
-            ..test(own.name.to_string(), Level::Run, Action::Command(own))
+            action,
+        ));
+    }
+    for declared in &info.smoke.tests {
+        let action = TestAction::Command(declared);
+        tests.push(PlannedTest {
+            needs_gpu: declared.gpu,
+            ranks: declared.ranks,
+            ..PlannedTest::new(declared.name.as_str(), Level::Run, action)
         });
     }
+    tests
+}
 
-    let gpus = &info.target.gpus;
-    let for_gpu = |gpu, name: String, level, action| Test {
-        gpu: Some(gpu),
-        needs_gpu: level == Level::Device,
-        ..test(name, level, action)
+/// Compiling and linking for each of the target's AMD GPUs.
+fn compile_tests<'a>(info: &'a ImageInfo) -> Vec<PlannedTest<'a>> {
+    let mut tests = Vec::new();
+    let mut add_for_each_gpu =
+        |name: &str, level, action: &dyn Fn(&'a GpuArch) -> TestAction<'a>| {
+            for gpu in info.target.amd_gpus() {
+                let name = format!("{name}:{gpu}");
+                tests.push(PlannedTest::for_gpu(gpu, name, level, action(gpu)));
+            }
+        };
+
+    add_for_each_gpu("compile", Level::Compile, &TestAction::CompileHip);
+    add_for_each_gpu("link", Level::Link, &TestAction::Link);
+    for compiler in &AMD_JIT_COMPILERS {
+        let name = format!("jit:{}", compiler.name);
+        add_for_each_gpu(&name, Level::Compile, &|_| TestAction::Jit(compiler));
+    }
+    for declared in info.smoke.tests.iter().filter(|test| test.rehearse) {
+        let name = format!("rehearse:{}", declared.name);
+        add_for_each_gpu(&name, Level::Compile, &|_| TestAction::Rehearse(declared));
+    }
+    tests
+}
+
+/// Running kernels on each of the target's GPUs.
+fn device_tests(info: &ImageInfo) -> Vec<PlannedTest<'_>> {
+    let mut tests = Vec::new();
+    for gpu in &info.target.gpus {
+        let name = device_test_name(gpu);
+        let action = TestAction::Device(gpu);
+        tests.push(PlannedTest::for_gpu(gpu, name, Level::Device, action));
+    }
+    for gpu in &info.target.gpus {
+        let name = format!("numba:{gpu}");
+        let action = TestAction::NumbaKernel(gpu);
+        tests.push(PlannedTest::for_gpu(gpu, name, Level::Device, action));
+    }
+    tests
+}
+
+/// Passing data between ranks: one on each node, and at least two.
+fn mpi_tests(info: &ImageInfo, nodes: u32) -> Vec<PlannedTest<'_>> {
+    let Some(mpi) = &info.mpi else {
+        return Vec::new();
     };
-    let amd = || info.target.amd_gpus();
-    tests.extend(amd().map(|gpu| {
-        for_gpu(
-            gpu,
-            format!("compile:{gpu}"),
-            Level::Compile,
-            Action::CompileHip(gpu),
-        )
-    }));
-    tests.extend(
-        amd().map(|gpu| for_gpu(gpu, format!("link:{gpu}"), Level::Link, Action::Link(gpu))),
-    );
-    for jit in &AMD_JITS {
-        tests.extend(amd().map(|gpu| {
-            for_gpu(
-                gpu,
-                format!("jit:{}:{gpu}", jit.name),
-                Level::Compile,
-                Action::Jit(jit),
-            )
-        }));
-    }
-    for own in info.smoke.tests.iter().filter(|own| own.rehearse) {
-        tests.extend(amd().map(|gpu| {
-            for_gpu(
-                gpu,
-                format!("rehearse:{}:{gpu}", own.name),
-                Level::Compile,
-                Action::Rehearse(own),
-            )
-        }));
-    }
-    tests.extend(gpus.iter().map(|gpu| {
-        for_gpu(
-            gpu,
-            format!("device:{gpu}"),
-            Level::Device,
-            Action::Device(gpu),
-        )
-    }));
-    tests.extend(gpus.iter().map(|gpu| {
-        for_gpu(
-            gpu,
-            format!("numba:{gpu}"),
-            Level::Device,
-            Action::NumbaKernel(gpu),
-        )
-    }));
+    let ranks = nodes.max(2);
+    let gpus = &info.target.gpus;
 
-    if let Some(mpi) = &info.mpi {
-        let ranks = nodes.max(2);
-        tests.push(Test {
+    let mut tests = vec![PlannedTest {
+        ranks,
+        ..PlannedTest::new("mpi:host", Level::Mpi, TestAction::Exchange(mpi, &[]))
+    }];
+    if mpi.gpu_aware && !gpus.is_empty() {
+        tests.push(PlannedTest {
             ranks,
-            ..test(
-                "mpi:host".to_owned(),
-                Level::Mpi,
-                Action::Exchange(mpi, &[]),
-            )
+            needs_gpu: true,
+            ..PlannedTest::new("mpi:device", Level::Mpi, TestAction::Exchange(mpi, gpus))
         });
-        if mpi.gpu_aware && !gpus.is_empty() {
-            tests.push(Test {
-                ranks,
-                needs_gpu: true,
-                ..test(
-                    "mpi:device".to_owned(),
-                    Level::Mpi,
-                    Action::Exchange(mpi, gpus),
-                )
-            });
-        }
     }
     tests
 }

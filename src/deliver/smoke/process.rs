@@ -1,9 +1,10 @@
-//! Runs one command of a test: activated, scrubbed, with a timeout, and with a record of what it loads.
+//! The child process of a test: it runs in the activated image, with a clean environment, a timeout
+//! and a trace of the libraries that it loads.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -23,11 +24,14 @@ use crate::diagnose::audit;
 use crate::model::image::ACTIVATE;
 use crate::model::receipt::{Device, Outcome, Status};
 
+/// The timeout of the built-in tests. On a cold shared file system, an import can take minutes.
+pub const BUILT_IN_TIMEOUT: Duration = Duration::from_secs(600);
+
 /// How much of a test's output the receipt keeps.
 const OUTPUT_LINES: usize = 40;
 const OUTPUT_BYTES: u64 = 16 * 1024;
 
-/// How a rank that the scheduler has started finds the others.
+/// The variables through which a rank that the scheduler has started finds the other ranks.
 const RANK_VARIABLES: [&str; 10] = [
     "SLURM_*",
     "FLUX_*",
@@ -41,6 +45,18 @@ const RANK_VARIABLES: [&str; 10] = [
     "HYDRA_*",
 ];
 
+/// Without these, Open MPI refuses to run as root, or with more ranks than there are cores.
+const OPEN_MPI_SETTINGS: [(&str, &str); 4] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+];
+
+/// Has the dynamic loader log what it loads, and runs the arguments. This follows activation, whose
+/// own programs must not be traced. `env` would take a program with `=` in its path for a variable.
+const TRACE_LOADER: &str = r#"export LD_DEBUG=files LD_DEBUG_OUTPUT="$HOME/trace/pid"; exec "$@""#;
+
 const SCRIPTS: [(&str, &str); 9] = [
     ("compile_hip", include_str!("scripts/compile_hip.py")),
     ("device", include_str!("scripts/device.py")),
@@ -53,36 +69,42 @@ const SCRIPTS: [(&str, &str); 9] = [
     ("outcome", include_str!("scripts/outcome.py")),
 ];
 
-/// What `scripts/outcome.py` writes.
+/// The path of each library that a test loaded, with that of the file which asked for it.
+pub type LoadedLibraries = BTreeMap<String, String>;
+
+/// What a built-in script reports through `scripts/outcome.py`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Report {
+struct ScriptReport {
     skipped: Option<String>,
     failure: Option<String>,
     devices: Vec<Device>,
 }
 
-/// The folders of one test, which go when it is dropped.
-pub struct Child<'a> {
+/// The setting for one test's command. Its home directory is removed when this is dropped.
+pub struct TestProcess<'a> {
+    /// Where the image is mounted.
     root: &'a Path,
     home: Scratch,
-    pub work: PathBuf,
+    pub work_dir: PathBuf,
     /// It is one rank of a job that the scheduler has started.
     pub is_rank: bool,
+    /// It runs one of envbuild's scripts. A `report.json` from the user's own command is ignored.
+    is_built_in: bool,
 }
 
-impl<'a> Child<'a> {
+impl<'a> TestProcess<'a> {
     pub fn new(context: &Context, root: &'a Path) -> Result<Self> {
         let home = context.local.scratch()?;
-        let work = home.join("work");
-        [&work, &home.join("trace")]
-            .into_iter()
-            .try_for_each(|folder| fs::create_dir_all(folder))?;
+        let work_dir = home.join("work");
+        fs::create_dir_all(&work_dir)?;
+        fs::create_dir_all(&home.join("trace"))?;
         Ok(Self {
             root,
             home,
-            work,
+            work_dir,
             is_rank: false,
+            is_built_in: false,
         })
     }
 
@@ -90,159 +112,146 @@ impl<'a> Child<'a> {
         self.home.path()
     }
 
-    pub fn log(&self) -> PathBuf {
+    /// The file that gets the command's standard output and standard error.
+    pub fn log_path(&self) -> PathBuf {
         self.home.join("log")
     }
 
-    /// The words that start a built-in script.
+    /// Returns the command line for a built-in script, after writing them all to disk, since they
+    /// import each other.
     pub fn script(
-        &self,
+        &mut self,
         name: &str,
         arguments: impl IntoIterator<Item: ToString>,
     ) -> Result<Vec<OsString>> {
-        let path = |name| self.home.join(format!("scripts/{name}.py"));
-        SCRIPTS
-            .iter()
-            .try_for_each(|(name, text)| fs::write(&path(*name), text))?;
-        let arguments = arguments.into_iter().map(|word| word.to_string().into());
-        Ok(["python".into(), path(name).into()]
-            .into_iter()
-            .chain(arguments)
-            .collect())
+        self.is_built_in = true;
+        let path_of = |name: &str| self.home.join(format!("scripts/{name}.py"));
+        for (name, text) in SCRIPTS {
+            fs::write(&path_of(name), text)?;
+        }
+
+        let mut line = vec![OsString::from("python"), path_of(name).into()];
+        line.extend(arguments.into_iter().map(|word| word.to_string().into()));
+        Ok(line)
     }
 
-    fn command(&self, line: &[impl AsRef<OsStr>]) -> Command {
-        let mut command = host::activated(&self.root.join(ACTIVATE), self.root, line);
-        let is_passed = |name: &OsStr| {
-            self.is_rank
-                && RANK_VARIABLES
-                    .iter()
-                    .any(|one| matches_wildcard(one, &name.to_string_lossy()))
-        };
-        host::isolate(&mut command, self.home.path())
-            .envs(std::env::vars_os().filter(|(name, _)| is_passed(name)))
-            .envs(host::driver_path().map(|folders| ("LD_LIBRARY_PATH", folders)))
-            .envs([("PYTHONUNBUFFERED", "1"), ("PYTHONFAULTHANDLER", "1")])
-            // Open MPI would refuse root, and more ranks than cores.
-            .envs([
-                ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
-                ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
-            ])
-            .envs([
-                ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
-                ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
-            ])
-            .current_dir(&self.work);
-        command
-    }
-
-    /// The variables as activation leaves them, with the site's modules loaded.
-    pub fn variables(&self) -> Result<BTreeMap<String, String>> {
-        let printed = capture(&mut self.command(&["/usr/bin/env", "-0"]))?.stdout;
-        let printed = String::from_utf8_lossy(&printed);
-        Ok(printed
-            .split('\0')
-            .filter_map(|line| line.split_once('='))
+    /// The environment variables as activation leaves them, with the site's modules loaded.
+    pub fn activated_variables(&self) -> Result<BTreeMap<String, String>> {
+        let output = capture(&mut self.command(&["/usr/bin/env", "-0"]))?;
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let variables = printed.split('\0').filter_map(|line| line.split_once('='));
+        Ok(variables
             .map(|(name, value)| (name.into(), value.into()))
             .collect())
     }
 
-    /// Also returns the libraries that it loaded, each with the file that asked for it.
-    pub fn run(
-        &self,
-        line: &[OsString],
-        limit: Duration,
-    ) -> Result<(Outcome, BTreeMap<String, String>)> {
-        let log_path = self.log();
-        let mut log = File::options()
+    /// Runs `line` until it ends or times out.
+    pub fn run(&self, line: &[OsString], timeout: Duration) -> Result<(Outcome, LoadedLibraries)> {
+        let log_path = self.log_path();
+        let log = File::options()
             .read(true)
             .append(true)
             .create(true)
             .open(&log_path)
             .on("create", &log_path)?;
-        // Set only now, so that activation's own programs are not traced. `env` would take a word with `=` for a variable.
-        let traced = [
-            "/bin/sh",
-            "-c",
-            r#"export LD_DEBUG=files LD_DEBUG_OUTPUT="$HOME/trace/pid"; exec "$@""#,
-            "envbuild",
-        ];
-        let mut command = self.command(&[&traced.map(OsString::from), line].concat());
+
+        let tracer = ["/bin/sh", "-c", TRACE_LOADER, "envbuild"].map(OsString::from);
+        let mut command = self.command(&[&tracer, line].concat());
         command
             .stdout(log.try_clone().on("write", &log_path)?)
             .stderr(log.try_clone().on("write", &log_path)?);
-        let status = watch(&mut command, limit)?;
+        let status = watch(&mut command, timeout)?;
 
-        let mut printed = Vec::new();
-        let start = log
-            .metadata()
-            .on("read", &log_path)?
-            .len()
-            .saturating_sub(OUTPUT_BYTES);
-        log.seek(SeekFrom::Start(start))
-            .and_then(|_| log.read_to_end(&mut printed))
-            .on("read", &log_path)?;
-        let printed = self
-            .portable(&String::from_utf8_lossy(&printed))
-            .replace("\r\n", "\n")
-            .replace('\r', "\n");
-
-        let traces = self
-            .home
-            .join("trace")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
-        let traces = traces.filter_map(|entry| std::fs::read(entry.path()).ok());
-        let mount = self.root.to_string_lossy();
-        let loaded = traces
-            .flat_map(|trace| audit::loaded(&String::from_utf8_lossy(&trace), &mount))
-            .collect();
-        Ok((
-            Outcome {
-                output: redact(&tail(&printed, OUTPUT_LINES)),
-                ..self.verdict(status, limit)
-            },
-            loaded,
-        ))
+        let mut outcome = self.outcome(status, timeout);
+        outcome.output = self.output_for_receipt(log).on("read", &log_path)?;
+        Ok((outcome, self.loaded_libraries()))
     }
 
-    fn verdict(&self, status: Option<ExitStatus>, limit: Duration) -> Outcome {
-        let is_built_in = self.home.join("scripts").exists();
-        let report = std::fs::read(self.work.join("report.json"))
-            .ok()
-            .filter(|_| is_built_in);
-        let Report {
-            skipped,
-            failure,
-            devices,
-        } = report
-            .and_then(|json| serde_json::from_slice(&json).ok())
-            .unwrap_or_default();
-        let outcome = match (status, skipped) {
-            (None, _) => Outcome::because(
-                Status::Failed,
-                format!("it ran past its timeout of {} s", limit.as_secs()),
-            ),
-            // A rank that cannot run has to abort, or the others would wait for it.
-            (_, Some(reason)) => Outcome::because(Status::NotRun, reason),
-            (Some(status), _) if !status.success() => Outcome::because(
-                Status::Failed,
-                failure.unwrap_or_else(|| format!("it {}", describe(status))),
-            ),
-            _ => Outcome::passed(),
+    /// Replaces this machine's temporary paths, which mean nothing to a published receipt's reader.
+    pub fn portable(&self, text: &str) -> String {
+        text.replace(&*self.root.to_string_lossy(), "{prefix}")
+            .replace(&*self.home.path().to_string_lossy(), "~")
+    }
+
+    fn command(&self, line: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = host::activated(&self.root.join(ACTIVATE), self.root, line);
+        host::isolate(&mut command, self.home.path());
+        if self.is_rank {
+            command.envs(std::env::vars_os().filter(|(name, _)| is_rank_variable(name)));
+        }
+        if let Some(dirs) = host::nvidia_driver_path() {
+            command.env("LD_LIBRARY_PATH", dirs);
+        }
+
+        // If Python crashes, the log should have all of its output, and a traceback.
+        command
+            .env("PYTHONUNBUFFERED", "1")
+            .env("PYTHONFAULTHANDLER", "1")
+            .envs(OPEN_MPI_SETTINGS)
+            .current_dir(&self.work_dir);
+        command
+    }
+
+    /// A `status` of `None` means that the command timed out.
+    fn outcome(&self, status: Option<ExitStatus>, timeout: Duration) -> Outcome {
+        let report = self.script_report().unwrap_or_default();
+        let outcome = match (status, report.skipped) {
+            (None, _) => {
+                let reason = format!("it ran past its timeout of {} s", timeout.as_secs());
+                Outcome::because(Status::Failed, reason)
+            }
+            // The exit status does not count, since a rank that cannot run has to abort the others.
+            (Some(_), Some(reason)) => Outcome::because(Status::NotRun, reason),
+            (Some(status), None) if status.success() => Outcome::passed(),
+            (Some(status), None) => {
+                let by_status = || format!("it {}", describe(status));
+                Outcome::because(Status::Failed, report.failure.unwrap_or_else(by_status))
+            }
         };
         Outcome {
-            devices,
+            devices: report.devices,
             signal: status.and_then(|status| status.signal()).map(signal_name),
             ..outcome
         }
     }
 
-    /// A receipt gets published, and this machine's temporary paths mean nothing to its readers.
-    pub fn portable(&self, text: &str) -> String {
-        text.replace(&*self.root.to_string_lossy(), "{prefix}")
-            .replace(&*self.home.path().to_string_lossy(), "~")
+    fn script_report(&self) -> Option<ScriptReport> {
+        if !self.is_built_in {
+            return None;
+        }
+        let json = std::fs::read(self.work_dir.join("report.json")).ok()?;
+        serde_json::from_slice(&json).ok()
     }
+
+    /// The end of the log, with no credentials or temporary paths in it.
+    fn output_for_receipt(&self, mut log: File) -> io::Result<String> {
+        let start = log.metadata()?.len().saturating_sub(OUTPUT_BYTES);
+        let mut bytes = Vec::new();
+        log.seek(SeekFrom::Start(start))?;
+        log.read_to_end(&mut bytes)?;
+
+        let text = self.portable(&String::from_utf8_lossy(&bytes));
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        Ok(redact(&tail(&text, OUTPUT_LINES)))
+    }
+
+    /// Reads the loader's traces, of which there is one for each process.
+    fn loaded_libraries(&self) -> LoadedLibraries {
+        let root = self.root.to_string_lossy();
+        let trace_dir = self.home.join("trace");
+        let mut loaded = LoadedLibraries::new();
+        for entry in trace_dir.read_dir().into_iter().flatten().flatten() {
+            if let Ok(trace) = std::fs::read(entry.path()) {
+                loaded.extend(audit::loaded(&String::from_utf8_lossy(&trace), &root));
+            }
+        }
+        loaded
+    }
+}
+
+fn is_rank_variable(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    RANK_VARIABLES
+        .iter()
+        .any(|pattern| matches_wildcard(pattern, &name))
 }

@@ -1,201 +1,104 @@
-//! What each test does on a node.
+//! Runs a task on this machine: verifies and mounts the image, then runs each test in turn.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::path::Path;
-use std::time::Duration;
+use std::time::Instant;
 
-use super::child::Child;
-use super::emulator;
-use super::node::Node;
-use super::plan::{Action, Test};
-use crate::base::temp::write_atomic;
-use crate::base::{IoContext, Result, fs};
-use crate::deliver::rehearse::{Rehearsal, fault_in};
-use crate::model::image::SMOKE;
-use crate::model::manifest::SmokeTest;
-use crate::model::receipt::{Outcome, Status};
-use crate::model::{Code, Severity};
+use super::node::TestNode;
+use super::plan::{PlannedTest, is_failed_integrity, plan};
+use super::task::Task;
+use crate::base::Result;
+use crate::base::process::thread_pool;
+use crate::context::Context;
+use crate::deliver::mount;
+use crate::diagnose::audit::Tree;
+use crate::formats::image::Image;
+use crate::model::receipt::{Outcome, Status, TestResult};
+use crate::model::report::Unit;
 
-/// For the tests that envbuild adds. A cold shared file system can make an import take minutes.
-pub const TIMEOUT: Duration = Duration::from_secs(600);
+/// Receives each result as soon as its test has ended. An error stops the task.
+type OnResult<'a> = &'a mut (dyn FnMut(TestResult) -> Result<()> + Send);
 
-/// What the `compile` and `link` scripts leave in their folder.
-const CODE_OBJECT: &str = "kernel.hsaco";
-const LIBRARY: &str = "kernel.so";
-
-fn words(words: &[&str]) -> Vec<OsString> {
-    words.iter().map(OsString::from).collect()
+/// Runs a task in the `envbuild smoke` process itself, which has just verified the image.
+pub fn run_here(
+    context: &Context,
+    task: &Task,
+    mut on_result: impl FnMut(TestResult) + Send,
+) -> Result<()> {
+    run(context, task, "local", false, &mut |result| {
+        on_result(result);
+        Ok(())
+    })
 }
 
-impl Node<'_> {
-    /// An error is trouble of envbuild's own. What goes wrong with the image is an outcome.
-    pub(super) fn run(&self, test: &Test) -> Result<Outcome> {
-        let emulator = match self
-            .obstacle(test)?
-            .map_or_else(|| self.emulator(test), Err)
-        {
-            Ok(emulator) => emulator,
-            Err(reason) => return Ok(Outcome::because(Status::NotRun, reason)),
-        };
-        let mut child = Child::new(self.context, self.root)?;
-        child.is_rank = self.task.is_rank;
-        let mut limit = TIMEOUT;
-        let mut line = match &test.action {
-            Action::Integrity => return self.integrity(),
-            Action::StartPython => {
-                let code = "import os, sys; print(sys.version); assert os.path.samefile(sys.prefix, sys.argv[1]), sys.prefix";
-                words(&["python", "-c", code, &self.root.to_string_lossy()])
-            }
-            Action::Import(module) => words(&["python", "-c", &format!("import {module}")]),
-            Action::CompileHip(gpu) => child.script("compile_hip", [gpu.as_str(), CODE_OBJECT])?,
-            Action::Link(gpu) => child.script("link", [gpu.as_str(), LIBRARY])?,
-            Action::Jit(jit) => child.script(jit.script, test.gpu)?,
-            Action::Device(gpu) => child.script("device", [gpu])?,
-            Action::NumbaKernel(gpu) => child.script("numba_kernel", [gpu])?,
-            Action::Exchange(mpi, gpus) => {
-                let arguments = [mpi.name.to_string(), test.ranks.to_string()].into_iter();
-                child.script(
-                    "exchange",
-                    arguments.chain(gpus.iter().map(ToString::to_string)),
-                )?
-            }
-            Action::Command(own) | Action::Rehearse(own) => {
-                if self.task.is_rank {
-                    // Ranks expect to share their working folder.
-                    child.work = self.task.folder.join(format!("{}.work", own.name));
-                }
-                self.copy_files(own, &child.work)?;
-                limit = Duration::from_secs(own.timeout.into());
-                own.run.iter().map(OsString::from).collect()
-            }
-        };
-        if test.ranks > 1 && !self.task.is_rank {
-            if self.info.mpi.is_none() && !self.root.join("bin/mpiexec").exists() {
-                return Ok(Outcome::because(
-                    Status::Failed,
-                    format!("it asks for {} ranks, and the image has no MPI", test.ranks),
-                ));
-            }
-            line.splice(..0, words(&["mpiexec", "-n", &test.ranks.to_string()]));
-        }
-        let rehearsed_for = test.gpu.filter(|_| test.is_rehearsal());
-        let rehearsal = rehearsed_for
-            .map(|gpu| Rehearsal::new(self.context, gpu))
-            .transpose()?;
-        if let Some(rehearsal) = &rehearsal {
-            line = rehearsal.wrap(&line);
-        }
-        if let Some(emulator) = &emulator {
-            line = emulator.wrap(&child.home().join("emulator"), &line)?;
+/// Runs a task in a process that a scheduler has started. `label` goes into its logs' names.
+pub fn run_in_job(context: &Context, task: &Task, label: &str, on_result: OnResult) -> Result<()> {
+    // Ranks do not hash the image again, because an earlier job has run the integrity test.
+    run(context, task, label, !task.is_rank, on_result)
+}
+
+/// The outcome of every other test, once the integrity test has failed.
+pub fn skipped_after_integrity() -> Outcome {
+    Outcome::because(Status::NotRun, "`integrity` failed")
+}
+
+fn run(
+    context: &Context,
+    task: &Task,
+    label: &str,
+    must_verify: bool,
+    on_result: OnResult,
+) -> Result<()> {
+    let start = Instant::now();
+    let Some(image) = open_image(task, must_verify) else {
+        let reason = format!(
+            "`{}` is missing or damaged on this node, or has been replaced",
+            task.image.display()
+        );
+        let outcome = Outcome::because(Status::Failed, reason);
+        return on_result(PlannedTest::integrity().result(outcome, start));
+    };
+    let info = image.info()?;
+
+    // The ranks on a node share one mount or copy.
+    let mounted = if task.is_rank {
+        mount::shared(context, &image, task.mount)?
+    } else {
+        mount::fresh(context, &image, task.mount)?
+    };
+
+    // This needs a new pool, since only threads that start after a kernel mount can see it.
+    thread_pool(0)?.install(|| {
+        let tree = Tree::of_folder(&mounted.root, false)?;
+        let node = TestNode::new(context, task, &info, label, &mounted.root, &tree)?;
+        run_tests(&node, on_result)
+    })
+}
+
+fn open_image(task: &Task, must_verify: bool) -> Option<Image> {
+    let image = Image::open(&task.image).ok()?;
+    if must_verify && image.verify().ok()? != task.sha256 {
+        return None;
+    }
+    Some(image)
+}
+
+fn run_tests(node: &TestNode, on_result: OnResult) -> Result<()> {
+    let mut integrity_failed = false;
+    for test in plan(node.info, node.task.nodes) {
+        if !node.task.tests.contains(&test.name) || !node.is_applicable(&test) {
+            continue;
         }
 
-        let (mut outcome, mut loaded) = child.run(&line, limit)?;
-        if rehearsal.as_ref().is_some_and(Rehearsal::has_stopped) {
-            outcome = Outcome {
-                output: outcome.output,
-                ..Outcome::passed()
-            };
-        }
-        // A site's module may have preloaded the emulator too.
-        let is_emulated =
-            emulator.is_some() || loaded.keys().any(|path| emulator::is_its_library(path));
-        if is_emulated && test.needs_gpu && outcome.status != Status::NotRun {
-            outcome.emulated = true;
-            // A driver that this machine may have took no part.
-            outcome
-                .devices
-                .iter_mut()
-                .for_each(|device| device.driver = None);
-        }
-        let real = |path: &String| {
-            Path::new(path)
-                .canonicalize()
-                .map_or(path.clone(), |real| real.to_string_lossy().into())
+        let _spinner = node.context.report.bar(&test.name, Unit::Items, 0);
+        let start = Instant::now();
+        let outcome = if integrity_failed {
+            skipped_after_integrity()
+        } else {
+            node.run_test(&test)?
         };
-        outcome.libraries = loaded
-            .keys()
-            .map(|path| child.portable(&real(path)))
-            .collect();
-        loaded.retain(|path, by| !emulator::is_its_library(path) && !emulator::is_its_library(by));
-        self.inspect(test, &child, rehearsal.as_ref(), &loaded, &mut outcome);
-        if outcome.status == Status::Failed {
-            self.examine(test, &child.log(), &mut outcome)?;
-        }
-        Ok(outcome)
-    }
 
-    /// Fails a command that exited well, if it loaded or made the wrong thing.
-    fn inspect(
-        &self,
-        test: &Test,
-        child: &Child,
-        rehearsal: Option<&Rehearsal>,
-        loaded: &BTreeMap<String, String>,
-        outcome: &mut Outcome,
-    ) {
-        let own_folders: Vec<_> = [child.home(), &child.work]
-            .into_iter()
-            .chain(rehearsal.map(Rehearsal::folder))
-            .collect();
-        let leaks = crate::diagnose::audit::leaks(self.tree, self.deployment, loaded, &own_folders);
-        outcome.findings = leaks
-            .into_iter()
-            .map(|finding| self.allow.apply(finding))
-            .collect();
-        let leak = outcome
-            .findings
-            .iter()
-            .find(|finding| finding.severity == Severity::Error);
-        let made = |what, name, gpu| {
-            fault_in(&child.work.join(name), gpu).map(|fault| format!("the {what} {fault}"))
-        };
-        let fault = match &test.action {
-            _ if outcome.status != Status::Passed => None,
-            _ if leak.is_some() => leak.map(|leak| format!("{}: {}", Code::HostLeak, leak.message)),
-            Action::CompileHip(gpu) => made("code object", CODE_OBJECT, gpu),
-            Action::Link(gpu) => made("library", LIBRARY, gpu),
-            _ => rehearsal.and_then(|rehearsal| rehearsal.verify().err()),
-        };
-        if fault.is_some() {
-            (outcome.status, outcome.reason) = (Status::Failed, fault);
-        }
+        let result = test.result(outcome, start);
+        integrity_failed |= is_failed_integrity(&result);
+        on_result(result)?;
     }
-
-    fn copy_files(&self, test: &SmokeTest, work: &Path) -> Result<()> {
-        fs::create_dir_all(work)?;
-        let files = self.root.join(SMOKE).join(test.name.as_str());
-        for file in files.read_dir().into_iter().flatten() {
-            let (path, mode) = file
-                .and_then(|file| Ok((file.path(), file.metadata()?.permissions())))
-                .on("read", &files)?;
-            let copy = work.join(path.file_name().unwrap_or_default());
-            // Other ranks may be reading an equal copy already.
-            write_atomic(&copy, std::fs::read(&path).on("read", &path)?)?;
-            fs::add_mode(
-                &copy,
-                std::os::unix::fs::PermissionsExt::mode(&mode) & 0o111,
-            )?;
-        }
-        Ok(())
-    }
-
-    /// Keeps a failed test's log, and adds what `explain` makes of it.
-    fn examine(&self, test: &Test, log: &Path, outcome: &mut Outcome) -> Result<()> {
-        let kept = self.task.folder.join(format!(
-            "{}.{}.log",
-            test.name.replace(':', "-"),
-            self.label
-        ));
-        fs::create_dir_all(&self.task.folder)?;
-        std::fs::copy(log, &kept).on("write", &kept)?;
-        let ending = format!("\n{}\n", outcome.reason.as_deref().unwrap_or_default());
-        let text =
-            std::io::Read::chain(std::fs::File::open(log).on("read", log)?, ending.as_bytes());
-        outcome
-            .findings
-            .extend(crate::diagnose::explain::explain(text).on("read", log)?);
-        outcome.log = Some(kept.to_string_lossy().into_owned());
-        Ok(())
-    }
+    Ok(())
 }

@@ -1,292 +1,293 @@
-//! Requests to one repository of a registry: logging in, and trying again.
+//! Sends requests to one repository of a registry, with authentication and retries.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io;
 
-use reqwest::header::{HeaderMap, WWW_AUTHENTICATE};
+use reqwest::header::WWW_AUTHENTICATE;
 use reqwest::{Method, StatusCode};
-use url::Url;
+use url::{Host, Url};
 
-use super::credentials::{self, Login};
-use crate::base::{Error, IoContext, Result};
-use crate::context::net::TransientKind;
-use crate::context::net::{Net, Retries, Transient, fetch_failed, not_cached};
+use super::credentials::{self, Credentials};
+use super::http::{HttpRequest, HttpResponse};
+use crate::base::{Error, IoContext, Result, Sha256};
+use crate::context::net::{Net, Retries, Transient, TransientKind, fetch_failed, not_cached};
 
-/// Far more than any manifest, token or list of tags takes.
+/// The most that is read into memory. It is far more than any manifest, token or list takes.
 const DOCUMENT_LIMIT: usize = 32 << 20;
 
-pub struct Client<'a> {
+pub struct OciClient<'a> {
     net: &'a Net,
-    /// Ends in `/v2/`.
+    /// The root of the registry's API, which ends in `/v2/`.
     pub base: Url,
     pub host: String,
-    pub repository: String,
+    repository: String,
+    /// It is set when the registry first asks for it, and renewed whenever it asks again.
     authorization: RefCell<Authorization>,
 }
 
 enum Authorization {
     None,
-    Basic(Login),
+    Basic(Credentials),
     Bearer(String),
 }
 
-pub struct HttpRequest<'a> {
-    pub method: Method,
-    pub url: Url,
-    pub headers: Vec<(&'static str, String)>,
-    pub body: &'a [u8],
-}
-
-pub struct HttpResponse {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
-}
-
-impl HttpResponse {
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
-    }
-}
-
-/// What a request came to, if not an answer: trouble that may pass.
+/// The outcome of sending a request once: a response, or a failure that is worth a retry.
 pub type Attempt = std::result::Result<HttpResponse, Transient>;
 
-/// Takes the body of a successful answer, given its status.
-pub type Sink<'a> = &'a mut dyn FnMut(StatusCode, &[u8]) -> Result<()>;
+/// Receives the status of a successful response with each chunk of its body.
+pub type BodySink<'a> = &'a mut dyn FnMut(StatusCode, &[u8]) -> Result<()>;
 
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        other => other == Some(url::Host::Domain("localhost")),
-    }
-}
-
-impl<'a> Client<'a> {
-    /// On loopback, plain HTTP is used if HTTPS does not answer.
+impl<'a> OciClient<'a> {
+    /// Uses plain HTTP only with `plain_http`, or on loopback if HTTPS does not answer.
     pub fn new(net: &'a Net, host: &str, repository: &str, plain_http: bool) -> Result<Self> {
-        let base = |scheme| {
-            Url::parse(&format!("{scheme}://{host}/v2/")).map_err(|cause| {
-                Error::usage(format!("`{host}` is not a host: {cause}"))
-                    .hint("write `oci://HOST/REPO`")
-            })
-        };
         if net.offline {
             return Err(not_cached(format!("the registry `{host}`")));
         }
-        let (host, repository, authorization) = (
-            host.to_owned(),
-            repository.to_owned(),
-            RefCell::new(Authorization::None),
-        );
         let mut client = Self {
             net,
-            base: base("https")?,
-            host,
-            repository,
-            authorization,
+            base: api_root("https", host)?,
+            host: host.to_owned(),
+            repository: repository.to_owned(),
+            authorization: RefCell::new(Authorization::None),
         };
-        let ping = |client: &Self| client.send(&HttpRequest::get(client.base.clone()), None, false);
-        if plain_http || (is_loopback(&client.base) && ping(&client)?.is_err()) {
-            client.base = base("http")?;
+        if plain_http || (is_loopback(&client.base) && !client.is_reachable()?) {
+            client.base = api_root("http", host)?;
         }
         Ok(client)
     }
 
-    /// `path` is below the repository.
+    fn is_reachable(&self) -> Result<bool> {
+        let attempt = self.send(&HttpRequest::get(self.base.clone()), None, false)?;
+        Ok(attempt.is_ok())
+    }
+
+    /// The URL of `path` below the repository.
     pub fn url(&self, path: &str) -> Url {
         let mut url = self.base.clone();
         url.set_path(&format!("/v2/{}/{path}", self.repository));
         url
     }
 
-    fn send(
-        &self,
-        request: &HttpRequest,
-        mut sink: Option<Sink>,
-        authorized: bool,
-    ) -> Result<Attempt> {
-        self.net.with_client(async |client| {
-            let mut builder = client.request(request.method.clone(), request.url.clone());
-            if !matches!(request.method, Method::GET | Method::HEAD) {
-                builder = builder
-                    .header("content-length", request.body.len())
-                    .body(request.body.to_vec());
+    /// Sends a request, with retries, until there is a response. It may have an error's status.
+    pub fn request(&self, request: &HttpRequest) -> Result<HttpResponse> {
+        let mut retries = Retries::default();
+        loop {
+            match self.attempt(request, None)? {
+                Ok(response) => return Ok(response),
+                Err(failure) => self.wait_after(&mut retries, failure)?,
             }
-            builder = request
-                .headers
-                .iter()
-                .fold(builder, |builder, (name, value)| {
-                    builder.header(*name, value)
-                });
-            builder = match &*self.authorization.borrow() {
-                Authorization::Basic(login) if authorized => {
-                    builder.basic_auth(&login.user, Some(&login.password))
-                }
-                Authorization::Bearer(token) if authorized => builder.bearer_auth(token),
-                _ => builder,
-            };
-            let mut answer = match builder.send().await {
-                Ok(answer) => answer,
-                Err(cause) => return Ok(Err(cause.into())),
-            };
-            let (status, mut body) = (answer.status(), Vec::new());
-            loop {
-                match (answer.chunk().await, &mut sink) {
-                    (Ok(None), _) => {
-                        return Ok(Ok(HttpResponse {
-                            status,
-                            headers: answer.headers().clone(),
-                            body,
-                        }));
-                    }
-                    (Ok(Some(chunk)), Some(sink)) if status.is_success() => sink(status, &chunk)?,
-                    (Ok(Some(_)), _) if body.len() > DOCUMENT_LIMIT => {
-                        Err(io::Error::other("it has no end")).on("read", &self.host)?
-                    }
-                    (Ok(Some(chunk)), _) => body.write_all(&chunk).on("read", &self.host)?,
-                    (Err(cause), _) => return Ok(Err(cause.into())),
-                }
-            }
-        })?
+        }
     }
 
-    /// One try, and a second after logging in if the registry asks for that.
-    pub fn attempt(&self, request: &HttpRequest, mut sink: Option<Sink>) -> Result<Attempt> {
-        // An upload may be sent on to another host, which must not get the password.
-        let is_own = request.url.origin() == self.base.origin();
+    /// Sends a request once, and again after logging in if the registry asks for that.
+    pub fn attempt(&self, request: &HttpRequest, mut sink: Option<BodySink>) -> Result<Attempt> {
+        // A registry may direct an upload to another host, which must not get the credentials.
+        let is_registry = request.url.origin() == self.base.origin();
         let mut send = || {
-            self.send(
-                request,
-                sink.as_mut().map(|sink| &mut **sink as Sink),
-                is_own,
-            )
+            let sink = sink.as_mut().map(|sink| &mut **sink as BodySink);
+            self.send(request, sink, is_registry)
         };
+
         let mut attempt = send()?;
-        if let Ok(response) = &attempt
+        if is_registry
+            && let Ok(response) = &attempt
             && response.status == StatusCode::UNAUTHORIZED
-            && let Some(challenge) = response
-                .header(WWW_AUTHENTICATE.as_str())
-                .filter(|_| is_own)
+            && let Some(challenge) = response.header(WWW_AUTHENTICATE.as_str())
         {
             self.log_in(challenge)?;
             attempt = send()?;
         }
-        Ok(attempt.and_then(|response| {
-            Transient::of_answer(response.status, &response.headers).map_or(Ok(response), Err)
-        }))
-    }
 
-    /// Tries until there is an answer.
-    pub fn request(&self, request: &HttpRequest) -> Result<HttpResponse> {
-        let mut tries = Retries::default();
-        loop {
-            match self.attempt(request, None)? {
-                Ok(response) => return Ok(response),
-                Err(failure) => self.wait_after(&mut tries, failure)?,
-            }
+        if let Ok(response) = &attempt
+            && let Some(failure) = Transient::of_response(response.status, &response.headers)
+        {
+            attempt = Err(failure);
         }
+        Ok(attempt)
     }
 
-    /// Counts a failure, and gives up after too many in a row.
-    pub fn wait_after(&self, tries: &mut Retries, failure: Transient) -> Result<()> {
-        tries.wait_after(failure).map_err(|cause| {
-            let may_be_plain = self.base.scheme() == "https" && cause.kind == TransientKind::NotTls;
-            let error = fetch_failed(format!("from `{}/{}`", self.host, self.repository), cause);
-            if may_be_plain {
-                error.hint("if that registry has no TLS, pass `--plain-http`")
-            } else {
-                error
-            }
-        })
-    }
-
-    fn log_in(&self, challenge: &str) -> Result<()> {
-        let login = credentials::find(&self.host, &self.repository);
-        self.authorization
-            .replace(login.map_or(Authorization::None, Authorization::Basic));
-        let Some((_, fields)) = challenge
-            .split_once(' ')
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        else {
+    /// Waits before a retry, or fails if there have been too many failures in a row.
+    pub fn wait_after(&self, retries: &mut Retries, failure: Transient) -> Result<()> {
+        let Err(cause) = retries.wait_after(failure) else {
             return Ok(());
         };
-        let parts: Vec<_> = fields.split('"').collect();
-        let fields: HashMap<_, _> = parts
-            .chunks_exact(2)
-            .map(|pair| (pair[0].trim_matches([',', ' ', '=']), pair[1]))
-            .collect();
-        let is_safe = |realm: &Url| realm.scheme() == "https" || self.base.scheme() == "http";
-        let Some(mut realm) = fields
-            .get("realm")
-            .and_then(|realm| Url::parse(realm).ok())
-            .filter(is_safe)
-        else {
-            self.authorization.replace(Authorization::None);
-            return Ok(());
-        };
-        realm.query_pairs_mut().extend_pairs(
-            ["service", "scope"]
-                .iter()
-                .filter_map(|key| Some((key, fields.get(key)?))),
-        );
-        let answer = self.send(&HttpRequest::get(realm), None, true)?.ok();
-        let answer: serde_json::Value = answer
-            .and_then(|answer| serde_json::from_slice(&answer.body).ok())
-            .unwrap_or_default();
-        let token = answer["token"].as_str().or(answer["access_token"].as_str());
-        self.authorization
-            .replace(token.map_or(Authorization::None, |token| {
-                Authorization::Bearer(token.to_owned())
-            }));
-        Ok(())
+        let may_lack_tls = self.base.scheme() == "https" && cause.kind == TransientKind::NotTls;
+        let mut error = fetch_failed(format!("from `{}/{}`", self.host, self.repository), cause);
+        if may_lack_tls {
+            error = error.hint("if that registry has no TLS, pass `--plain-http`");
+        }
+        Err(error)
     }
 
-    /// `doing` completes "cannot …".
-    pub fn expect(&self, doing: &str, response: HttpResponse) -> Result<HttpResponse> {
-        if response.status.is_success() {
-            return Ok(response);
+    /// Fails unless the response is a success. `action` completes "cannot …", as in "upload to".
+    pub fn check_status(&self, action: &str, response: &HttpResponse) -> Result<()> {
+        let status = response.status;
+        if status.is_success() {
+            return Ok(());
         }
-        let answer: serde_json::Value = serde_json::from_slice(&response.body).unwrap_or_default();
-        let said = answer["errors"][0]["message"]
-            .as_str()
-            .map(|message| format!(": {}", message.escape_debug()))
-            .unwrap_or_default();
-        let hint = match response.status {
+
+        let Self {
+            host, repository, ..
+        } = self;
+        let mut message =
+            format!("cannot {action} `{host}/{repository}`: the registry answered {status}");
+        if let Some(detail) = response.json()["errors"][0]["message"].as_str() {
+            // The server chose this text, so its control characters must not reach the terminal.
+            message += &format!(": {}", detail.escape_debug());
+        }
+        let hint = match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                format!(
-                    "log in with `oras login {}`, or docker's or podman's",
-                    self.host
-                )
+                format!("log in with `oras login {host}`, or docker's or podman's")
             }
             _ => "check the address, and that the registry takes OCI artifacts".to_owned(),
         };
-        let (host, repository, status) = (&self.host, &self.repository, response.status);
-        Err(Error::outside(format!(
-            "cannot {doing} `{host}/{repository}`: the registry answered {status}{said}"
-        ))
-        .hint(hint))
+        Err(Error::outside(message).hint(hint))
     }
-}
 
-impl HttpRequest<'_> {
-    pub fn new(method: Method, url: Url) -> Self {
-        Self {
-            method,
-            url,
-            headers: Vec::new(),
-            body: &[],
+    /// The error for a blob or a manifest that arrived with other bytes than its digest promises.
+    pub fn digest_mismatch(&self, expected: &Sha256) -> Error {
+        Error::refused(format!(
+            "what `{}` sent does not have the digest `{}`",
+            self.host,
+            expected.tagged()
+        ))
+        .hint("try again; if it stays so, the registry's copy is damaged or was tampered with")
+    }
+
+    /// Sends a request exactly once. A successful response's body goes to `sink`, if there is one.
+    fn send(
+        &self,
+        request: &HttpRequest,
+        mut sink: Option<BodySink>,
+        with_credentials: bool,
+    ) -> Result<Attempt> {
+        self.net.with_client(async |client| {
+            let builder = self.prepare(&client, request, with_credentials);
+            let mut response = match builder.send().await {
+                Ok(response) => response,
+                Err(cause) => return Ok(Err(cause.into())),
+            };
+
+            let status = response.status();
+            let mut body = Vec::new();
+            loop {
+                let chunk = match response.chunk().await {
+                    Ok(Some(chunk)) => chunk,
+                    Ok(None) => break,
+                    Err(cause) => return Ok(Err(cause.into())),
+                };
+                if let Some(sink) = &mut sink
+                    && status.is_success()
+                {
+                    sink(status, &chunk)?;
+                } else if body.len() > DOCUMENT_LIMIT {
+                    return Err(io::Error::other("it has no end")).on("read", &self.host);
+                } else {
+                    body.extend_from_slice(&chunk);
+                }
+            }
+
+            let headers = response.headers().clone();
+            Ok(Ok(HttpResponse {
+                status,
+                headers,
+                body,
+            }))
+        })?
+    }
+
+    fn prepare(
+        &self,
+        client: &reqwest::Client,
+        request: &HttpRequest,
+        with_credentials: bool,
+    ) -> reqwest::RequestBuilder {
+        let mut builder = client.request(request.method.clone(), request.url.clone());
+        if !matches!(request.method, Method::GET | Method::HEAD) {
+            builder = builder
+                .header("content-length", request.body.len())
+                .body(request.body.to_vec());
+        }
+        for (name, value) in &request.headers {
+            builder = builder.header(*name, value);
+        }
+
+        if !with_credentials {
+            return builder;
+        }
+        match &*self.authorization.borrow() {
+            Authorization::None => builder,
+            Authorization::Basic(login) => builder.basic_auth(&login.user, Some(&login.password)),
+            Authorization::Bearer(token) => builder.bearer_auth(token),
         }
     }
 
-    pub fn get(url: Url) -> Self {
-        Self::new(Method::GET, url)
+    /// Answers a `WWW-Authenticate` header. With `Basic`, later requests carry the password. With
+    /// `Bearer`, it is only sent to a token server, and later requests carry the token.
+    fn log_in(&self, challenge: &str) -> Result<()> {
+        let basic = match credentials::find(&self.host, &self.repository) {
+            Some(login) => Authorization::Basic(login),
+            None => Authorization::None,
+        };
+        self.authorization.replace(basic);
+
+        if let Some((scheme, parameters)) = challenge.split_once(' ')
+            && scheme.eq_ignore_ascii_case("bearer")
+        {
+            let token = self.fetch_token(parameters)?;
+            let bearer = token.map_or(Authorization::None, Authorization::Bearer);
+            self.authorization.replace(bearer);
+        }
+        Ok(())
     }
 
-    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.headers.push((name, value.to_string()));
-        self
+    /// Returns `None` if no token can be had, so that the registry's own refusal gets reported.
+    fn fetch_token(&self, challenge_parameters: &str) -> Result<Option<String>> {
+        let parameters = parse_parameters(challenge_parameters);
+        let realm = parameters.get("realm").copied().unwrap_or_default();
+        let Ok(mut url) = Url::parse(realm) else {
+            return Ok(None);
+        };
+        // The password must not travel in the clear unless the registry itself has no TLS.
+        if url.scheme() != "https" && self.base.scheme() != "http" {
+            return Ok(None);
+        }
+
+        let query = ["service", "scope"].map(|key| parameters.get_key_value(key));
+        url.query_pairs_mut().extend_pairs(query.iter().flatten());
+        let Ok(response) = self.send(&HttpRequest::get(url), None, true)? else {
+            return Ok(None);
+        };
+
+        let reply = response.json();
+        let token = reply["token"].as_str().or(reply["access_token"].as_str());
+        Ok(token.map(str::to_owned))
+    }
+}
+
+/// Parses `realm="…",scope="…"`. It splits at the quotes, because a scope can hold commas.
+fn parse_parameters(text: &str) -> HashMap<&str, &str> {
+    let parts: Vec<_> = text.split('"').collect();
+    parts
+        .chunks_exact(2)
+        .map(|pair| (pair[0].trim_matches([',', ' ', '=']), pair[1]))
+        .collect()
+}
+
+fn api_root(scheme: &str, host: &str) -> Result<Url> {
+    Url::parse(&format!("{scheme}://{host}/v2/")).map_err(|cause| {
+        Error::usage(format!("`{host}` is not a host: {cause}"))
+            .hint("write `oci://HOST/REPO`")
+            .caused_by(cause)
+    })
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        Some(Host::Domain(name)) => name == "localhost",
+        None => false,
     }
 }

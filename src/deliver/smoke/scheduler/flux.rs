@@ -1,6 +1,6 @@
-//! Flux, through `flux run`.
+//! Submits jobs to Flux, through `flux run`.
 
-use super::interface::{JOB_NAME, Job, Phrases, Position, Scheduler, is_set};
+use super::interface::{JOB_NAME, JobRequest, OutputPatterns, Position, Scheduler, is_set};
 use super::time_limit::seconds;
 
 pub struct Flux;
@@ -11,7 +11,7 @@ impl Scheduler for Flux {
     }
 
     fn position(&self) -> Position {
-        // A task has `FLUX_URI` too, so it is asked about first.
+        // A task has `FLUX_URI` too, so `FLUX_JOB_ID` is checked first.
         if is_set("FLUX_JOB_ID") {
             Position::Task
         } else if is_set("FLUX_URI") {
@@ -21,14 +21,14 @@ impl Scheduler for Flux {
         }
     }
 
-    fn arguments(&self, job: &Job) -> Vec<String> {
+    fn arguments(&self, job: &JobRequest) -> Vec<String> {
         let mut words = vec![
             "run".to_owned(),
             format!("--nodes={}", job.nodes),
             format!("--ntasks={}", job.tasks),
         ];
-        if job.gpus > 0 {
-            words.push(format!("--gpus-per-task={}", job.gpus));
+        if job.gpus_per_task > 0 {
+            words.push(format!("--gpus-per-task={}", job.gpus_per_task));
         }
         if self.position() == Position::Outside {
             if let Some(queue) = &job.launcher.queue {
@@ -39,27 +39,25 @@ impl Scheduler for Flux {
             }
             if let Some(time) = &job.launcher.time {
                 let with_unit = seconds(time).map(|seconds| format!("{seconds}s"));
-                words.push(format!(
-                    "--time-limit={}",
-                    with_unit.as_ref().unwrap_or(time)
-                ));
+                let limit = with_unit.as_ref().unwrap_or(time);
+                words.push(format!("--time-limit={limit}"));
             }
         }
         words.push(format!("--job-name={JOB_NAME}"));
 
         // One node's end must not end the others' tests, but a failed rank must end the ranks that
         // wait for it.
-        let ending = if job.mpi.is_some() {
+        let on_failure = if job.mpi.is_some() {
             "exit-on-error"
         } else {
             "exit-timeout=none"
         };
-        words.push(format!("--setopt={ending}"));
+        words.push(format!("--setopt={on_failure}"));
         words
     }
 
-    fn phrases(&self) -> Phrases {
-        Phrases {
+    fn output_patterns(&self) -> OutputPatterns {
+        OutputPatterns {
             queued: &["waiting for resources"],
             time_limit: &["type=timeout", "allocation expired"],
             cancelled: &["type=cancel", "cancelled"],

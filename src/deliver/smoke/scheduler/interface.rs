@@ -7,11 +7,12 @@ use crate::model::runtime::MpiKind;
 
 pub const JOB_NAME: &str = "envbuild-smoke";
 
+/// What differs between one scheduler and another.
 pub trait Scheduler: Sync {
     /// The program that submits a job and waits for its end.
     fn program(&self) -> &'static str;
 
-    /// Where this process is, as the scheduler's variables tell.
+    /// Where this process is, according to the scheduler's environment variables.
     fn position(&self) -> Position;
 
     /// How many nodes the allocation around this process has, if the scheduler says so.
@@ -20,9 +21,9 @@ pub trait Scheduler: Sync {
     }
 
     /// The program's arguments that ask for the job.
-    fn arguments(&self, job: &Job) -> Vec<String>;
+    fn arguments(&self, job: &JobRequest) -> Vec<String>;
 
-    fn phrases(&self) -> Phrases;
+    fn output_patterns(&self) -> OutputPatterns;
 }
 
 /// Where a process is in relation to the scheduler.
@@ -35,38 +36,36 @@ pub enum Position {
     Task,
 }
 
-/// What the scheduler's program prints, in lower case. Its exit status does not tell these apart.
-pub struct Phrases {
+/// What the scheduler's program prints in each situation, in lower case. Its exit status does not
+/// distinguish them.
+pub struct OutputPatterns {
     pub queued: &'static [&'static str],
     pub time_limit: &'static [&'static str],
     pub cancelled: &'static [&'static str],
 }
 
-pub struct Job<'a> {
+/// The resources to ask a scheduler for. A *task* here is the scheduler's word for one process.
+#[derive(Clone, Copy)]
+pub struct JobRequest<'a> {
     pub scheduler: &'static dyn Scheduler,
     pub launcher: &'a Launcher,
     pub nodes: u32,
     pub tasks: u32,
-    /// For each task.
-    pub gpus: u32,
-    /// The MPI whose ranks the tasks are.
+    pub gpus_per_task: u32,
+    /// Set if the tasks are the ranks of an MPI program.
     pub mpi: Option<MpiKind>,
     /// That MPI passes data between the GPUs of its ranks.
     pub is_gpu_aware: bool,
 }
 
-impl Job<'_> {
+impl JobRequest<'_> {
     /// The command that has each task run `line`. No shell reads its words, so a value cannot be
     /// taken for anything else.
     pub fn command(&self, line: &[OsString]) -> Vec<OsString> {
         let mut words = vec![OsString::from(self.scheduler.program())];
-        words.extend(
-            self.scheduler
-                .arguments(self)
-                .into_iter()
-                .map(OsString::from),
-        );
-        // Later options win, so the manifest's can undo any of ours.
+        let arguments = self.scheduler.arguments(self);
+        words.extend(arguments.into_iter().map(OsString::from));
+        // Later options win, so the manifest's `args` can override any of envbuild's.
         words.extend(self.launcher.args.iter().map(OsString::from));
         words.extend_from_slice(line);
         words

@@ -1,17 +1,22 @@
 //! Batch schedulers: the command that submits a job, and watching the job to its end.
+//!
+//! `slurm` and `flux` implement the trait in `interface`, and share `time_limit`. `submission` runs
+//! the command that they build, and `exit` explains a job that ended early.
 
+mod exit;
 mod flux;
 mod interface;
 mod slurm;
 mod submission;
 mod time_limit;
 
-pub use interface::{Job, Position, Scheduler};
+pub use exit::SchedulerExit;
+pub use interface::{JobRequest, Position, Scheduler};
 pub use submission::Submission;
 
 use crate::model::manifest::LauncherKind;
 
-/// `None` if the tests run on this machine.
+/// The scheduler behind a launcher, or `None` if the tests run on this machine.
 pub fn of(kind: LauncherKind) -> Option<&'static dyn Scheduler> {
     match kind {
         LauncherKind::Local => None,

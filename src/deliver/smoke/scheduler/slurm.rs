@@ -1,6 +1,6 @@
-//! Slurm, through `srun`.
+//! Submits jobs to Slurm, through `srun`.
 
-use super::interface::{JOB_NAME, Job, Phrases, Position, Scheduler, is_set};
+use super::interface::{JOB_NAME, JobRequest, OutputPatterns, Position, Scheduler, is_set};
 use super::time_limit::seconds;
 use crate::model::runtime::MpiKind;
 
@@ -11,7 +11,7 @@ impl Scheduler for Slurm {
         "srun"
     }
 
-    /// A step can start another in its allocation, so a task is no case of its own.
+    /// A job step can start another step in its allocation, so this never returns `Task`.
     fn position(&self) -> Position {
         if is_set("SLURM_JOB_ID") {
             Position::Allocation
@@ -24,12 +24,12 @@ impl Scheduler for Slurm {
         std::env::var("SLURM_JOB_NUM_NODES").ok()?.parse().ok()
     }
 
-    fn arguments(&self, job: &Job) -> Vec<String> {
+    fn arguments(&self, job: &JobRequest) -> Vec<String> {
         let mut words = vec![
             format!("--nodes={}", job.nodes),
             format!("--ntasks={}", job.tasks),
         ];
-        if job.gpus > 0 {
+        if job.gpus_per_task > 0 {
             words.push(gpu_request(job));
         }
         if self.position() == Position::Outside {
@@ -52,18 +52,18 @@ impl Scheduler for Slurm {
 
         // One node's end must not end the others' tests, but a failed rank must end the ranks that
         // wait for it.
-        let ending: &[&str] = match job.mpi {
+        let on_failure: &[&str] = match job.mpi {
             None => &["--kill-on-bad-exit=0", "--wait=0"],
             Some(MpiKind::Mpich) => &["--kill-on-bad-exit=1", "--mpi=pmi2"],
             Some(MpiKind::OpenMpi) => &["--kill-on-bad-exit=1", "--mpi=pmix"],
             Some(MpiKind::CrayMpich) => &["--kill-on-bad-exit=1"],
         };
-        words.extend(ending.iter().copied().map(String::from));
+        words.extend(on_failure.iter().copied().map(String::from));
         words
     }
 
-    fn phrases(&self) -> Phrases {
-        Phrases {
+    fn output_patterns(&self) -> OutputPatterns {
+        OutputPatterns {
             queued: &["queued and waiting"],
             time_limit: &["due to time limit"],
             cancelled: &["cancelled", "has been revoked", "force terminated"],
@@ -73,11 +73,11 @@ impl Scheduler for Slurm {
 
 /// Slurm puts each task's own GPUs in a cgroup, which blocks MPI's transfers between them. So the
 /// ranks of a GPU-aware MPI ask for their node's GPUs together.
-fn gpu_request(job: &Job) -> String {
+fn gpu_request(job: &JobRequest) -> String {
     let tasks_per_node = job.tasks.div_ceil(job.nodes);
     if tasks_per_node > 1 && !job.is_gpu_aware {
-        return format!("--gpus-per-task={}", job.gpus);
+        return format!("--gpus-per-task={}", job.gpus_per_task);
     }
-    let per_node = (job.gpus * tasks_per_node).min(job.launcher.gpus.unwrap_or(u32::MAX));
+    let per_node = (job.gpus_per_task * tasks_per_node).min(job.launcher.gpus.unwrap_or(u32::MAX));
     format!("--gpus-per-node={per_node}")
 }

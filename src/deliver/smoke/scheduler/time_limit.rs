@@ -1,33 +1,41 @@
 //! Reads a job's time limit, so that a manifest's `time` works with any scheduler.
 
-/// Minutes, a number with a unit, or one of Slurm's forms: `M:S`, `H:M:S`, `D-H[:M[:S]]`.
+const MINUTE: u64 = 60;
+const HOUR: u64 = 60 * MINUTE;
+const DAY: u64 = 24 * HOUR;
+
+/// Parses a number of minutes, a number with a unit, or one of Slurm's forms: `M:S`, `H:M:S` and
+/// `D-H[:M[:S]]`. Anything else gives `None`, and the caller passes it to the scheduler unchanged.
 pub fn seconds(time: &str) -> Option<u64> {
-    let (days, clock) = time
-        .split_once('-')
-        .map_or((None, time), |(days, clock)| (Some(days), clock));
-    let Some(parts) = clock
-        .split(':')
-        .map(|part| part.parse::<u32>().ok().map(u64::from))
-        .collect::<Option<Vec<_>>>()
-    else {
-        return humantime::parse_duration(time)
-            .ok()
-            .map(|duration| duration.as_secs());
+    let (days, clock) = match time.split_once('-') {
+        Some((days, clock)) => (Some(days), clock),
+        None => (None, time),
     };
-    let units: &[u64] = if days.is_some() || parts.len() == 3 {
-        &[3600, 60, 1]
+    let fields: Option<Vec<u64>> = clock.split(':').map(number).collect();
+    let Some(fields) = fields else {
+        let duration = humantime::parse_duration(time).ok()?;
+        return Some(duration.as_secs());
+    };
+
+    let units: &[u64] = if days.is_some() || fields.len() == 3 {
+        &[HOUR, MINUTE, 1]
     } else {
-        &[60, 1]
+        &[MINUTE, 1]
     };
-    let days = days.map_or(Some(0), |days| days.parse::<u32>().ok())?;
-    (parts.len() <= units.len()).then(|| {
-        u64::from(days) * 86400
-            + parts
-                .iter()
-                .zip(units)
-                .map(|(part, unit)| part * unit)
-                .sum::<u64>()
-    })
+    if fields.len() > units.len() {
+        return None;
+    }
+
+    let mut total = number(days.unwrap_or("0"))? * DAY;
+    for (field, unit) in fields.iter().zip(units) {
+        total += field * unit;
+    }
+    Some(total)
+}
+
+/// Accepts only 32 bits, so that the total cannot overflow.
+fn number(text: &str) -> Option<u64> {
+    text.parse::<u32>().ok().map(u64::from)
 }
 
 #[cfg(test)]

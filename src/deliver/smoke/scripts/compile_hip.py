@@ -1,6 +1,9 @@
-"""Compiles a kernel with hiprtc for the architecture in the first argument, into the file in the second.
+"""The `compile` test: compiles a kernel with hiprtc, ROCm's run-time compiler.
 
-It goes through hip-python if the image has it, since that imports even with no ROCm behind it.
+Usage: compile_hip.py ARCHITECTURE OUTPUT
+
+It goes through hip-python if the image has that. Importing hip-python would not be enough of a
+test, since it imports even with no ROCm behind it.
 """
 
 from __future__ import annotations
@@ -24,7 +27,10 @@ extern "C" __global__ void attenuate(float *flux, const float *depth, float sigm
 
 
 def bindings() -> Any:
-    """hiprtc as the image's bindings have it, if there are any. ROCm 10's have moved, and `hip` only wraps them."""
+    """The hiprtc module of the image's Python bindings, or None if it has no bindings.
+
+    ROCm 10 has it in `rocm.bindings`, and its `hip` package only wraps that.
+    """
     for name in ("rocm.bindings.hiprtc", "hip.hiprtc"):
         with contextlib.suppress(ModuleNotFoundError):
             if importlib.util.find_spec(name):

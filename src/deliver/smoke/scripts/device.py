@@ -1,4 +1,9 @@
-"""Runs two kernels on each visible GPU of the architecture in the argument, and compares with the host's answers."""
+"""The `device` test: runs two kernels on the GPUs, and compares their results with the host's.
+
+Usage: device.py ARCHITECTURE
+
+Every visible GPU of that architecture is tested.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +24,7 @@ THREADS = 64
 def code_for(architecture: str) -> bytes:
     if not architecture.startswith("gfx"):
         return kernels.ptx().encode()
-    # A compiler's complaint gives lines of this file.
+    # The source is saved because a compiler's error refers to its line numbers.
     Path("kernels.hip").write_text(kernels.hip())
     return through_ctypes(kernels.hip().encode(), f"--offload-arch={architecture}".encode())
 

@@ -1,7 +1,9 @@
-"""Checks the size of MPI's world, and passes 8 MB around its ranks.
+"""The `mpi` tests: check the size of MPI's world, and pass 8 MB from each rank to the next.
 
-The arguments are the MPI's name, the number of ranks, and the target's GPUs if the buffers are to be in device memory.
-It goes through mpi4py if the image has it.
+Usage: exchange.py MPI_NAME RANKS [ARCHITECTURE...]
+
+With GPU architectures, the buffers are in device memory. It uses mpi4py if the image has that, and
+otherwise calls the MPI library through ctypes.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ import gpus
 
 SIZE = 8_000_000
 
-# Where each launcher puts a rank's number on its node.
+# The variables in which the launchers number the ranks within one node.
 LOCAL_RANKS = ["MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"]
 
 
@@ -38,7 +40,7 @@ class Bindings:
 
 
 class Library:
-    """Open MPI's handles are addresses, and those of the MPICH family are fixed numbers."""
+    """MPI through ctypes. Open MPI's handles are addresses, and MPICH's are fixed numbers."""
 
     def __init__(self) -> None:
         self.mpi = self.open()
@@ -59,7 +61,7 @@ class Library:
         try:
             return ctypes.CDLL("libmpi.so.12", ctypes.RTLD_GLOBAL)
         except OSError:
-            # Debian's name for it.
+            # Debian installs MPICH's library under this name.
             return ctypes.CDLL("libmpich.so.12", ctypes.RTLD_GLOBAL)
 
     def swap(self, sent: int, to: int, received: int, source: int) -> None:
@@ -83,13 +85,17 @@ def join() -> Bindings | Library:
 
 
 def own_gpu(targets: list[str]) -> gpus.Runtime:
-    """Selects one, which a GPU-aware MPI wants done before it starts. The ranks of a node may all see all its GPUs."""
+    """Selects this rank's GPU, which a GPU-aware MPI needs to be done before it starts.
+
+    Every rank on a node may see all of its GPUs, so each chooses by its local rank.
+    """
     try:
         runtime, found = gpus.find(targets)
         local_rank = next((int(os.environ[name]) for name in LOCAL_RANKS if name in os.environ), 0)
         runtime.select(list(found)[local_rank % len(found)])
     except SystemExit:
-        # The reason is in the report. The other ranks are waiting in MPI_Init, and only MPI can tell them.
+        # The reason is already in the report. The other ranks are waiting in MPI_Init, and only an
+        # abort through MPI releases them.
         join().abort()
         raise
     return runtime

@@ -1,4 +1,7 @@
-"""HIP and CUDA's driver behind one interface, through ctypes, so that a test needs nothing but the runtime."""
+"""One interface to HIP and to CUDA's driver, through ctypes, so that a test needs no bindings.
+
+Run as `gpus.py ARCHITECTURE...`, it only reports whether such a GPU is visible.
+"""
 
 from __future__ import annotations
 
@@ -11,18 +14,24 @@ from typing import ClassVar, NoReturn
 
 from outcome import not_run, report
 
-# hipErrorNoDevice and CUDA_ERROR_NO_DEVICE; CUDA_ERROR_STUB_LIBRARY.
+# 100 is both hipErrorNoDevice and CUDA_ERROR_NO_DEVICE, and 34 is CUDA_ERROR_STUB_LIBRARY.
 NO_DEVICE = (100, 34)
 
 
 def driver(module: str) -> dict[str, str]:
-    """The kernel module's version. The amdgpu that comes with Linux has none, and HIP only knows its own."""
+    """The kernel module's version, as the `driver` field of a GPU's description.
+
+    The amdgpu module that comes with Linux states no version, and HIP only reports its own.
+    """
     path = Path("/sys/module", module, "version")
     return {"driver": path.read_text().strip()} if path.exists() else {}
 
 
 class Runtime:
-    """The two differ in their functions' names, and in how they describe and choose a GPU."""
+    """What HIP and CUDA share.
+
+    They differ in their functions' names, and in how they describe and select a GPU.
+    """
 
     names: ClassVar[dict[str, str]]
     library: ctypes.CDLL
@@ -106,7 +115,8 @@ class Hip(Runtime):
         return count.value
 
     def describe(self, index: int) -> dict[str, str]:
-        # The structure's layout changed with ROCm 6. In both, the name comes first and the architecture is text.
+        # The structure's layout changed with ROCm 6. In both layouts the name comes first and the
+        # architecture is a string, so that is searched for rather than read at an offset.
         properties = ctypes.create_string_buffer(16384)
         newer = "hipGetDevicePropertiesR0600"
         self.call(newer if hasattr(self.library, newer) else "hipGetDeviceProperties", properties, index)
@@ -131,6 +141,7 @@ class Cuda(Runtime):
         "launch": "cuLaunchKernel",
         "wait": "cuCtxSynchronize",
     }
+    # The numbers of the device attributes for the major and the minor compute capability.
     CAPABILITY = (75, 76)
 
     def __init__(self) -> None:
@@ -177,10 +188,13 @@ class Cuda(Runtime):
 
 
 def find(targets: list[str]) -> tuple[Runtime, dict[int, dict[str, str]]]:
-    """The runtime, and the visible GPUs of these architectures by index. With none, the test ends as not run."""
+    """Returns the runtime, and the visible GPUs of these architectures by their index.
+
+    If there are none, the test ends as not run.
+    """
     runtime = Hip() if targets[0].startswith("gfx") else Cuda()
     visible = {index: runtime.describe(index) for index in range(runtime.count())}
-    # `sm_90a` is a way to compile for `sm_90`.
+    # A target such as `sm_90a` runs on a GPU that calls itself `sm_90`.
     wanted = [target.rstrip("af") if target.startswith("sm_") else target for target in targets]
     matching = {index: gpu for index, gpu in visible.items() if gpu["architecture"] in wanted}
     if not matching:

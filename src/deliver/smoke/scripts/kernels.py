@@ -1,7 +1,8 @@
-"""The device test's two kernels: in HIP, in PTX, and on the host. They use integers, so the answers are exact.
+"""The `device` test's two kernels, each written in HIP, in PTX, and in Python for the host.
 
-`pressure` keeps more values alive than a thread has registers, while neighbouring threads take different branches.
-That makes the compiler spill under divergence.
+They use only integers, so the results can be compared exactly. `pressure` keeps more values alive
+than a thread has registers, while neighbouring threads take different branches. That makes the
+compiler spill registers in divergent code.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ def pressure(value: int, _index: int) -> int:
 
 
 def each(line: str) -> str:
-    """The line for each live value `k`, with its factor and its two neighbours."""
+    """Repeats the line for each live value `k`, with its factor `odd` and neighbours `a`, `b`."""
     return "\n".join(line.format(k=k, odd=2 * k + 1, a=(k + 1) % LIVE, b=(k + 7) % LIVE) for k in range(LIVE))
 
 
@@ -58,7 +59,7 @@ if (value >> step & 1) {{
 
 
 def ptx() -> str:
-    """Old enough for every driver, which compiles it for the GPU at hand."""
+    """The kernels in a version of PTX that every driver can compile for its own GPU."""
 
     def kernel(name: str, body: str) -> str:
         return f""".visible .entry {name}(.param .u64 source, .param .u64 sink, .param .u32 rounds) {{

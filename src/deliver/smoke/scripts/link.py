@@ -1,4 +1,7 @@
-"""Links relocatable device code as harmonize does, for the architecture in the first argument, into the second."""
+"""The `link` test: links relocatable device code into a library with hipcc, as harmonize does.
+
+Usage: link.py ARCHITECTURE OUTPUT
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,11 @@ def loaded_runtime() -> str:
 
 
 def check_one_rocm() -> None:
-    """harmonize finds ROCm through `hipcc`, other tools through `ROCM_PATH`, and the loader through neither."""
+    """Fails unless `hipcc`, `ROCM_PATH` and the loaded runtime all belong to the same ROCm.
+
+    harmonize finds ROCm through `hipcc`, other tools through `ROCM_PATH`, and the dynamic loader
+    through neither, so the three can disagree.
+    """
     rocm = Path(os.environ["ROCM_PATH"]).resolve()
     for what, path in [("`hipcc` on PATH", shutil.which("hipcc") or "missing"), ("HIP runtime", loaded_runtime())]:
         if rocm not in Path(path).resolve().parents and rocm not in Path(path).parent.resolve().parents:
@@ -35,9 +42,10 @@ def check_one_rocm() -> None:
 def main() -> None:
     check_one_rocm()
     Path("kernel.hip").write_text(SOURCE)
-    # With no GPU in sight and no architecture given, hipcc would compile for gfx906 without a word.
+    # With no visible GPU and no architecture given, hipcc would silently compile for gfx906.
     hipcc = ["hipcc", f"--offload-arch={sys.argv[1]}", "-fPIC", "-fgpu-rdc"]
-    # An object, since linking the host's code as bitcode loses `__hip_gpubin_handle` from ROCm 6.2 on.
+    # This compiles to an object file, because from ROCm 6.2 on, linking the host's code as bitcode
+    # loses `__hip_gpubin_handle`.
     compile_step = ["-c", "-x", "hip", "kernel.hip", "-o", "kernel.o"]
     for step in (compile_step, ["-shared", "--hip-link", "kernel.o", "-o", sys.argv[2]]):
         print(*hipcc, *step, flush=True)

@@ -1,4 +1,7 @@
-"""Runs a Numba kernel on each visible GPU of the architecture in the argument."""
+"""The `numba` test: runs a Numba kernel on each visible GPU of an architecture.
+
+Usage: numba_kernel.py ARCHITECTURE
+"""
 
 from __future__ import annotations
 

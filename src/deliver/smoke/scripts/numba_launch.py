@@ -1,4 +1,9 @@
-"""Launches a Numba kernel on the GPU in the argument. It is made to be rehearsed, and so checks no result."""
+"""The `jit` test for numba-hip: compiles and launches a Numba kernel.
+
+Usage: numba_launch.py ARCHITECTURE
+
+It is only ever rehearsed, which stops it at the launch, so it checks no result.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +30,6 @@ def attenuate(flux: Any, depths: Any) -> None:
 
 if __name__ == "__main__":
     print(f"compiling a kernel for {sys.argv[1]} through numba-hip", flush=True)
-    # harmonize takes this way, on which the bindings' own LLVM has to read ROCm's device library.
+    # harmonize uses this call, for which the bindings' own LLVM has to read ROCm's device library.
     hip.compile_llvm_ir(attenuate, "void(float64[:], float64[:])", amdgpu_arch=sys.argv[1])
     hip.jit(attenuate)[SIZE, 1](hip.to_device(numpy.zeros(SIZE)), hip.to_device(numpy.ones(SIZE)))

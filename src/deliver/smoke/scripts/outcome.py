@@ -1,4 +1,7 @@
-"""How a built-in test tells envbuild more than its exit code can."""
+"""Lets a built-in test tell envbuild more than an exit code can, through `report.json`.
+
+envbuild reads the fields `skipped` and `failure`, which are reasons, and `devices`.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
 """Takes a program up to its first kernel launch with no GPU.
 
-Each run-time compiler has an adapter in this package. Its `attach(module)` is called once the program has imported that
-compiler. It makes the compiler work for `gpu()`, hands what is compiled to `keep`, and calls `stop` before a launch.
+Each run-time compiler has an adapter in this package, whose `attach(module)` is called once the
+program has imported that compiler. The adapter makes the compiler work for `gpu()`, passes the
+compiled code to `keep`, and calls `stop` in place of a launch.
 """
 
 from __future__ import annotations
@@ -19,10 +20,11 @@ from typing import Any, NoReturn, Sequence
 # The adapter for each compiler's module.
 ADAPTERS = {"harmonize": "harmonize", "numba.hip": "numba_hip"}
 
-# envbuild makes this folder for one rehearsal, and reads it afterwards.
+# envbuild creates this directory for one rehearsal, and reads it afterwards.
 FOLDER = Path(__file__).parents[2]
 
-# Not zero, so that a shell's `&&` or an MPI launcher ends the rest of the command too.
+# The exit code after a stop. It is not zero, so that a shell's `&&` or an MPI launcher ends the
+# rest of the command too.
 STOPPED = 86
 
 
@@ -32,7 +34,7 @@ def gpu() -> str:
 
 def keep(name: str, code: bytes) -> None:
     """Hands envbuild a code object or a library, whose architecture it verifies."""
-    # Other ranks keep files of the same name, and may end this one while it writes.
+    # Other ranks write files of the same name, and this rank may be killed while it writes.
     own = Path(tempfile.mkdtemp(dir=FOLDER / "made"))
     (own / ".partial").write_bytes(code)
     (own / ".partial").rename(own / name)
@@ -47,7 +49,7 @@ def stop() -> NoReturn:
 
 
 class Attaching:
-    """A module's own loader, which attaches the adapter once the module has run."""
+    """Wraps a module's own loader, and attaches the adapter once the module has run."""
 
     def __init__(self, loader: Any) -> None:
         self.loader = loader

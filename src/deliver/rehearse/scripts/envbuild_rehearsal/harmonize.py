@@ -1,4 +1,8 @@
-"""harmonize compiles a whole program into one library through `hipcc`, and launches nothing before it has loaded."""
+"""The rehearsal's adapter for harmonize.
+
+harmonize compiles a whole program into one library through `hipcc`, and launches nothing until it
+has loaded that library. The rehearsal therefore stops right after the load.
+"""
 
 from __future__ import annotations
 
@@ -11,15 +15,16 @@ from . import FOLDER, gpu, keep, stop
 
 
 def attach(harmonize: Any) -> None:
-    # harmonize names no architecture, and with no GPU in sight hipcc would take gfx906.
+    # harmonize names no architecture, and with no visible GPU hipcc would assume gfx906.
     os.environ["HCC_AMDGPU_TARGET"] = gpu()
     specs = harmonize.RuntimeSpec
-    # An empty cache, so that all is compiled, and no later job in this folder gets code for another GPU.
+    # The cache starts empty, so that everything is compiled. It is also temporary, so that no later
+    # job in the working directory gets code for another GPU.
     specs.cache_path = f"{FOLDER}/harmonize/"
     construct, load = specs.__init__, specs.load_specs
 
     def construct_for_amd(*arguments: object, **named: object) -> None:
-        # harmonize hides a failure of this import, and turns to CUDA.
+        # harmonize hides a failure of this import, and falls back to CUDA.
         importlib.import_module("numba.hip")
         construct(*arguments, **named)
 

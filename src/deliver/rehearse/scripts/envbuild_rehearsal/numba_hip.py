@@ -1,6 +1,7 @@
-"""numba-hip reaches the GPU through one object, `driver`, whose methods are HIP's calls.
+"""The rehearsal's adapter for numba-hip.
 
-Those that need a device are answered here, and the rest stay real.
+numba-hip reaches the GPU through one object, `driver`, whose methods are HIP's calls. This replaces
+those that need a device, and leaves the rest as they are.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from . import gpu, keep, stop
 
 MEMORY = 128 << 30
 BLOCK_SIZE = 256
-# Linux's flag for memory that counts only once it is written. Python names it from 3.13 on.
+# Linux's flag for memory that is only allocated once it is written. Python has it from 3.13 on.
 MAP_NORESERVE = 0x4000
 
 WITHOUT_EFFECT = [
@@ -46,7 +47,7 @@ LINK_STEPS: list[tuple[str, list[str]]] = [
 
 
 class Memory:
-    """The GPU's memory, in the host's."""
+    """Imitates the GPU's memory with the host's."""
 
     def __init__(self) -> None:
         self.blocks: dict[int, mmap.mmap] = {}
@@ -80,7 +81,7 @@ class Memory:
 
 
 def describe(device: Any, number: int) -> None:
-    """In place of `Device.__init__`, which asks the GPU."""
+    """Replaces `Device.__init__`, which queries the GPU."""
     device.id, device.amdgpu_arch = number, gpu()
     device.name, device.uuid = f"rehearsed {gpu()}", "GPU-rehearsed"
     device.attributes, device.primary_context = {}, None
@@ -88,7 +89,10 @@ def describe(device: Any, number: int) -> None:
 
 
 def name_unanswered_calls(driver: Any) -> None:
-    """Otherwise they fail with `hipErrorNoDevice`, which reads as a fault of the job."""
+    """Gives a clear error for a call that needs a GPU and has no replacement here.
+
+    It would otherwise fail with `hipErrorNoDevice`, which looks like a fault in the user's program.
+    """
     check = driver._check_cuda_python_error
 
     def checked(call: str, returned: Any) -> Any:
@@ -100,11 +104,11 @@ def name_unanswered_calls(driver: Any) -> None:
 
 
 def link(comgr: Any, bitcodes: list[bytes]) -> bytes:
-    """The steps of hiprtc's linker, in the same library. That linker itself asks a GPU for its architecture."""
+    """Links with the same comgr steps as hiprtc's linker, which cannot be used without a GPU."""
     data = comgr.DataSet()
     for number, bitcode in enumerate(bitcodes):
         data.add_data(comgr.Data(f"input{number}.bc", "BC", bitcode))
-    done = []  # Each action owns its results.
+    done = []  # The actions must stay alive, because each one owns its results.
     for step, options in LINK_STEPS:
         action = comgr.Action(step, isa_name=f"amdgcn-amd-amdhsa--{gpu()}", logging=True, options=options)
         done.append(action)

@@ -1,0 +1,194 @@
+//! One run of `envbuild smoke`: decides where each test runs, and gathers the results.
+
+use std::ffi::OsString;
+use std::time::Instant;
+
+use super::plan::{PlannedTest, is_failed_integrity, plan};
+use super::scheduler::{self, JobRequest, Scheduler};
+use super::task::Task;
+use super::{jobs, runner};
+use crate::base::Result;
+use crate::context::Context;
+use crate::model::image::ImageInfo;
+use crate::model::manifest::Launcher;
+use crate::model::receipt::{Outcome, Status, TestResult};
+
+/// One run of the smoke tests on one image.
+pub struct Session<'a> {
+    pub info: &'a ImageInfo,
+    pub launcher: &'a Launcher,
+    /// The template for each job's task. It has no tests.
+    pub task: Task,
+}
+
+/// Shows each result to the user as it arrives, and keeps it.
+struct ResultLog<'a> {
+    context: &'a Context,
+    uses_scheduler: bool,
+    results: &'a mut Vec<TestResult>,
+}
+
+impl ResultLog<'_> {
+    fn add(&mut self, result: TestResult) {
+        self.context.report.test(&result, self.uses_scheduler);
+        self.results.push(result);
+    }
+}
+
+impl Session<'_> {
+    /// The scheduler's commands, for `--dry-run`.
+    pub fn commands(&self) -> Result<Vec<Vec<OsString>>> {
+        let Some(scheduler) = scheduler::of(self.launcher.kind) else {
+            return Ok(Vec::new());
+        };
+        let mut commands = Vec::new();
+        for (task, job) in self.jobs(scheduler, &[]) {
+            commands.push(job.command(&jobs::node_command(&task)?));
+        }
+        Ok(commands)
+    }
+
+    /// Runs the tests. Each result is added to `results` at once, so that it survives an error.
+    pub fn run(
+        &self,
+        context: &Context,
+        seal_matches: bool,
+        results: &mut Vec<TestResult>,
+    ) -> Result<()> {
+        let tests = plan(self.info, self.task.nodes);
+        let scheduler = scheduler::of(self.launcher.kind);
+        let mut log = ResultLog {
+            context,
+            uses_scheduler: scheduler.is_some(),
+            results,
+        };
+
+        if !seal_matches {
+            let reason = "the image's bytes do not match its seal";
+            for test in &tests {
+                let outcome = if test.is_integrity() {
+                    Outcome::because(Status::Failed, reason)
+                } else {
+                    runner::skipped_after_integrity()
+                };
+                log.add(test.result(outcome, Instant::now()));
+            }
+            return Ok(());
+        }
+
+        match scheduler {
+            Some(scheduler) => self.run_through(context, scheduler, &tests, &mut log),
+            None => runner::run_here(context, &self.task.with_tests(&tests), |result| {
+                log.add(result);
+            }),
+        }
+    }
+
+    fn run_through(
+        &self,
+        context: &Context,
+        scheduler: &'static dyn Scheduler,
+        tests: &[PlannedTest],
+        log: &mut ResultLog,
+    ) -> Result<()> {
+        for result in self.rehearse_here(context, tests)? {
+            log.add(result);
+        }
+        let has_failed = |result: &TestResult| result.outcome.status == Status::Failed;
+        if log.results.iter().any(has_failed) {
+            let warning = "a rehearsal failed on this machine, so no job is submitted";
+            context.report.warn(warning);
+            return Ok(());
+        }
+
+        for (task, job) in self.jobs(scheduler, log.results) {
+            // The first job has the integrity test, and each later one has a single test.
+            if log.results.iter().any(is_failed_integrity)
+                && let Some(test) = tests.iter().find(|test| task.tests.contains(&test.name))
+            {
+                log.add(test.result(runner::skipped_after_integrity(), Instant::now()));
+            } else {
+                jobs::run(context, &task, &job, &mut |result| log.add(result))?;
+            }
+        }
+
+        let planned_order =
+            |result: &TestResult| tests.iter().position(|test| test.name == result.name);
+        log.results.sort_by_key(planned_order);
+        Ok(())
+    }
+
+    /// Runs the rehearsals that this machine can. They need no GPU, so a failure shows without a
+    /// wait in the queue. Those that cannot run here get no result, and go into the job.
+    fn rehearse_here(&self, context: &Context, tests: &[PlannedTest]) -> Result<Vec<TestResult>> {
+        let rehearsals = tests.iter().filter(|test| test.is_rehearsal());
+        let task = Task {
+            is_before_queue: true,
+            ..self.task.with_tests(rehearsals)
+        };
+
+        let mut results = Vec::new();
+        if !task.tests.is_empty() {
+            runner::run_here(context, &task, |result| results.push(result))?;
+        }
+        results.retain(|result| result.outcome.status != Status::NotRun);
+        Ok(results)
+    }
+
+    /// The jobs for the tests that are not `done`.
+    ///
+    /// The first job runs one process on each node. Each test with several ranks then gets a job of
+    /// its own, since MPI can start only once in a job.
+    fn jobs(
+        &self,
+        scheduler: &'static dyn Scheduler,
+        done: &[TestResult],
+    ) -> Vec<(Task, JobRequest<'_>)> {
+        let mut tests = plan(self.info, self.task.nodes);
+        tests.retain(|test| !done.iter().any(|result| result.name == test.name));
+        // A test that `--no-device` skips needs no ranks. The first job reports it as not run.
+        let (with_ranks, on_each_node): (Vec<_>, Vec<_>) = tests
+            .iter()
+            .partition(|test| test.ranks > 1 && !(test.needs_gpu && self.task.no_device));
+
+        let node_job = JobRequest {
+            scheduler,
+            launcher: self.launcher,
+            nodes: self.task.nodes,
+            tasks: self.task.nodes,
+            gpus_per_task: self.gpus_per_node(&tests),
+            mpi: None,
+            is_gpu_aware: false,
+        };
+        let mut jobs = vec![(self.task.with_tests(on_each_node), node_job)];
+
+        let mpi = self.info.mpi.as_ref();
+        let is_gpu_aware = mpi.is_some_and(|mpi| mpi.gpu_aware);
+        for test in with_ranks {
+            // A GPU-aware MPI looks for a GPU as it starts, even if the test uses none.
+            let wants_gpu = test.needs_gpu || is_gpu_aware;
+            let job = JobRequest {
+                nodes: self.task.nodes.min(test.ranks),
+                tasks: test.ranks,
+                gpus_per_task: node_job.gpus_per_task.min(u32::from(wants_gpu)),
+                mpi: mpi.map(|mpi| mpi.name),
+                is_gpu_aware,
+                ..node_job
+            };
+            let task = Task {
+                is_rank: true,
+                ..self.task.with_tests([test])
+            };
+            jobs.push((task, job));
+        }
+        jobs
+    }
+
+    fn gpus_per_node(&self, tests: &[PlannedTest]) -> u32 {
+        if self.task.no_device || self.task.emulation.is_some() {
+            return 0;
+        }
+        let needs_gpu = tests.iter().any(|test| test.needs_gpu);
+        self.launcher.gpus.unwrap_or(u32::from(needs_gpu))
+    }
+}

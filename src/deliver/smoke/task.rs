@@ -1,0 +1,48 @@
+//! The instructions that a node gets: which tests to run on which image.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::emulator::Emulation;
+use super::plan::PlannedTest;
+use crate::base::Sha256;
+use crate::deliver::mount::Method;
+
+/// All that a node needs to know. A job's processes read it from a file below `folder`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Task {
+    pub image: PathBuf,
+    /// The digest that the receipt will name, so the one that the node must find.
+    pub sha256: Sha256,
+    /// The names of the tests to run.
+    pub tests: Vec<String>,
+    pub nodes: u32,
+    /// The scheduler starts one process for each rank of the task's only test.
+    pub is_rank: bool,
+    /// Tests that need a GPU are skipped.
+    pub no_device: bool,
+    pub emulation: Option<Emulation>,
+    /// The task runs on the machine that will submit the job, and what cannot run there is left to
+    /// the compute nodes.
+    pub is_before_queue: bool,
+    pub mount: Method,
+    /// The digests of the site's libraries, as the build saw them.
+    pub site_files: BTreeMap<String, Sha256>,
+    /// The directory for logs and results. Every node can reach it.
+    pub folder: PathBuf,
+}
+
+impl Task {
+    /// A copy of this task that runs the given tests.
+    pub(super) fn with_tests<'a>(
+        &self,
+        tests: impl IntoIterator<Item = &'a PlannedTest<'a>>,
+    ) -> Self {
+        Self {
+            tests: tests.into_iter().map(|test| test.name.clone()).collect(),
+            ..self.clone()
+        }
+    }
+}
