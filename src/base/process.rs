@@ -266,7 +266,7 @@ pub fn supervise_and_copy(
 }
 
 /// Ends this process the way a command ended: with the same signal or exit code.
-pub fn end_like(status: ExitStatus) -> ! {
+pub fn exit_like(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal() {
         // Only the command's core dump is of interest, so this process must not write one.
         let no_core_dump = Rlimit {

@@ -198,12 +198,12 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
 }
 
 /// A temporary directory, which is removed when it is dropped.
-pub struct Scratch {
+pub struct ScratchDir {
     path: PathBuf,
     _lock: File,
 }
 
-impl Scratch {
+impl ScratchDir {
     pub fn new_in(dir: &Path) -> Result<Self> {
         let (path, lock) = create_locked(dir, |prefix| {
             let path = tempfile::Builder::new()
@@ -227,7 +227,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchDir {
     fn drop(&mut self) {
         remove_tree(&self.path).ok();
     }
@@ -240,7 +240,7 @@ mod tests {
     #[test]
     fn a_dead_process_s_leftovers_go_and_a_live_one_s_stay() {
         let dir = tempfile::tempdir().unwrap();
-        let live = Scratch::new_in(dir.path()).unwrap();
+        let live = ScratchDir::new_in(dir.path()).unwrap();
         let dead = dir.path().join(format!("{}dead", prefix()));
         fs::write(&dead, "half").unwrap();
         let other = dir.path().join("image.sqfs");

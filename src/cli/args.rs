@@ -6,7 +6,7 @@ use super::values::keyword;
 use crate::base::Result;
 use crate::context::Context;
 use crate::context::project::{self, Environment};
-use crate::deliver::mount::Method;
+use crate::deliver::mount::MountMethod;
 
 /// The argument of the commands that work on a manifest.
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct MountArg {
         value_name = "HOW",
         default_value = "auto",
         env = "ENVBUILD_MOUNT",
-        value_parser = keyword::<Method>(&["auto", "kernel", "fuse", "extract"])
+        value_parser = keyword::<MountMethod>(&["auto", "kernel", "fuse", "extract"])
     )]
-    pub method: Method,
+    pub method: MountMethod,
 }

@@ -7,7 +7,7 @@ use indicatif::DecimalBytes;
 use super::Output;
 use crate::base::Result;
 use crate::context::Context;
-use crate::deliver::publish::{Destination, Listed};
+use crate::deliver::publish::{Destination, PublishedVersion};
 use crate::model::report::Reporter;
 use crate::ops;
 
@@ -41,11 +41,11 @@ impl Args {
     }
 }
 
-fn reference(image: &Listed) -> String {
+fn reference(image: &PublishedVersion) -> String {
     format!("{}:{}", image.name, image.version)
 }
 
-fn row(image: &Listed, width: usize) -> String {
+fn row(image: &PublishedVersion, width: usize) -> String {
     let size = DecimalBytes(image.size).to_string();
     let time = image.published.as_deref().unwrap_or_default();
     let day = time.get(.."YYYY-MM-DD".len()).unwrap_or_default();

@@ -149,7 +149,7 @@ enum Command {
     Manual(manual::Args),
     /// What `smoke` starts on each node
     #[command(name = jobs::COMMAND, hide = true)]
-    SmokeNode { folder: PathBuf },
+    SmokeNode { dir: PathBuf },
     /// What the `integrity` test starts, to die of a bus error in its place
     #[command(name = pages::COMMAND, hide = true)]
     TouchPages { list: PathBuf },
@@ -225,7 +225,7 @@ impl Command {
             Self::Cache(args) => args.run(context, output),
             Self::Completions(args) => args.run(Cli::command(), output),
             Self::Manual(args) => args.run(Cli::command(), output),
-            Self::SmokeNode { folder } => jobs::serve(context, folder),
+            Self::SmokeNode { dir } => jobs::serve(context, dir),
             Self::TouchPages { list } => pages::touch_listed(list, &mut std::io::stdout()),
         }
     }

@@ -10,11 +10,11 @@ use super::store::{Bucket, NewBlob};
 use crate::base::limits::UNPACKED_BYTES;
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::model::files::Content;
-use crate::model::report::{Metered, Unit};
+use crate::model::report::{ProgressWriter, Unit};
 
 impl Context {
     /// Like [`Self::download`], for a file of unknown size that may be in the store already.
-    pub fn obtain(
+    pub fn download_unless_cached(
         &self,
         url: &Url,
         name: &str,
@@ -62,7 +62,7 @@ impl Context {
         let bar = self.report.bar(name, Unit::Bytes, size);
         let open_writer = || {
             bar.restart();
-            Ok(Metered {
+            Ok(ProgressWriter {
                 inner: self.store.new_blob()?,
                 bar: &*bar,
             })

@@ -82,7 +82,7 @@ fn probe(bytes: &[u8]) {
     let Ok((site, allow)) = read.inspect_err(assert_helps) else {
         return;
     };
-    let tree = Tree::of_folder(PREFIX.path(), false).expect("it can be read");
+    let tree = Tree::of_dir(PREFIX.path(), false).expect("it can be read");
     let deployment = Deployment::new("/image", site, Visibility::Site);
     audit::audit(&tree, &deployment, &allow);
 }
@@ -94,7 +94,7 @@ fn manifest(bytes: &[u8]) {
     };
     manifest.rule_files.clear();
     check::versions(&manifest, None).expect("the built-in rules are valid");
-    Manifest::restate(&manifest.portable(), "input");
+    Manifest::canonicalize(&manifest.canonical(), "input");
 }
 
 fn requirement(bytes: &[u8]) {

@@ -57,11 +57,11 @@ pub(super) fn read_url(node: &Node) -> Result<Url> {
 }
 
 fn dir_url(node: &Node) -> Result<Url> {
-    read_url(node).map(as_folder)
+    read_url(node).map(with_trailing_slash)
 }
 
 /// Gives the URL a final slash. Without one, `Url::join` would replace its last segment.
-pub fn as_folder(mut url: Url) -> Url {
+pub fn with_trailing_slash(mut url: Url) -> Url {
     url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
     url
 }

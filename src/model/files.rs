@@ -58,7 +58,7 @@ impl ImagePath {
     }
 
     /// The relative path from this file's directory to the image's root, such as `../..`.
-    pub fn way_to_root(&self) -> String {
+    pub fn path_to_root(&self) -> String {
         match self.ancestors().count() {
             0 => ".".to_owned(),
             depth => vec![".."; depth].join("/"),
@@ -166,7 +166,7 @@ pub enum FileNode<D> {
 pub type FileTable<D> = BTreeMap<ImagePath, Entry<D>>;
 
 /// Receives a package's files as they stream out of its archive.
-pub trait Sink {
+pub trait FileSink {
     fn file(&mut self, path: &ImagePath, executable: bool, bytes: &mut dyn Read)
     -> Result<Content>;
     fn symlink(&mut self, path: &ImagePath, target: &str) -> Result<()>;

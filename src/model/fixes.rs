@@ -65,14 +65,14 @@ impl Edit {
 
 impl Fixes {
     /// Whether this commit is known to have the bugs.
-    pub fn have_commit(&self, commit: &str) -> bool {
+    pub fn affect_commit(&self, commit: &str) -> bool {
         self.commits
             .iter()
             .any(|known| is_same_commit(known, commit))
     }
 
     /// The edits that suit these versions of rocm-llvm-python.
-    pub fn suiting(&self, bindings: &Range) -> Vec<&Edit> {
+    pub fn edits_for(&self, bindings: &Range) -> Vec<&Edit> {
         self.edits
             .iter()
             .filter(|edit| covers(edit.suits.as_ref(), bindings))

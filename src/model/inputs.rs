@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Manifest;
-use super::manifest::pypi::{Dependency, DependencySource, Reference};
+use super::manifest::pypi::{Dependency, DependencySource, GitReference};
 use super::runtime::Provider;
 use super::vendor::Vendor;
 use crate::base::Result;
@@ -136,7 +136,7 @@ fn source_words(
     fingerprint: impl Fn(&Path) -> Result<String>,
 ) -> Result<Vec<String>> {
     // A lock must be valid on other machines, so it never holds a local path.
-    let location = source.remote_address().unwrap_or("local");
+    let location = source.remote_url().unwrap_or("local");
     let mut words = Vec::new();
     match source {
         DependencySource::Index { name, sdist } => {
@@ -165,10 +165,10 @@ fn source_words(
         } => {
             words.push(format!("git={location}"));
             match reference {
-                Reference::Head => {}
-                Reference::Rev(rev) => words.push(format!("rev={rev}")),
-                Reference::Tag(tag) => words.push(format!("tag={tag}")),
-                Reference::Branch(branch) => words.push(format!("branch={branch}")),
+                GitReference::Head => {}
+                GitReference::Rev(rev) => words.push(format!("rev={rev}")),
+                GitReference::Tag(tag) => words.push(format!("tag={tag}")),
+                GitReference::Branch(branch) => words.push(format!("branch={branch}")),
             }
             if let Some(declared) = declared {
                 words.push(format!("requires={}", sorted_list(&declared.requires)));

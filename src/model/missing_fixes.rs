@@ -9,7 +9,7 @@ use crate::base::text::count;
 
 impl Fixes {
     /// Whether `fixes` in the manifest's `[image]` lists this package.
-    pub fn are_asked_for(&self, manifest: &Manifest) -> bool {
+    pub fn are_requested(&self, manifest: &Manifest) -> bool {
         manifest.image.fixes.contains(&self.name)
     }
 

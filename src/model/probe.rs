@@ -31,7 +31,8 @@ pub struct Linkage {
     pub runpath: Option<String>,
     /// Linked with `-z nodefaultlib`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub no_default_folders: bool,
+    #[serde(rename = "no-default-folders")]
+    pub no_default_dirs: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub executable_stack: bool,
     /// The symbol versions that it defines.
@@ -82,7 +83,8 @@ pub struct Installation {
     pub version: Option<String>,
     pub prefix: String,
     /// Its library directories, as its environment module would put them on the search path.
-    pub folders: Vec<String>,
+    #[serde(rename = "folders")]
+    pub library_dirs: Vec<String>,
     /// The files that version rules look for in a ROCm, and that this one does not have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lacks: Vec<String>,

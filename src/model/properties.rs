@@ -215,16 +215,16 @@ proptest! {
         let typed = manifest(&text).unwrap();
 
         prop_assert_eq!(inputs(&typed), inputs(&canonical));
-        prop_assert_eq!(typed.portable(), canonical.portable());
+        prop_assert_eq!(typed.canonical(), canonical.canonical());
     }
 
     #[test]
     fn the_manifest_in_an_image_reads_back_as_itself(settings in settings()) {
         let first = manifest(&typed(&settings)).unwrap();
-        let second = manifest(&first.portable()).unwrap();
+        let second = manifest(&first.canonical()).unwrap();
 
         prop_assert_eq!(inputs(&first), inputs(&second));
-        prop_assert_eq!(first.portable(), second.portable());
+        prop_assert_eq!(first.canonical(), second.canonical());
     }
 
     #[test]
@@ -237,7 +237,7 @@ proptest! {
         let from_two_files = Manifest::read(&merged, "env").unwrap();
         let from_one_file = manifest(&typed(&settings)).unwrap();
 
-        prop_assert_eq!(from_two_files.portable(), from_one_file.portable());
+        prop_assert_eq!(from_two_files.canonical(), from_one_file.canonical());
     }
 
     #[test]
@@ -261,7 +261,7 @@ proptest! {
     fn a_variable_keeps_any_text(value in "[^{\0:]*") {
         let quoted = toml::Value::from(value.as_str());
         let text = format!("environment.python = '3.11'\nenv.A = {quoted}");
-        let again = manifest(&manifest(&text).unwrap().portable()).unwrap();
+        let again = manifest(&manifest(&text).unwrap().canonical()).unwrap();
         prop_assert_eq!(EnvPart::join(&again.env["A"], ""), value);
     }
 

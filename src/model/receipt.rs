@@ -53,7 +53,7 @@ pub struct TestResult {
     pub name: String,
     pub level: Level,
     #[serde(flatten)]
-    pub outcome: Outcome,
+    pub outcome: TestOutcome,
     /// The GPU architecture that it is for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuArch>,
@@ -70,7 +70,7 @@ pub struct TestResult {
 
 /// How a test ended, and what it showed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct TestOutcome {
     pub status: Status,
     /// Whether it ran on an emulated GPU.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -128,7 +128,7 @@ impl TestResult {
     }
 }
 
-impl Outcome {
+impl TestOutcome {
     pub fn passed() -> Self {
         Self {
             status: Status::Passed,
@@ -219,7 +219,7 @@ impl Receipt {
                     test.outcome.status
                 );
                 tests.push(TestResult {
-                    outcome: Outcome::because(Status::NotRun, reason),
+                    outcome: TestOutcome::because(Status::NotRun, reason),
                     ..test
                 });
             }

@@ -30,12 +30,12 @@ pub trait Bar: Send + Sync {
 }
 
 /// A writer that advances a progress bar by the bytes written.
-pub struct Metered<'a, W> {
+pub struct ProgressWriter<'a, W> {
     pub inner: W,
     pub bar: &'a dyn Bar,
 }
 
-impl<W: std::io::Write> std::io::Write for Metered<'_, W> {
+impl<W: std::io::Write> std::io::Write for ProgressWriter<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         let written = self.inner.write(bytes)?;
         self.bar.advance(written as u64);

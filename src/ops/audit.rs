@@ -53,7 +53,7 @@ pub fn audit(context: &Context, options: &AuditOptions) -> Result<Audited> {
         allow,
     } = if path.is_dir() {
         let root = path.canonicalize().on("find", path)?;
-        let tree = Tree::of_folder(&root, true)?;
+        let tree = Tree::of_dir(&root, true)?;
         audit_tree(options, &tree, Some(&root.to_string_lossy()))?
     } else {
         audit_squashfs(options)?
@@ -149,7 +149,7 @@ fn audit_tree(options: &AuditOptions, tree: &Tree, location: Option<&str>) -> Re
     // A uenv that envbuild did not build is made for one mount point.
     deployment.relocatable = info.is_some() || uenv.is_none();
     if info.is_none() && !is_root_file_system {
-        deployment.activate_by_hand();
+        deployment.guess_activation();
     }
     if let Some(uenv) = &uenv {
         deployment.activate(uenv);

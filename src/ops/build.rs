@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::context::project::Environment;
 use crate::context::store::Key;
 use crate::formats::image;
-use crate::make::assemble::{assemble, identity, write};
+use crate::make::assemble::{assemble, image_id, write};
 use crate::model::files::Entry;
 use crate::model::image::{BuildRecord, ImageInfo};
 use crate::model::{Compression, Finding, Lock, Manifest};
@@ -147,7 +147,7 @@ pub fn build(
 /// Covers all that decides the image, its build record and its findings, envbuild included.
 fn inputs_digest(manifest: &Manifest, lock: &Lock, checks: &CheckFindings) -> Result<Sha256> {
     Ok(Sha256::of_json(&(
-        identity(manifest, lock)?,
+        image_id(manifest, lock)?,
         &manifest.launcher,
         &manifest.probe,
         (&checks.versions, &checks.site),

@@ -100,10 +100,10 @@ impl Contents {
     /// The manifest with all that it extends merged in, or `None` if only a lock file was given.
     pub fn manifest_text(&self) -> Result<Option<String>> {
         let Some((image, _)) = &self.image else {
-            return Ok(self.manifest.as_ref().map(Manifest::portable));
+            return Ok(self.manifest.as_ref().map(Manifest::canonical));
         };
         let stored = Reader::open(&image.path)?.read(MANIFEST)?;
         let stored = String::from_utf8_lossy(&stored);
-        Ok(Some(Manifest::restate(&stored, &self.name)))
+        Ok(Some(Manifest::canonicalize(&stored, &self.name)))
     }
 }

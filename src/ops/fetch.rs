@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::context::project::Environment;
 use crate::context::store::Bucket;
 use crate::make::packages::pypi::git;
-use crate::make::packages::{Tools, disagreement};
+use crate::make::packages::{Tools, source_mismatch};
 use crate::model::lock::{BuildRequirement, Source};
 use crate::model::manifest::pypi::{DependencySource, is_commit};
 use crate::model::{Lock, Manifest};
@@ -88,7 +88,7 @@ fn fetch_git_sources(context: &Context, manifest: &Manifest, lock: &Lock) -> Res
         // The URL comes from the manifest, since a lock omits one on the locking machine.
         let dependency = manifest.pypi.get(&package.normal_name());
         let Some(DependencySource::Git { url, .. }) = dependency.map(|found| &found.source) else {
-            return Err(disagreement(&package.name));
+            return Err(source_mismatch(&package.name));
         };
         let snapshot = git::snapshot(context, url, commit)?;
         files.insert(format!("git/{commit}"), snapshot);
@@ -156,7 +156,7 @@ pub fn import_bundle(context: &Context, bundle: &Path) -> Result<Fetched> {
     // shows that it is intact, so it is not registered before that has been read.
     io::copy(&mut tar.into_inner(), &mut io::sink()).map_err(damaged)?;
     for (commit, sha256) in &git_sources {
-        git::adopt(context, commit, sha256)?;
+        git::record_snapshot(context, commit, sha256)?;
     }
     Ok(fetched)
 }

@@ -4,11 +4,11 @@ use crate::base::Result;
 use crate::base::sort::numbers_in;
 use crate::context::Context;
 use crate::deliver::publish::registry::Registry;
-use crate::deliver::publish::{Destination, Listed, directory};
+use crate::deliver::publish::{Destination, PublishedVersion, directory};
 
-pub fn list(context: &Context, destination: &Destination) -> Result<Vec<Listed>> {
+pub fn list(context: &Context, destination: &Destination) -> Result<Vec<PublishedVersion>> {
     let mut listed = match destination {
-        Destination::Folder(dir) => directory::list(dir)?,
+        Destination::Directory(dir) => directory::list(dir)?,
         Destination::Registry {
             host,
             path,

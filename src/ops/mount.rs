@@ -8,24 +8,24 @@ use super::Subject;
 use crate::base::serialize::lossy_path;
 use crate::base::{Error, Result};
 use crate::context::Context;
-use crate::deliver::mount::Method;
+use crate::deliver::mount::MountMethod;
 use crate::deliver::mount::persistent::{self, PersistentMount};
 
 #[derive(Serialize)]
 pub struct MountPoint {
     #[serde(serialize_with = "lossy_path")]
     pub path: PathBuf,
-    pub method: Method,
+    pub method: MountMethod,
 }
 
 /// Without `dir`, the mount point is in the node-local directory.
 pub fn mount(
     context: &Context,
     subject: &Subject,
-    method: Method,
+    method: MountMethod,
     dir: Option<&Path>,
 ) -> Result<MountPoint> {
-    let mount = persistent::keep(context, &subject.image, method, dir)?;
+    let mount = persistent::mount(context, &subject.image, method, dir)?;
     tracing::debug!("the way of mounting is `{}`", mount.method);
     Ok(MountPoint {
         path: mount.root,

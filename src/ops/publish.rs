@@ -112,7 +112,7 @@ fn upload(
     let name = publication.info.name.as_str();
     let version = publication.info.version.as_str();
     match destination {
-        Destination::Folder(dir) => {
+        Destination::Directory(dir) => {
             let was_there = directory::publish(publication, dir)?;
             Ok((was_there, directory::image_path(dir, name, version)))
         }

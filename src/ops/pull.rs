@@ -35,7 +35,7 @@ impl<'a> Origin<'a> {
                 path,
                 plain_http: *plain_http,
             }),
-            Destination::Folder(dir) => Self::File(directory::image_path(dir, name, version)),
+            Destination::Directory(dir) => Self::File(directory::image_path(dir, name, version)),
         }
     }
 

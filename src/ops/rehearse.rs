@@ -39,7 +39,7 @@ pub fn rehearse(
     let rehearsal = Rehearsal::new(context, gpu)?;
     let (_mounted, command) = enter(context, subject, options, &rehearsal.wrap(argv))?;
     report.status("Rehearsing", &format!("for {gpu}, with no GPU"));
-    let log = rehearsal.folder().join("log");
+    let log = rehearsal.dir().join("log");
     let log_file = File::create(&log).on("create", &log)?;
     let status = supervise_and_copy(command, [stderr, Box::new(log_file)])?;
 

@@ -7,12 +7,12 @@ use std::path::Path;
 use std::process::Command;
 
 use super::Subject;
-use crate::base::process::{cannot_start, current_exe, end_like, supervise};
+use crate::base::process::{cannot_start, current_exe, exit_like, supervise};
 use crate::base::temp::write_atomic;
 use crate::base::{Result, fs};
 use crate::context::store::LocalBucket;
 use crate::context::{Context, host};
-use crate::deliver::mount::{self, Method, Mounted};
+use crate::deliver::mount::{self, MountMethod, Mounted};
 use crate::formats::image::Image;
 use crate::model::image::ACTIVATE;
 
@@ -24,7 +24,7 @@ PS1="(\${ENVBUILD_NAME}) $PS1"
 
 #[derive(Clone, Copy)]
 pub struct RunOptions {
-    pub method: Method,
+    pub method: MountMethod,
     /// Whether to empty the image's run-time caches first.
     pub fresh_cache: bool,
 }
@@ -39,13 +39,13 @@ pub fn run(
     let (mounted, mut command) = enter(context, subject, options, argv)?;
     // With `exec`, signals and the exit code need no forwarding. envbuild stays as the parent only
     // where it has to remove the mount afterwards.
-    if !mounted.needs_keeper() {
+    if !mounted.must_outlive_command() {
         let cause = command.exec();
         return Err(cannot_start(&command, &cause));
     }
     let status = supervise(&mut command)?;
     drop(mounted);
-    end_like(status)
+    exit_like(status)
 }
 
 /// Runs the user's shell in the image. Bash also gets the image's name in its prompt.

@@ -17,8 +17,8 @@ use crate::base::{Error, ErrorKind, IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::context::host::machine;
 use crate::context::store::Bucket;
-use crate::deliver::mount::Method;
-use crate::deliver::smoke::scheduler::{self, Position};
+use crate::deliver::mount::MountMethod;
+use crate::deliver::smoke::scheduler::{self, JobPosition};
 use crate::deliver::smoke::{Emulation, Session, Task, junit};
 use crate::formats::image::{Image, Measurement};
 use crate::model::image::BuildRecord;
@@ -30,7 +30,7 @@ pub struct SmokeOptions<'a> {
     pub no_device: bool,
     /// Run those tests on the emulator, with this configuration or with its own.
     pub emulate: Option<Option<&'a Path>>,
-    pub mount: Method,
+    pub mount: MountMethod,
     pub launcher_kind: Option<LauncherKind>,
     /// Settings that override the manifest's. Its `kind` is not used.
     pub launcher: Launcher,
@@ -80,7 +80,7 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
     };
     let launcher = choose_launcher(context, configured, options)?;
     let task = Task {
-        folder: log_dir(context, image, &path),
+        dir: log_dir(context, image, &path),
         image: path,
         sha256,
         tests: Vec::new(),
@@ -113,7 +113,7 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
     let has_failure = results.iter().any(is_failure);
     let is_interruption = |error: &Error| error.kind == ErrorKind::Interrupted;
     if !has_failure && error.as_ref().is_none_or(is_interruption) {
-        remove_logs(&session.task.folder)?;
+        remove_logs(&session.task.dir)?;
     }
     if let Some(error) = error {
         // A run that was cut off adds its failures to the receipt, and none of its passes.
@@ -163,7 +163,7 @@ fn choose_launcher(
     };
 
     let program = scheduler.program();
-    if scheduler.position() == Position::Task {
+    if scheduler.position() == JobPosition::Task {
         tracing::debug!("this is a task of a job already, so the tests run here");
         launcher.kind = LauncherKind::Local;
     } else if !options.dry_run && machine::program(program).is_none() {

@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::context::project::{self, Environment, LockState};
 use crate::deliver::publish::directory::{self, IMAGE_NAME};
 use crate::formats::image::{self, Image};
-use crate::make::assemble::identity;
+use crate::make::assemble::image_id;
 use crate::model::image::ImageInfo;
 
 pub struct Subject {
@@ -62,7 +62,7 @@ impl Subject {
         };
         let manifest = &environment.manifest;
         if let Ok(LockState::Fresh(lock)) = environment.lock_state()
-            && identity(manifest, &lock.with_site_of(manifest)).is_ok_and(|id| id == info.id)
+            && image_id(manifest, &lock.with_site_of(manifest)).is_ok_and(|id| id == info.id)
         {
             return;
         }

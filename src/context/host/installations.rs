@@ -192,7 +192,7 @@ fn installation(
         name: name.to_owned(),
         version,
         prefix: prefix.display().to_string(),
-        folders: library_dirs.map(|dir| dir.display().to_string()).collect(),
+        library_dirs: library_dirs.map(|dir| dir.display().to_string()).collect(),
         lacks: Vec::new(),
     }
 }

@@ -12,7 +12,7 @@ use reqwest::header::{ACCEPT, ACCEPT_ENCODING};
 use url::Url;
 
 use super::errors::{TIMEOUT_VARIABLE, display_url, fetch_failed, not_cached};
-use super::retry::{Retries, Transient};
+use super::retry::{Retries, TransientError};
 use crate::base::error::with_causes;
 use crate::base::limits::{self, IN_MEMORY_BYTES};
 use crate::base::{Error, IoContext, Result};
@@ -59,13 +59,13 @@ pub struct Reply<W> {
 /// How one attempt at a download failed.
 enum AttemptError {
     NotFound,
-    Transient(Transient),
+    TransientError(TransientError),
     Permanent(Error),
 }
 
 impl From<reqwest::Error> for AttemptError {
     fn from(cause: reqwest::Error) -> Self {
-        Self::Transient(cause.into())
+        Self::TransientError(cause.into())
     }
 }
 
@@ -121,7 +121,7 @@ impl Net {
                 Ok(reply) => return Ok(Some(reply)),
                 Err(AttemptError::NotFound) => return Ok(None),
                 Err(AttemptError::Permanent(error)) => return Err(error),
-                Err(AttemptError::Transient(failure)) => retries
+                Err(AttemptError::TransientError(failure)) => retries
                     .wait_after(failure)
                     .map_err(|cause| fetch_failed(&name, cause))?,
             }
@@ -182,8 +182,8 @@ async fn attempt<W: Write>(
     let mut response = request.send().await?;
 
     let status = response.status();
-    if let Some(failure) = Transient::of_response(status, response.headers()) {
-        return Err(AttemptError::Transient(failure));
+    if let Some(failure) = TransientError::of_response(status, response.headers()) {
+        return Err(AttemptError::TransientError(failure));
     }
     if matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE) {
         return Err(AttemptError::NotFound);

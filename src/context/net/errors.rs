@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use url::Url;
 
-use super::retry::{Transient, TransientKind};
+use super::retry::{TransientError, TransientKind};
 use crate::base::Error;
 use crate::base::secrets::redact_with_conda_tokens;
 
@@ -23,7 +23,7 @@ pub fn not_cached(what: impl Display) -> Error {
 }
 
 /// The error for a transfer whose last retry has failed.
-pub fn fetch_failed(what: impl Display, failure: Transient) -> Error {
+pub fn fetch_failed(what: impl Display, failure: TransientError) -> Error {
     let hint = match failure.kind {
         TransientKind::RateLimited => {
             "the server limits requests; wait a while, then run the command again".into()

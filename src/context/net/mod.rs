@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 pub use client::{Download, Net, Reply};
 pub use errors::{display_url, fetch_failed, not_cached};
-pub use retry::{Retries, Transient, TransientKind};
+pub use retry::{Retries, TransientError, TransientKind};
 
 use crate::base::Result;
 use crate::base::process::thread_pool;

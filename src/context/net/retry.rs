@@ -25,7 +25,7 @@ pub enum TransientKind {
 
 /// Why one attempt failed, where another may succeed.
 #[derive(Debug)]
-pub struct Transient {
+pub struct TransientError {
     pub kind: TransientKind,
     /// The text for messages, with any credentials removed.
     reason: String,
@@ -33,7 +33,7 @@ pub struct Transient {
     retry_after: Duration,
 }
 
-impl Transient {
+impl TransientError {
     pub fn new(reason: impl Into<String>) -> Self {
         Self {
             kind: TransientKind::Other,
@@ -83,19 +83,19 @@ impl Transient {
     }
 }
 
-impl From<reqwest::Error> for Transient {
+impl From<reqwest::Error> for TransientError {
     fn from(cause: reqwest::Error) -> Self {
         Self::of_library(&cause.without_url())
     }
 }
 
-impl Display for Transient {
+impl Display for TransientError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.reason)
     }
 }
 
-impl std::error::Error for Transient {}
+impl std::error::Error for TransientError {}
 
 /// Counts consecutive failures.
 #[derive(Default)]
@@ -106,7 +106,7 @@ pub struct Retries {
 impl Retries {
     /// Waits before the next attempt, longer after each failure. After too many it gives up, and
     /// returns the last one.
-    pub fn wait_after(&mut self, failure: Transient) -> Result<(), Transient> {
+    pub fn wait_after(&mut self, failure: TransientError) -> Result<(), TransientError> {
         self.failures += 1;
         if self.failures >= ATTEMPTS {
             return Err(failure);

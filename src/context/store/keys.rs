@@ -19,7 +19,7 @@ pub const PACK_VERSION: u32 = 3;
 const SCAN_VERSION: u32 = 2;
 
 /// Raise this whenever the same page of an index would give another list of files.
-const INDEX_VERSION: u32 = 2;
+const INDEX_VERSION: u32 = 3;
 
 /// A directory of the cache.
 #[derive(Clone, Copy, PartialEq)]

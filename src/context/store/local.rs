@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use super::keys::LocalBucket;
 use crate::base::fs::{self, with_suffix};
 use crate::base::process::path_variable;
-use crate::base::temp::{Scratch, write_atomic};
+use crate::base::temp::{ScratchDir, write_atomic};
 use crate::base::{IoContext, Result, Sha256};
 
 pub const NAMES_SUFFIX: &str = ".names";
@@ -49,8 +49,8 @@ impl LocalDir {
     }
 
     /// A new temporary directory, which is removed when it is dropped.
-    pub fn scratch(&self) -> Result<Scratch> {
-        Scratch::new_in(&self.dir(LocalBucket::Scratch)?)
+    pub fn scratch(&self) -> Result<ScratchDir> {
+        ScratchDir::new_in(&self.dir(LocalBucket::Scratch)?)
     }
 
     /// Keeps `cache prune` away from the directory for `key`, until the returned file is closed.
@@ -71,7 +71,7 @@ impl LocalDir {
     /// A list of its contents, written last, marks it as complete. It is filled again if one of the
     /// files has gone, as happens where old temporary files are cleaned up one by one. That check
     /// is skipped if the last one is more recent than `trusted_for`.
-    pub fn once(
+    pub fn get_or_fill(
         &self,
         bucket: LocalBucket,
         key: &Sha256,
@@ -164,7 +164,7 @@ mod tests {
                 fs::write(&dir.join("a/b"), "x")
             };
             local
-                .once(LocalBucket::Tools, &Sha256::of("key"), Duration::ZERO, fill)
+                .get_or_fill(LocalBucket::Tools, &Sha256::of("key"), Duration::ZERO, fill)
                 .unwrap()
         };
         get();

@@ -2,17 +2,19 @@
 //!
 //! `keys` lists everything that is kept, with its directory and its key. `cache` stores archives
 //! and small JSON values, and `pack` adds prepared packages to it. `local` manages the local
-//! directory, `folder` unpacks packages into a directory, and `usage` measures and prunes it all.
+//! directory, `directory` unpacks packages into a directory, and `usage` measures and prunes it all.
 
 mod cache;
-mod folder;
+mod directory;
 mod keys;
 mod local;
 mod pack;
 pub mod usage;
 
 pub use cache::{NewBlob, Store};
-pub use folder::FolderSink;
+pub use directory::DirectorySink;
+#[cfg(test)]
+pub use keys::PACK_VERSION;
 pub use keys::{Bucket, Key, LocalBucket};
 pub use local::LocalDir;
 pub use pack::Pack;

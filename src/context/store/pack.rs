@@ -16,7 +16,7 @@ use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::formats::squashfs::{Extent, Layout, SegmentReader, SegmentWriter};
 use crate::model::Compression;
-use crate::model::files::{Content, Entry, FileTable, ImagePath, Sink};
+use crate::model::files::{Content, Entry, FileSink, FileTable, ImagePath};
 use crate::model::package::UnpackNotes;
 
 const INDEX_LEN_BYTES: u64 = 8;
@@ -28,7 +28,7 @@ pub struct Pack {
     pub key: Sha256,
     pub layout: Layout,
     pub files: FileTable<Extent>,
-    pub remarks: UnpackNotes,
+    pub notes: UnpackNotes,
     #[serde(skip)]
     path: PathBuf,
 }
@@ -140,7 +140,7 @@ impl Pack {
     }
 }
 
-/// A [`Sink`] that compresses a package's files into a new pack.
+/// A [`FileSink`] that compresses a package's files into a new pack.
 pub struct PackWriter {
     key: Sha256,
     path: PathBuf,
@@ -151,7 +151,7 @@ pub struct PackWriter {
 
 impl PackWriter {
     /// Stores the pack in the cache.
-    pub fn finish(self, remarks: UnpackNotes) -> Result<Pack> {
+    pub fn finish(self, notes: UnpackNotes) -> Result<Pack> {
         let Self {
             key,
             path,
@@ -163,7 +163,7 @@ impl PackWriter {
             key,
             layout: segment.finish().on("write", &path)?,
             files,
-            remarks,
+            notes,
             path,
         };
         append_index(file.file(), &pack).on("write", &pack.path)?;
@@ -172,7 +172,7 @@ impl PackWriter {
     }
 }
 
-impl Sink for PackWriter {
+impl FileSink for PackWriter {
     fn file(
         &mut self,
         path: &ImagePath,

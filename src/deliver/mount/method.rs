@@ -9,23 +9,23 @@ use crate::formats::image::Image;
 use crate::formats::squashfs::Reader;
 use crate::model::keywords;
 
-keywords!(Method { Auto = "auto", Kernel = "kernel", Fuse = "fuse", Extract = "extract" });
+keywords!(MountMethod { Auto = "auto", Kernel = "kernel", Fuse = "fuse", Extract = "extract" });
 
 /// Calls `attempt` with the requested method, or for `Auto` with each method until one succeeds.
 /// Returns the method that was used. `attempt` never gets `Auto` itself.
 pub fn first_that_works<T>(
-    requested: Method,
-    attempt: impl Fn(Method) -> Result<T>,
-) -> Result<(Method, T)> {
-    if requested != Method::Auto {
+    requested: MountMethod,
+    attempt: impl Fn(MountMethod) -> Result<T>,
+) -> Result<(MountMethod, T)> {
+    if requested != MountMethod::Auto {
         let mounted = attempt(requested).map_err(|error| add_requirements(requested, error))?;
         return Ok((requested, mounted));
     }
 
-    let preferred: &[Method] = if rustix::process::geteuid().is_root() {
-        &[Method::Kernel, Method::Fuse]
+    let preferred: &[MountMethod] = if rustix::process::geteuid().is_root() {
+        &[MountMethod::Kernel, MountMethod::Fuse]
     } else {
-        &[Method::Fuse]
+        &[MountMethod::Fuse]
     };
     for &method in preferred {
         match attempt(method) {
@@ -33,18 +33,20 @@ pub fn first_that_works<T>(
             Err(error) => tracing::debug!("{}", error.message),
         }
     }
-    Ok((Method::Extract, attempt(Method::Extract)?))
+    Ok((MountMethod::Extract, attempt(MountMethod::Extract)?))
 }
 
 /// Adds a hint that says what the method needs of the machine.
-fn add_requirements(method: Method, error: Error) -> Error {
+fn add_requirements(method: MountMethod, error: Error) -> Error {
     match method {
-        Method::Kernel => error.hint(format!(
+        MountMethod::Kernel => error.hint(format!(
             "that takes root, or the site's `{}`; use `--mount auto`",
             kernel::HELPER
         )),
-        Method::Fuse => error.hint("that takes FUSE, and squashfuse on `PATH`; use `--mount auto`"),
-        Method::Auto | Method::Extract => error,
+        MountMethod::Fuse => {
+            error.hint("that takes FUSE, and squashfuse on `PATH`; use `--mount auto`")
+        }
+        MountMethod::Auto | MountMethod::Extract => error,
     }
 }
 

@@ -10,5 +10,5 @@ mod method;
 pub mod persistent;
 mod temporary;
 
-pub use method::Method;
+pub use method::MountMethod;
 pub use temporary::{Mounted, for_command, fresh, shared};

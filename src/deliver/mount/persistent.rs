@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::method::{Method, first_that_works, unpack};
+use super::method::{MountMethod, first_that_works, unpack};
 use super::{fuse, kernel};
 use crate::base::temp::write_atomic;
 use crate::base::{Error, IoContext, Result, Sha256, fs};
@@ -19,7 +19,7 @@ pub struct PersistentMount {
     pub image: PathBuf,
     pub seal: Sha256,
     pub root: PathBuf,
-    pub method: Method,
+    pub method: MountMethod,
 }
 
 impl PersistentMount {
@@ -29,19 +29,19 @@ impl PersistentMount {
     }
 
     /// Whether an image is still visible at the mount point.
-    pub fn is_there(&self) -> bool {
-        let is_live = self.method == Method::Extract || fuse::is_mounted(&self.root);
+    pub fn is_mounted(&self) -> bool {
+        let is_live = self.method == MountMethod::Extract || fuse::is_mounted(&self.root);
         is_live && self.root.join(INFO).exists()
     }
 
     /// Unmounts the image or deletes its unpacked copy, and then removes the record.
     pub fn remove(&self, context: &Context) -> Result<()> {
-        if self.method == Method::Extract {
+        if self.method == MountMethod::Extract {
             // A directory that no longer holds the image may hold the user's own files.
-            if self.is_there() {
+            if self.is_mounted() {
                 empty_dir(&self.root)?;
             }
-        } else if self.is_there() {
+        } else if self.is_mounted() {
             fuse::unmount(&self.root, false)
                 .map_err(|error| error.hint("end the processes that use it, and try again"))?;
         } else {
@@ -72,10 +72,10 @@ pub fn all(context: &Context) -> Result<Vec<PersistentMount>> {
 
 /// Mounts an image at `mount_point`, or by default in the local directory. If the same image is
 /// mounted there already, that mount is returned.
-pub fn keep(
+pub fn mount(
     context: &Context,
     image: &Image,
-    method: Method,
+    method: MountMethod,
     mount_point: Option<&Path>,
 ) -> Result<PersistentMount> {
     let dir = records_dir(context)?;
@@ -87,7 +87,7 @@ pub fn keep(
         .or_else(|_| std::path::absolute(&root))
         .on("find", &root)?;
     if let Some(existing) = all(context)?.into_iter().find(|mount| mount.root == root) {
-        if !existing.is_there() {
+        if !existing.is_mounted() {
             existing.remove(context)?;
         } else if existing.seal == image.seal {
             return Ok(existing);
@@ -97,9 +97,9 @@ pub fn keep(
     let root = create_mount_point(&root)?;
     let path = image.absolute_path()?;
     let (method, ()) = first_that_works(method, |method| match method {
-        Method::Kernel => kernel::mount(&path, &root),
-        Method::Fuse => fuse::mount(&path, &root),
-        Method::Auto | Method::Extract => {
+        MountMethod::Kernel => kernel::mount(&path, &root),
+        MountMethod::Fuse => fuse::mount(&path, &root),
+        MountMethod::Auto | MountMethod::Extract => {
             image.verify()?;
             unpack(context, image, &root)
         }

@@ -9,9 +9,9 @@ use rustix::io::FdFlags;
 use rustix::mount::UnmountFlags;
 
 use super::fuse::FuseLease;
-use super::method::{Method, first_that_works, unpack};
+use super::method::{MountMethod, first_that_works, unpack};
 use super::{kernel, persistent};
-use crate::base::temp::Scratch;
+use crate::base::temp::ScratchDir;
 use crate::base::{IoContext, Result, Sha256, fs};
 use crate::context::Context;
 use crate::context::host::machine::program;
@@ -27,7 +27,7 @@ pub struct Mounted {
     pub root: PathBuf,
     guard: MountGuard,
     /// A directory to remove afterwards. It is the last field, so it outlives the mount.
-    _scratch: Option<Scratch>,
+    _scratch: Option<ScratchDir>,
 }
 
 /// What keeps an image mounted.
@@ -65,7 +65,7 @@ impl Mounted {
     }
 
     /// Whether this process has to outlive its command in order to unmount the image.
-    pub fn needs_keeper(&self) -> bool {
+    pub fn must_outlive_command(&self) -> bool {
         matches!(self.guard, MountGuard::Fuse(_))
     }
 
@@ -79,11 +79,11 @@ impl Mounted {
         }
     }
 
-    fn log(&self, method: Method) {
+    fn log(&self, method: MountMethod) {
         let how = match (method, &self.guard) {
             (_, MountGuard::Helper { .. }) => "mounted by the kernel, through `squashfs-mount`,",
-            (Method::Kernel, _) => "mounted by the kernel",
-            (Method::Fuse, _) => "mounted by FUSE",
+            (MountMethod::Kernel, _) => "mounted by the kernel",
+            (MountMethod::Fuse, _) => "mounted by FUSE",
             _ => "unpacked",
         };
         tracing::debug!("the image is {how} at `{}`", self.root.display());
@@ -92,9 +92,9 @@ impl Mounted {
 
 /// Like [`shared`], for a single command that goes through [`Mounted::wrap`]. That allows a user
 /// other than root to get a kernel mount from the site's helper.
-pub fn for_command(context: &Context, image: &Image, method: Method) -> Result<Mounted> {
+pub fn for_command(context: &Context, image: &Image, method: MountMethod) -> Result<Mounted> {
     let is_root = rustix::process::geteuid().is_root();
-    let wants_helper = matches!(method, Method::Auto | Method::Kernel) && !is_root;
+    let wants_helper = matches!(method, MountMethod::Auto | MountMethod::Kernel) && !is_root;
     let path = image.absolute_path()?;
     // The helper takes these characters for separators.
     let helper_can_parse = !path.to_string_lossy().contains([':', ',']);
@@ -113,17 +113,17 @@ pub fn for_command(context: &Context, image: &Image, method: Method) -> Result<M
                 image: path,
             },
         );
-        mounted.log(Method::Kernel);
+        mounted.log(MountMethod::Kernel);
         return Ok(mounted);
     }
     shared(context, image, method)
 }
 
 /// Mounts an image so that the processes which use it share one mount or one unpacked copy.
-pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounted> {
+pub fn shared(context: &Context, image: &Image, method: MountMethod) -> Result<Mounted> {
     for existing in persistent::all(context)? {
-        let method_fits = method == Method::Auto || method == existing.method;
-        if existing.seal == image.seal && method_fits && existing.is_there() {
+        let method_fits = method == MountMethod::Auto || method == existing.method;
+        if existing.seal == image.seal && method_fits && existing.is_mounted() {
             let mounted = Mounted::new(existing.root, MountGuard::Unowned);
             mounted.log(existing.method);
             return Ok(mounted);
@@ -133,29 +133,29 @@ pub fn shared(context: &Context, image: &Image, method: Method) -> Result<Mounte
     let path = image.absolute_path()?;
     let mounts_dir = context.local.dir(LocalBucket::Mounts)?;
     let (method, mounted) = first_that_works(method, |method| match method {
-        Method::Kernel => by_kernel(&path, mounts_dir.join(image.seal.short())),
-        Method::Fuse => by_fuse(&path, mounts_dir.join(name_for_job_step(image))),
-        Method::Auto | Method::Extract => shared_copy(context, image, &path),
+        MountMethod::Kernel => by_kernel(&path, mounts_dir.join(image.seal.short())),
+        MountMethod::Fuse => by_fuse(&path, mounts_dir.join(name_for_job_step(image))),
+        MountMethod::Auto | MountMethod::Extract => shared_copy(context, image, &path),
     })?;
     mounted.log(method);
     Ok(mounted)
 }
 
 /// Mounts an image at a path that has never been used, so that a test shows it to be relocatable.
-pub fn fresh(context: &Context, image: &Image, method: Method) -> Result<Mounted> {
+pub fn fresh(context: &Context, image: &Image, method: MountMethod) -> Result<Mounted> {
     let path = image.absolute_path()?;
     let scratch = context.local.scratch()?;
     let root = scratch.join("image");
 
     let (method, mut mounted) = first_that_works(method, |method| match method {
-        Method::Kernel => by_kernel(&path, root.clone()),
-        Method::Fuse => {
+        MountMethod::Kernel => by_kernel(&path, root.clone()),
+        MountMethod::Fuse => {
             // FUSE mounts all go in one directory, where the next job finds any that are abandoned.
             let unique_name = Sha256::of(scratch.path().as_os_str().as_encoded_bytes()).short();
             let mounts_dir = context.local.dir(LocalBucket::Mounts)?;
             by_fuse(&path, mounts_dir.join(unique_name))
         }
-        Method::Auto | Method::Extract => {
+        MountMethod::Auto | MountMethod::Extract => {
             fs::create_dir_all(&root)?;
             unpack(context, image, &root)?;
             Ok(Mounted::new(root.clone(), MountGuard::Unowned))
@@ -194,6 +194,6 @@ fn shared_copy(context: &Context, image: &Image, path: &Path) -> Result<Mounted>
         image.verify()?;
         unpack(context, image, root)
     };
-    let root = local.once(LocalBucket::Images, &image.seal, COPY_TRUSTED_FOR, fill)?;
+    let root = local.get_or_fill(LocalBucket::Images, &image.seal, COPY_TRUSTED_FOR, fill)?;
     Ok(Mounted::new(root, MountGuard::CopyLock(lock)))
 }

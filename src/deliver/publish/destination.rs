@@ -8,7 +8,7 @@ use crate::base::{Error, Result};
 use crate::model::manifest::Name;
 
 pub enum Destination {
-    Folder(PathBuf),
+    Directory(PathBuf),
     Registry {
         host: String,
         /// What the name of each image's repository starts with. It may be empty.
@@ -22,7 +22,7 @@ impl Destination {
     pub fn parse(argument: &Path, plain_http: bool) -> Result<Self> {
         let text = argument.to_string_lossy();
         let Some((scheme, rest)) = text.split_once("://") else {
-            return Ok(Self::Folder(argument.to_owned()));
+            return Ok(Self::Directory(argument.to_owned()));
         };
 
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -72,7 +72,7 @@ fn is_valid_repository(path: &str) -> bool {
 impl Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Folder(dir) => dir.display().fmt(f),
+            Self::Directory(dir) => dir.display().fmt(f),
             Self::Registry { host, path, .. } => write!(f, "oci://{host}/{path}"),
         }
     }

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 pub use super::version::IMAGE_NAME;
 
 use super::version::already_published;
-use super::{Listed, Publication, RECEIPT, SIGNATURE, VersionHeader, modulefile};
+use super::{Publication, PublishedVersion, RECEIPT, SIGNATURE, VersionHeader, modulefile};
 use crate::base::digest::Hashing;
 use crate::base::fs::{self, add_mode, create_dir_all, set_mode};
-use crate::base::temp::{AtomicFile, Scratch, sweep, write_atomic};
+use crate::base::temp::{AtomicFile, ScratchDir, sweep, write_atomic};
 use crate::base::{Error, IoContext, Result, Sha256};
 
 const READ_ONLY: u32 = 0o444;
@@ -55,7 +55,7 @@ fn add_version(publication: &Publication, image: &Path) -> Result<bool> {
     let version_dir = fs::parent(image);
     let name_dir = fs::parent(version_dir);
     create_readable_dir(name_dir)?;
-    let scratch = Scratch::new_in(name_dir)?;
+    let scratch = ScratchDir::new_in(name_dir)?;
     let staged = scratch.join("version");
     create_readable_dir(&staged)?;
 
@@ -125,7 +125,7 @@ pub fn header(image: &Path) -> Result<Option<VersionHeader>> {
 }
 
 /// The versions in `dir`, which is either a destination or one name's directory in it.
-pub fn list(dir: &Path) -> Result<Vec<Listed>> {
+pub fn list(dir: &Path) -> Result<Vec<PublishedVersion>> {
     if !dir.is_dir() {
         let message = format!("there is no folder `{}`", dir.display());
         return Err(Error::usage(message).hint("give what `publish --to` was given"));
@@ -143,7 +143,7 @@ pub fn list(dir: &Path) -> Result<Vec<Listed>> {
 }
 
 /// Returns `None` unless the entry is the directory of a readable version.
-fn read_version(entry: &walkdir::DirEntry) -> Option<Listed> {
+fn read_version(entry: &walkdir::DirEntry) -> Option<PublishedVersion> {
     let name = entry.path().parent()?.file_name()?.to_str()?;
     let version = entry.file_name().to_str()?;
     let header = header(&entry.path().join(IMAGE_NAME)).ok().flatten()?;

@@ -16,4 +16,4 @@ pub mod signing;
 mod version;
 
 pub use destination::Destination;
-pub use version::{LOCK, Listed, Publication, RECEIPT, SBOM, SIGNATURE, VersionHeader};
+pub use version::{LOCK, Publication, PublishedVersion, RECEIPT, SBOM, SIGNATURE, VersionHeader};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::artifact::{self, REFERRERS_TAG_PREFIX};
 use super::oci::OciClient;
 use super::version::already_published;
-use super::{Listed, Publication, VersionHeader};
+use super::{Publication, PublishedVersion, VersionHeader};
 use crate::base::{IoContext, Result};
 use crate::context::Context;
 use crate::model::files::Content;
@@ -82,7 +82,7 @@ impl Registry<'_> {
     }
 
     /// The versions below the path, and those of the path itself if it is one image's repository.
-    pub fn list(&self) -> Result<Vec<Listed>> {
+    pub fn list(&self) -> Result<Vec<PublishedVersion>> {
         let root = self.client("")?;
         let path_is_repository =
             !self.path.is_empty() && root.tags().is_ok_and(|tags| !tags.is_empty());
@@ -128,7 +128,7 @@ fn check_tag(client: &OciClient, publication: &Publication) -> Result<bool> {
     Ok(true)
 }
 
-fn list_repository(client: &OciClient, name: &str) -> Result<Vec<Listed>> {
+fn list_repository(client: &OciClient, name: &str) -> Result<Vec<PublishedVersion>> {
     let mut listed = Vec::new();
     for tag in client.tags()? {
         if !tag.starts_with(REFERRERS_TAG_PREFIX)

@@ -30,7 +30,7 @@ pub struct Publication<'a> {
 
 /// A published version, as `envbuild list` shows it.
 #[derive(Serialize)]
-pub struct Listed {
+pub struct PublishedVersion {
     pub name: String,
     pub version: String,
     /// The image's digest.
@@ -58,9 +58,9 @@ impl VersionHeader {
     }
 
     /// Returns `None` if the receipt cannot be read, so that one bad version does not spoil a list.
-    pub(super) fn to_listed(&self, name: &str, version: &str) -> Option<Listed> {
+    pub(super) fn to_listed(&self, name: &str, version: &str) -> Option<PublishedVersion> {
         let receipt = self.parse_receipt().ok()?;
-        Some(Listed {
+        Some(PublishedVersion {
             name: name.to_owned(),
             version: version.to_owned(),
             image: receipt.image,

@@ -11,7 +11,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::Cursor;
 use std::path::Path;
 
-use crate::base::temp::Scratch;
+use crate::base::temp::ScratchDir;
 use crate::base::text::join;
 use crate::base::{Result, fs};
 use crate::context::Context;
@@ -43,7 +43,7 @@ const NOTHING_COMPILED: &str = "it ended without compiling GPU code through numb
 
 /// One rehearsal. Its directory is removed when this is dropped.
 pub struct Rehearsal<'a> {
-    dir: Scratch,
+    dir: ScratchDir,
     gpu: &'a GpuArch,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Rehearsal<'a> {
         Ok(Self { dir, gpu })
     }
 
-    pub fn folder(&self) -> &Path {
+    pub fn dir(&self) -> &Path {
         self.dir.path()
     }
 

@@ -17,7 +17,7 @@ use crate::deliver::rehearse::{Rehearsal, check_gpu_code};
 use crate::diagnose::{audit, explain};
 use crate::model::image::SMOKE;
 use crate::model::manifest::SmokeTest;
-use crate::model::receipt::{Outcome, Status};
+use crate::model::receipt::{Status, TestOutcome};
 use crate::model::{Code, Finding, Severity};
 
 /// What the `compile` and `link` scripts write in their working directory.
@@ -30,13 +30,13 @@ const CHECK_INTERPRETER: &str = "import os, sys; print(sys.version); \
 
 impl TestNode<'_> {
     /// A test that fails or cannot run has an outcome. An error is a problem of envbuild's own.
-    pub fn run_test(&self, test: &PlannedTest) -> Result<Outcome> {
+    pub fn run_test(&self, test: &PlannedTest) -> Result<TestOutcome> {
         if let Some(reason) = self.obstacle(test)? {
-            return Ok(Outcome::because(Status::NotRun, reason));
+            return Ok(TestOutcome::because(Status::NotRun, reason));
         }
         let emulator = match self.emulator(test) {
             Ok(emulator) => emulator,
-            Err(reason) => return Ok(Outcome::because(Status::NotRun, reason)),
+            Err(reason) => return Ok(TestOutcome::because(Status::NotRun, reason)),
         };
 
         let mut process = TestProcess::new(self.context, self.root)?;
@@ -49,7 +49,7 @@ impl TestNode<'_> {
         if test.ranks > 1 && !self.task.is_rank {
             if self.info.mpi.is_none() && !self.root.join("bin/mpiexec").exists() {
                 let reason = format!("it asks for {} ranks, and the image has no MPI", test.ranks);
-                return Ok(Outcome::because(Status::Failed, reason));
+                return Ok(TestOutcome::because(Status::Failed, reason));
             }
             line = [words(["mpiexec", "-n", &test.ranks.to_string()]), line].concat();
         }
@@ -87,7 +87,7 @@ impl TestNode<'_> {
             TestAction::Command(declared) | TestAction::Rehearse(declared) => {
                 if self.task.is_rank {
                     // Ranks expect to share their working directory.
-                    process.work_dir = self.task.folder.join(format!("{}.work", declared.name));
+                    process.work_dir = self.task.dir.join(format!("{}.work", declared.name));
                 }
                 self.copy_files(declared, &process.work_dir)?;
                 declared.run.iter().map(OsString::from).collect()
@@ -119,7 +119,7 @@ impl TestNode<'_> {
         process: &TestProcess,
         mut line: Vec<OsString>,
         emulator: Option<&Emulator>,
-    ) -> Result<Outcome> {
+    ) -> Result<TestOutcome> {
         let rehearsal = match test.gpu {
             Some(gpu) if test.is_rehearsal() => Some(Rehearsal::new(self.context, gpu)?),
             _ => None,
@@ -135,9 +135,9 @@ impl TestNode<'_> {
         let (mut outcome, loaded) = process.run(&line, timeout(test))?;
         // A rehearsal that reaches a launch ends the command with a failure's exit code.
         if rehearsal.is_some_and(Rehearsal::has_stopped) {
-            outcome = Outcome {
+            outcome = TestOutcome {
                 output: outcome.output,
-                ..Outcome::passed()
+                ..TestOutcome::passed()
             };
         }
 
@@ -147,7 +147,7 @@ impl TestNode<'_> {
             mark_emulated(&mut outcome);
         }
         let real_paths = loaded.keys().map(|path| real_path(path));
-        outcome.libraries = real_paths.map(|path| process.portable(&path)).collect();
+        outcome.libraries = real_paths.map(|path| process.canonical(&path)).collect();
         outcome.findings = self.leaks(loaded, process, rehearsal);
 
         if outcome.status == Status::Passed
@@ -174,7 +174,7 @@ impl TestNode<'_> {
 
         // Libraries that the test has built for itself are no leak either.
         let mut own_dirs = vec![process.home(), &process.work_dir];
-        own_dirs.extend(rehearsal.map(Rehearsal::folder));
+        own_dirs.extend(rehearsal.map(Rehearsal::dir));
 
         let leaks = audit::leaks(self.tree, &self.deployment, &loaded, &own_dirs);
         leaks
@@ -188,11 +188,11 @@ impl TestNode<'_> {
         &self,
         test: &PlannedTest,
         log: &Path,
-        outcome: &mut Outcome,
+        outcome: &mut TestOutcome,
     ) -> Result<()> {
         let name = format!("{}.{}.log", test.name.replace(':', "-"), self.label);
-        let saved_log = self.task.folder.join(name);
-        fs::create_dir_all(&self.task.folder)?;
+        let saved_log = self.task.dir.join(name);
+        fs::create_dir_all(&self.task.dir)?;
         std::fs::copy(log, &saved_log).on("write", &saved_log)?;
         outcome.log = Some(saved_log.display().to_string());
 
@@ -238,7 +238,7 @@ fn timeout(test: &PlannedTest) -> Duration {
     }
 }
 
-fn mark_emulated(outcome: &mut Outcome) {
+fn mark_emulated(outcome: &mut TestOutcome) {
     outcome.emulated = true;
     // If this machine has a real driver, it took no part in the test.
     for device in &mut outcome.devices {

@@ -13,7 +13,7 @@ use crate::context::host::installations::rocm_version;
 use crate::context::store::LocalBucket;
 use crate::diagnose::audit;
 use crate::model::finding::Allow;
-use crate::model::receipt::{Outcome, Status};
+use crate::model::receipt::{Status, TestOutcome};
 use crate::model::runtime::{CRAY_MPICH, MpiKind};
 use crate::model::{Code, Finding, Severity};
 
@@ -39,7 +39,7 @@ const REBUILD_HINT: &str = "correct the site file if need be, and run `envbuild 
 
 impl TestNode<'_> {
     /// Runs the checks in turn, and stops at the first that fails.
-    pub fn check_integrity(&self) -> Result<Outcome> {
+    pub fn check_integrity(&self) -> Result<TestOutcome> {
         let scratch = self.context.local.scratch()?;
         let site_files = self.site_files();
         let image_files: Vec<_> = files_below(self.root, usize::MAX).collect();
@@ -52,7 +52,7 @@ impl TestNode<'_> {
         let cache_dir = self.context.local.dir(LocalBucket::Caches)?;
         for dir in [std::env::temp_dir(), cache_dir] {
             if let Some(reason) = lack_of_space(&dir) {
-                return Ok(Outcome::because(Status::Failed, reason));
+                return Ok(TestOutcome::because(Status::Failed, reason));
             }
         }
 
@@ -69,9 +69,9 @@ impl TestNode<'_> {
             count(image_files.len(), "file"),
             site_files.len()
         );
-        Ok(Outcome {
+        Ok(TestOutcome {
             output,
-            ..Outcome::passed()
+            ..TestOutcome::passed()
         })
     }
 
@@ -213,8 +213,8 @@ fn error_finding(code: Code, subject: &str, message: &str) -> Finding {
     Finding::new(code, Severity::Error, [subject], message)
 }
 
-fn failed_with(finding: Finding) -> Outcome {
-    let mut outcome = Outcome::because(Status::Failed, &finding.message);
+fn failed_with(finding: Finding) -> TestOutcome {
+    let mut outcome = TestOutcome::because(Status::Failed, &finding.message);
     outcome.findings.push(finding);
     outcome
 }

@@ -21,7 +21,7 @@ use crate::base::temp::write_json;
 use crate::base::text::count;
 use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::context::Context;
-use crate::model::receipt::{Outcome, Status, TestResult};
+use crate::model::receipt::{Status, TestOutcome, TestResult};
 use crate::model::report::Unit;
 
 /// The hidden command that runs [`serve`].
@@ -46,9 +46,9 @@ type JobProgress = BTreeMap<PathBuf, TaskProgress>;
 
 fn job_dir(task: &Task) -> PathBuf {
     if task.is_rank {
-        task.folder.join(task.tests[0].replace(':', "-"))
+        task.dir.join(task.tests[0].replace(':', "-"))
     } else {
-        task.folder.join("nodes")
+        task.dir.join("nodes")
     }
 }
 
@@ -107,7 +107,7 @@ fn read_task(path: &Path) -> io::Result<Task> {
 /// A scheduler that ends a job signals its processes one by one, so a test may die before this
 /// process gets its own signal. A rank only waits for that if its test got SIGTERM: any other
 /// failure has the scheduler kill the job, and must be recorded before then.
-fn stop_if_job_is_ending(task: &Task, outcome: &Outcome) -> Result<()> {
+fn stop_if_job_is_ending(task: &Task, outcome: &TestOutcome) -> Result<()> {
     let was_terminated = outcome.signal == Some(signal_name(SIGTERM));
     if outcome.status == Status::Failed && (!task.is_rank || was_terminated) {
         std::thread::sleep(SIGNAL_DELAY);

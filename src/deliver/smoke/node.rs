@@ -107,7 +107,7 @@ impl<'a> TestNode<'a> {
         };
         // The site's modules may provide cray-mpich somewhere other than the declared prefix.
         let is_from_module = kind == RuntimeKind::Mpi && self.library(MPI_LIBRARY).is_some();
-        if runtime.is_here || is_from_module {
+        if runtime.is_local || is_from_module {
             return None;
         }
         let title = kind.title();

@@ -7,7 +7,7 @@ use crate::base::time::now;
 use crate::model::gpu::GpuArch;
 use crate::model::image::ImageInfo;
 use crate::model::manifest::SmokeTest;
-use crate::model::receipt::{Level, Outcome, Status, TestResult};
+use crate::model::receipt::{Level, Status, TestOutcome, TestResult};
 use crate::model::runtime::Mpi;
 
 /// A package that compiles GPU code while the user's program runs.
@@ -88,7 +88,7 @@ impl<'a> PlannedTest<'a> {
     }
 
     /// The receipt's entry for a run on this host that began at `start` and has just ended.
-    pub fn result(&self, outcome: Outcome, start: Instant) -> TestResult {
+    pub fn result(&self, outcome: TestOutcome, start: Instant) -> TestResult {
         TestResult {
             name: self.name.clone(),
             level: self.level,

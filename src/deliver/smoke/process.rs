@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use crate::base::process::{capture, describe, signal_name, watch};
 use crate::base::secrets::redact;
-use crate::base::temp::Scratch;
+use crate::base::temp::ScratchDir;
 use crate::base::text::tail;
 use crate::base::wildcard::matches_wildcard;
 use crate::base::{IoContext, Result, fs};
@@ -22,7 +22,7 @@ use crate::context::Context;
 use crate::context::host;
 use crate::diagnose::audit;
 use crate::model::image::ACTIVATE;
-use crate::model::receipt::{Device, Outcome, Status};
+use crate::model::receipt::{Device, Status, TestOutcome};
 
 /// The timeout of the built-in tests. On a cold shared file system, an import can take minutes.
 pub const BUILT_IN_TIMEOUT: Duration = Duration::from_secs(600);
@@ -85,7 +85,7 @@ struct ScriptReport {
 pub struct TestProcess<'a> {
     /// Where the image is mounted.
     root: &'a Path,
-    home: Scratch,
+    home: ScratchDir,
     pub work_dir: PathBuf,
     /// It is one rank of a job that the scheduler has started.
     pub is_rank: bool,
@@ -146,7 +146,11 @@ impl<'a> TestProcess<'a> {
     }
 
     /// Runs `line` until it ends or times out.
-    pub fn run(&self, line: &[OsString], timeout: Duration) -> Result<(Outcome, LoadedLibraries)> {
+    pub fn run(
+        &self,
+        line: &[OsString],
+        timeout: Duration,
+    ) -> Result<(TestOutcome, LoadedLibraries)> {
         let log_path = self.log_path();
         let log = File::options()
             .read(true)
@@ -168,7 +172,7 @@ impl<'a> TestProcess<'a> {
     }
 
     /// Replaces this machine's temporary paths, which mean nothing to a published receipt's reader.
-    pub fn portable(&self, text: &str) -> String {
+    pub fn canonical(&self, text: &str) -> String {
         text.replace(&*self.root.to_string_lossy(), "{prefix}")
             .replace(&*self.home.path().to_string_lossy(), "~")
     }
@@ -193,22 +197,22 @@ impl<'a> TestProcess<'a> {
     }
 
     /// A `status` of `None` means that the command timed out.
-    fn outcome(&self, status: Option<ExitStatus>, timeout: Duration) -> Outcome {
+    fn outcome(&self, status: Option<ExitStatus>, timeout: Duration) -> TestOutcome {
         let report = self.script_report().unwrap_or_default();
         let outcome = match (status, report.skipped) {
             (None, _) => {
                 let reason = format!("it ran past its timeout of {} s", timeout.as_secs());
-                Outcome::because(Status::Failed, reason)
+                TestOutcome::because(Status::Failed, reason)
             }
             // The exit status does not count, since a rank that cannot run has to abort the others.
-            (Some(_), Some(reason)) => Outcome::because(Status::NotRun, reason),
-            (Some(status), None) if status.success() => Outcome::passed(),
+            (Some(_), Some(reason)) => TestOutcome::because(Status::NotRun, reason),
+            (Some(status), None) if status.success() => TestOutcome::passed(),
             (Some(status), None) => {
                 let by_status = || format!("it {}", describe(status));
-                Outcome::because(Status::Failed, report.failure.unwrap_or_else(by_status))
+                TestOutcome::because(Status::Failed, report.failure.unwrap_or_else(by_status))
             }
         };
-        Outcome {
+        TestOutcome {
             devices: report.devices,
             signal: status.and_then(|status| status.signal()).map(signal_name),
             ..outcome
@@ -230,7 +234,7 @@ impl<'a> TestProcess<'a> {
         log.seek(SeekFrom::Start(start))?;
         log.read_to_end(&mut bytes)?;
 
-        let text = self.portable(&String::from_utf8_lossy(&bytes));
+        let text = self.canonical(&String::from_utf8_lossy(&bytes));
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         Ok(redact(&tail(&text, OUTPUT_LINES)))
     }

@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::deliver::mount;
 use crate::diagnose::audit::Tree;
 use crate::formats::image::Image;
-use crate::model::receipt::{Outcome, Status, TestResult};
+use crate::model::receipt::{Status, TestOutcome, TestResult};
 use crate::model::report::Unit;
 
 /// Receives each result as soon as its test has ended. An error stops the task.
@@ -36,8 +36,8 @@ pub fn run_in_job(context: &Context, task: &Task, label: &str, on_result: OnResu
 }
 
 /// The outcome of every other test, once the integrity test has failed.
-pub fn skipped_after_integrity() -> Outcome {
-    Outcome::because(Status::NotRun, "`integrity` failed")
+pub fn skipped_after_integrity() -> TestOutcome {
+    TestOutcome::because(Status::NotRun, "`integrity` failed")
 }
 
 fn run(
@@ -53,7 +53,7 @@ fn run(
             "`{}` is missing or damaged on this node, or has been replaced",
             task.image.display()
         );
-        let outcome = Outcome::because(Status::Failed, reason);
+        let outcome = TestOutcome::because(Status::Failed, reason);
         return on_result(PlannedTest::integrity().result(outcome, start));
     };
     let info = image.info()?;
@@ -67,7 +67,7 @@ fn run(
 
     // This needs a new pool, since only threads that start after a kernel mount can see it.
     thread_pool(0)?.install(|| {
-        let tree = Tree::of_folder(&mounted.root, false)?;
+        let tree = Tree::of_dir(&mounted.root, false)?;
         let node = TestNode::new(context, task, &info, label, &mounted.root, &tree)?;
         run_tests(&node, on_result)
     })

@@ -11,7 +11,7 @@ use crate::base::Result;
 use crate::context::Context;
 use crate::model::image::ImageInfo;
 use crate::model::manifest::Launcher;
-use crate::model::receipt::{Outcome, Status, TestResult};
+use crate::model::receipt::{Status, TestOutcome, TestResult};
 
 /// One run of the smoke tests on one image.
 pub struct Session<'a> {
@@ -67,7 +67,7 @@ impl Session<'_> {
             let reason = "the image's bytes do not match its seal";
             for test in &tests {
                 let outcome = if test.is_integrity() {
-                    Outcome::because(Status::Failed, reason)
+                    TestOutcome::because(Status::Failed, reason)
                 } else {
                     runner::skipped_after_integrity()
                 };

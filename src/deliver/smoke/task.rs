@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::emulator::Emulation;
 use super::plan::PlannedTest;
 use crate::base::Sha256;
-use crate::deliver::mount::Method;
+use crate::deliver::mount::MountMethod;
 
-/// All that a node needs to know. A job's processes read it from a file below `folder`.
+/// All that a node needs to know. A job's processes read it from a file below `dir`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Task {
     pub image: PathBuf,
@@ -27,11 +27,11 @@ pub struct Task {
     /// The task runs on the machine that will submit the job, and what cannot run there is left to
     /// the compute nodes.
     pub is_before_queue: bool,
-    pub mount: Method,
+    pub mount: MountMethod,
     /// The digests of the site's libraries, as the build saw them.
     pub site_files: BTreeMap<String, Sha256>,
     /// The directory for logs and results. Every node can reach it.
-    pub folder: PathBuf,
+    pub dir: PathBuf,
 }
 
 impl Task {

@@ -42,7 +42,7 @@ pub struct SiteRuntime {
     pub kind: RuntimeKind,
     pub prefix: Option<String>,
     /// Whether the declared prefix exists on this machine, and the audit may look at it.
-    pub is_here: bool,
+    pub is_local: bool,
     /// What its environment modules add to the search path, according to the probe.
     pub module_dirs: Vec<String>,
     /// Whether it may have libraries that neither this machine nor the probe shows.
@@ -82,7 +82,7 @@ impl Deployment {
 
     /// Guesses the variables for a tree that does not say what its users set. They are those of
     /// this shell if the target is this machine, and what the site's runtimes need.
-    pub fn activate_by_hand(&mut self) {
+    pub fn guess_activation(&mut self) {
         if self.visibility == Visibility::ThisMachine {
             self.library_path = list_variable("LD_LIBRARY_PATH", &[':', ';']);
             self.preload = list_variable("LD_PRELOAD", &[':', ' ']);
@@ -181,20 +181,20 @@ impl Deployment {
             .probe()
             .and_then(|probe| probe.runtimes.iter().find(|found| declared.matches(found)));
         let exists = |prefix: &String| Path::new(prefix).is_dir();
-        let is_here =
+        let is_local =
             self.visibility != Visibility::Nothing && declared.prefix.as_ref().is_some_and(exists);
         let uses_modules = !declared.supply.modules.is_empty() || declared.supply.prefix.is_none();
         let module_dirs = match probed {
-            Some(found) if uses_modules => found.folders.clone(),
+            Some(found) if uses_modules => found.library_dirs.clone(),
             _ => Vec::new(),
         };
 
         SiteRuntime {
             kind: declared.kind,
             prefix: declared.prefix.or(probed.map(|found| found.prefix.clone())),
-            is_here,
+            is_local,
             module_dirs,
-            has_unseen_libraries: probed.is_none() && (uses_modules || !is_here),
+            has_unseen_libraries: probed.is_none() && (uses_modules || !is_local),
         }
     }
 }

@@ -24,10 +24,10 @@ pub fn record_libraries(deployment: &Deployment, probe: &mut Probe) {
     let mut libraries = BTreeMap::new();
 
     for runtime in &probe.runtimes {
-        let paths = libraries_in(&runtime.folders);
+        let paths = libraries_in(&runtime.library_dirs);
         // They are also loaded without their directories on the search path, since that is how
         // one ROCm leaks into a job that uses another.
-        for library_path in [runtime.folders.as_slice(), &[]] {
+        for library_path in [runtime.library_dirs.as_slice(), &[]] {
             let deployment = with_library_path(library_path);
             let fs = TargetFs::new(&tree, &deployment);
             record_closures(&fs, &paths, &mut libraries);

@@ -20,7 +20,7 @@ pub fn gpus(fs: &TargetFs, library: &TargetFile) -> Option<BTreeSet<String>> {
     }
 
     let mut names = Vec::new();
-    for dir in &data.folders {
+    for dir in &data.dirs {
         if let Some(real) = fs.resolve(&format!("{}/{dir}", parent_dir(&library.path))) {
             names.extend(list_dir(fs, &real.path));
         }

@@ -31,7 +31,7 @@ pub struct Knowledge {
     system: Vec<String>,
     driver: Vec<String>,
     never_loaded: Vec<String>,
-    pub build_folders: Vec<String>,
+    pub build_dirs: Vec<String>,
     pub private_kernels: Vec<String>,
     pub preloaded: Vec<String>,
     pub hidden_imports: BTreeMap<String, Vec<String>>,
@@ -92,7 +92,7 @@ pub struct LateLoad {
 #[serde(deny_unknown_fields)]
 pub struct KernelData {
     library: String,
-    pub folders: Vec<String>,
+    pub dirs: Vec<String>,
     pub source: String,
 }
 

@@ -106,7 +106,7 @@ fn unchecked_note(fs: &TargetFs, name: &str) -> Option<Fault> {
         .iter()
         .find(|runtime| runtime.kind == kind && runtime.has_unseen_libraries)?;
     // Environment modules can add search directories, but cannot supply a file named by its path.
-    if runtime.is_here && name.contains('/') {
+    if runtime.is_local && name.contains('/') {
         return None;
     }
 

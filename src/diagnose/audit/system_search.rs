@@ -49,7 +49,7 @@ fn find_installed(fs: &TargetFs, name: &str, requester: &TargetFile) -> Option<F
 
     // `-z nodefaultlib` also rules out the cache's entries that lie in those directories.
     let linkage = requester.linkage();
-    if linkage.is_some_and(|linkage| linkage.no_default_folders) {
+    if linkage.is_some_and(|linkage| linkage.no_default_dirs) {
         paths.retain(|path| !dirs.iter().any(|dir| is_within(path, dir)));
     }
 

@@ -44,7 +44,7 @@ pub struct TargetFs<'a> {
 struct SitePrefix {
     path: String,
     /// Whether it exists on this machine.
-    is_here: bool,
+    is_local: bool,
 }
 
 /// An absolute path with no link in it.
@@ -63,7 +63,7 @@ impl<'a> TargetFs<'a> {
             if let Some(path) = &runtime.prefix {
                 prefixes.push(SitePrefix {
                     path: path.clone(),
-                    is_here: runtime.is_here,
+                    is_local: runtime.is_local,
                 });
             }
         }
@@ -91,7 +91,7 @@ impl<'a> TargetFs<'a> {
     }
 
     fn resolve_prefix(&self, prefix: &SitePrefix) -> Option<SitePrefix> {
-        let path = if prefix.is_here {
+        let path = if prefix.is_local {
             let real = std::fs::canonicalize(&prefix.path).ok()?;
             real.to_string_lossy().into_owned()
         } else {
@@ -99,7 +99,7 @@ impl<'a> TargetFs<'a> {
         };
         Some(SitePrefix {
             path,
-            is_here: prefix.is_here,
+            is_local: prefix.is_local,
         })
     }
 
@@ -138,7 +138,7 @@ impl<'a> TargetFs<'a> {
         }
         // The directories above a local prefix count too, since resolving a path passes them.
         let covers_path = |prefix: &SitePrefix| {
-            prefix.is_here && (is_within(path, &prefix.path) || is_within(&prefix.path, path))
+            prefix.is_local && (is_within(path, &prefix.path) || is_within(&prefix.path, path))
         };
         self.deployment.probe().is_none() || self.prefixes.iter().any(covers_path)
     }
@@ -148,7 +148,7 @@ impl<'a> TargetFs<'a> {
         self.deployment.visibility != Visibility::ThisMachine
             && !self.is_in_tree(dir)
             && !self.is_in_site(dir)
-            && !matches_any_wildcard(&KNOWN.build_folders, dir)
+            && !matches_any_wildcard(&KNOWN.build_dirs, dir)
             && self.resolve(dir).is_none()
     }
 

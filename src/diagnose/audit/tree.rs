@@ -60,7 +60,7 @@ impl<'a> Tree<'a> {
 
     /// With `read_fully`, each binary is read to its end. What cannot be listed is left out, since
     /// it cannot be used either.
-    pub fn of_folder(root: &'a Path, read_fully: bool) -> Result<Self> {
+    pub fn of_dir(root: &'a Path, read_fully: bool) -> Result<Self> {
         // The walk skips errors, so an unreadable root would look like an empty one.
         root.read_dir().on("read", root)?;
 

@@ -35,5 +35,5 @@ mod site;
 mod stack;
 mod versions;
 
-pub use site::{files_lacking_in, site};
+pub use site::{missing_rocm_files, site};
 pub use versions::versions;

@@ -6,7 +6,7 @@ use super::names::PYTHON;
 use super::part::{Part, Parts};
 use crate::base::Span;
 use crate::model::lock::Source;
-use crate::model::manifest::pypi::{DependencySource, Reference, is_short_commit};
+use crate::model::manifest::pypi::{DependencySource, GitReference, is_short_commit};
 use crate::model::package::requirement;
 use crate::model::version::{Range, range};
 use crate::model::{Lock, Manifest, PackageName};
@@ -27,7 +27,7 @@ pub fn requested(manifest: &Manifest) -> Parts {
                     parts.entry(needed).or_insert_with(Part::unpinned);
                 }
             }
-            if let Reference::Rev(rev) = reference {
+            if let GitReference::Rev(rev) = reference {
                 part.commit = is_short_commit(rev).then(|| rev.clone());
                 part.span = manifest.span(&["pypi", name, "rev"]).cloned();
             }

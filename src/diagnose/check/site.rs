@@ -21,7 +21,7 @@ pub fn site(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>> {
 }
 
 /// The files that the built-in rules ask for, and that the ROCm at `prefix` does not have.
-pub fn files_lacking_in(prefix: &Path) -> Vec<String> {
+pub fn missing_rocm_files(prefix: &Path) -> Vec<String> {
     let rules = rule_files::built_in().rules;
     rules
         .into_iter()

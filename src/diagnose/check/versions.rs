@@ -49,10 +49,10 @@ fn missing_fixes(manifest: &Manifest, stack: &Stack) -> Vec<Finding> {
     let mut findings = Vec::new();
     for fixes in FIXES.iter() {
         if let Some(commit) = stack.commit(&fixes.name)
-            && fixes.have_commit(commit)
-            && !fixes.are_asked_for(manifest)
+            && fixes.affect_commit(commit)
+            && !fixes.are_requested(manifest)
         {
-            findings.extend(fixes.finding(manifest, &bindings, &fixes.suiting(&bindings)));
+            findings.extend(fixes.finding(manifest, &bindings, &fixes.edits_for(&bindings)));
         }
     }
     findings

@@ -74,7 +74,7 @@ fn find_runtimes(prefixes: &[PathBuf], report: &dyn Reporter) -> Vec<Installatio
     for runtime in &mut runtimes {
         // With this, the rules about ROCm's files can be checked on another machine.
         if runtime.name == RuntimeKind::ROCM.section() {
-            runtime.lacks = check::files_lacking_in(Path::new(&runtime.prefix));
+            runtime.lacks = check::missing_rocm_files(Path::new(&runtime.prefix));
         }
 
         let version = runtime.version.as_deref();

@@ -57,7 +57,7 @@ impl<'a> DynamicSection<'a> {
             linkage.rpath = None;
         }
         let flags = self.value(elf::DT_FLAGS_1).unwrap_or(0);
-        linkage.no_default_folders = flags & elf::DF_1_NODEFLIB.0 != 0;
+        linkage.no_default_dirs = flags & elf::DF_1_NODEFLIB.0 != 0;
 
         let mut budget = VERSION_LIMIT;
         self.read_needed_versions(input, &mut budget, linkage)?;

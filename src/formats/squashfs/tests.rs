@@ -13,7 +13,7 @@ use super::blocks::BLOCK_SIZE;
 use super::*;
 use crate::base::Sha256;
 use crate::base::process::thread_pool;
-use crate::base::temp::Scratch;
+use crate::base::temp::ScratchDir;
 use crate::model::Compression;
 use crate::model::files::{Entry, FILE_TIME, FileTable, ImagePath};
 
@@ -263,7 +263,7 @@ fn round_trip(
     let dir = tempfile::tempdir().unwrap();
     for (case, tree, compression) in cases {
         let image = dir.path().join("image");
-        let root = Scratch::new_in(dir.path()).unwrap();
+        let root = ScratchDir::new_in(dir.path()).unwrap();
         write(&tree, compression, &image);
         read(&image, root.path(), &|| {
             assert_holds(root.path(), &tree, &case)

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use crate::base::limits::{IN_MEMORY_BYTES, read_whole, too_large};
 use crate::base::process::{cannot_start, output_tail};
 use crate::base::{Error, IoContext, Result, Sha256};
-use crate::model::files::{Content, ImagePath, Sink};
+use crate::model::files::{Content, FileSink, ImagePath};
 use crate::model::target::Platform;
 
 /// The bytes of source for one Python process. What a process has compiled before can change its
@@ -56,7 +56,7 @@ pub struct CompilingSink<S> {
     source_bytes: u64,
 }
 
-impl<S: Sink> CompilingSink<S> {
+impl<S: FileSink> CompilingSink<S> {
     pub fn new(inner: S, platform: Platform) -> Self {
         Self {
             inner,
@@ -104,7 +104,7 @@ impl<S: Sink> CompilingSink<S> {
     }
 }
 
-impl<S: Sink> Sink for CompilingSink<S> {
+impl<S: FileSink> FileSink for CompilingSink<S> {
     fn file(
         &mut self,
         path: &ImagePath,

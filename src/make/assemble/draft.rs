@@ -40,7 +40,7 @@ pub fn assemble<'a>(
     let (packs, build_findings) = assembler.prepare(&packages)?;
     let local_findings = context.report_findings(&manifest.allow, build_findings)?;
 
-    let id = meta::identity_of(manifest, lock, &smoke_files);
+    let id = meta::image_id_of(manifest, lock, &smoke_files);
     let (own_edits, missing_fixes) = assembler.own_edits(&packs, &id)?;
     let (packs, mut findings) = assembler.edit(packs, &own_edits)?;
     findings.extend(missing_fixes);
@@ -124,7 +124,7 @@ fn link_script_finding(packages: &[&Package], packs: &[Pack]) -> Option<Finding>
     let names: Vec<_> = packages
         .iter()
         .zip(packs)
-        .filter(|(_, pack)| pack.remarks.link_script)
+        .filter(|(_, pack)| pack.notes.link_script)
         .map(|(package, _)| &package.name)
         .collect();
     if names.is_empty() {

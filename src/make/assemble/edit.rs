@@ -14,7 +14,7 @@ use crate::base::spelling::nearest;
 use crate::base::{Error, IoContext, Result};
 use crate::context::store::Pack;
 use crate::make::packages::relocate::{contains, replace};
-use crate::model::files::{Entry, ImagePath, Sink};
+use crate::model::files::{Entry, FileSink, ImagePath};
 use crate::model::manifest::{Located, Replacement};
 use crate::model::{Code, Finding, Severity};
 
@@ -150,7 +150,7 @@ impl Assembler<'_> {
         let mut sink = CompilingSink::new(store.new_pack(&key, image.compression)?, self.target);
         self.copy_edited(&pack, is_kept, &edits, &mut sink)?;
         let writer = sink.finish(&|| self.tools.python())?;
-        writer.finish(pack.remarks)
+        writer.finish(pack.notes)
     }
 
     /// Files that need no new bytecode go straight to `sink.inner`. That also keeps their existing
@@ -160,7 +160,7 @@ impl Assembler<'_> {
         pack: &Pack,
         is_kept: impl Fn(&ImagePath) -> bool,
         edits: &PackEdits,
-        sink: &mut CompilingSink<impl Sink>,
+        sink: &mut CompilingSink<impl FileSink>,
     ) -> Result<()> {
         for (path, entry) in pack.files.iter().filter(|(path, _)| is_kept(path)) {
             match entry {

@@ -109,7 +109,7 @@ impl MergedFiles {
     pub fn fixed_prefix_files(&self, packs: &[Pack]) -> Vec<ImagePath> {
         let mut files = Vec::new();
         for (segment, pack) in packs.iter().enumerate() {
-            for path in &pack.remarks.fixed_prefix {
+            for path in &pack.notes.fixed_prefix {
                 if self.owners.get(path.as_str()) == Some(&segment) {
                     files.push(path.clone());
                 }
@@ -246,7 +246,7 @@ mod tests {
     use crate::base::Sha256;
     use crate::context::store::{Key, Store};
     use crate::model::Compression;
-    use crate::model::files::{Content, Sink};
+    use crate::model::files::{Content, FileSink};
     use crate::model::lock::{Archive, Source};
     use crate::model::package::UnpackNotes;
 

@@ -11,7 +11,7 @@ use crate::base::serialize::json;
 use crate::base::{Error, Result, Sha256};
 use crate::context::store::Pack;
 use crate::formats::squashfs::Placed;
-use crate::model::files::{FileTable, ImagePath, Sink};
+use crate::model::files::{FileSink, FileTable, ImagePath};
 use crate::model::image::{self, ImageInfo};
 use crate::model::package::UnpackNotes;
 use crate::model::{Finding, Lock, Manifest};
@@ -77,13 +77,13 @@ pub fn smoke_files(manifest: &Manifest) -> Result<Vec<OwnFile>> {
 }
 
 /// The `id` of the image that this manifest and lock give.
-pub fn identity(manifest: &Manifest, lock: &Lock) -> Result<String> {
-    Ok(identity_of(manifest, lock, &smoke_files(manifest)?))
+pub fn image_id(manifest: &Manifest, lock: &Lock) -> Result<String> {
+    Ok(image_id_of(manifest, lock, &smoke_files(manifest)?))
 }
 
-/// Like [`identity`], with smoke files that have been read already.
-pub fn identity_of(manifest: &Manifest, lock: &Lock, smoke_files: &[OwnFile]) -> String {
-    Sha256::of_json(&(manifest.portable(), lock, fingerprint(smoke_files))).short()
+/// Like [`image_id`], with smoke files that have been read already.
+pub fn image_id_of(manifest: &Manifest, lock: &Lock, smoke_files: &[OwnFile]) -> String {
+    Sha256::of_json(&(manifest.canonical(), lock, fingerprint(smoke_files))).short()
 }
 
 impl Assembler<'_> {
@@ -100,7 +100,7 @@ impl Assembler<'_> {
             format: ImageInfo::format_for(&manifest.smoke),
             name: manifest.name.clone(),
             version: manifest.version.clone(),
-            id: identity_of(manifest, self.lock, &smoke_files),
+            id: image_id_of(manifest, self.lock, &smoke_files),
             python: self.target.python,
             target: manifest.target.clone(),
             runtimes: manifest.runtimes.map(|runtime| runtime.value.clone()),
@@ -122,7 +122,7 @@ impl Assembler<'_> {
             OwnFile::text(image::ACTIVATE, activation.script()),
             OwnFile::text(image::INFO, json(&info)),
             OwnFile::text(image::LOCK, self.lock.render()),
-            OwnFile::text(image::MANIFEST, manifest.portable()),
+            OwnFile::text(image::MANIFEST, manifest.canonical()),
             OwnFile::text(image::UENV, json(&activation.uenv())),
             OwnFile::text("pyvenv.cfg", NO_USER_SITE),
             OwnFile::text(format!("{startup}.py"), activation.python_module()),

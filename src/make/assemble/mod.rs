@@ -26,5 +26,5 @@ mod source;
 mod write;
 
 pub use draft::{Draft, assemble};
-pub use meta::{identity, smoke_files};
+pub use meta::{image_id, smoke_files};
 pub use write::write;

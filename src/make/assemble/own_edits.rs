@@ -64,14 +64,14 @@ impl Assembler<'_> {
         };
 
         let mut missing = Vec::new();
-        for edit in fixes.suiting(&llvm_bindings) {
+        for edit in fixes.edits_for(&llvm_bindings) {
             let path = format!("{}/{}", self.target.site_packages(), edit.file);
             let mut unfixed = files_containing(packs, |file| file.as_str() == path, &edit.old)?;
             // A fork may already have the fix in its source.
             let Some(file) = unfixed.pop() else {
                 continue;
             };
-            if fixes.are_asked_for(manifest) {
+            if fixes.are_requested(manifest) {
                 edits.push(Replacement {
                     file,
                     old: edit.old.clone(),
@@ -84,7 +84,7 @@ impl Assembler<'_> {
 
         // For a known commit, the version checks have already reported the same.
         let commit = self.lock.pypi(&fixes.name).and_then(Package::commit);
-        if commit.is_some_and(|commit| fixes.have_commit(commit)) {
+        if commit.is_some_and(|commit| fixes.affect_commit(commit)) {
             return Ok(None);
         }
         Ok(fixes.finding(manifest, &llvm_bindings, &missing))

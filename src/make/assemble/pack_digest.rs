@@ -11,7 +11,7 @@ use zip::write::SimpleFileOptions;
 
 use super::bytecode::CompilingSink;
 use crate::base::Sha256;
-use crate::context::store::{Key, Store};
+use crate::context::store::{Key, PACK_VERSION, Store};
 use crate::make::packages::conda::CondaArchive;
 use crate::make::packages::pypi::Wheel;
 use crate::make::packages::relocate::{Installer, Relocation};
@@ -166,16 +166,8 @@ fn pack_digest(dir: &Path, compression: Compression, install: impl Fn(&mut Insta
 
     let mut blocks = Vec::new();
     pack.segment().unwrap().read_to_end(&mut blocks).unwrap();
-    let index = (&pack.layout, &pack.files, &pack.remarks);
+    let index = (&pack.layout, &pack.files, &pack.notes);
     Sha256::of_json(&(Sha256::of(blocks), index))
-}
-
-/// The constant is private to the store, so this reads it from the source.
-fn pack_version() -> u32 {
-    let source = include_str!("../../context/store/keys.rs");
-    let (_, rest) = source.split_once("const PACK_VERSION: u32 = ").unwrap();
-    let (number, _) = rest.split_once(';').unwrap();
-    number.parse().unwrap()
 }
 
 #[test]
@@ -201,7 +193,7 @@ fn packs_keep_their_bytes_until_the_version_is_raised() {
 
     let digest = Sha256::of_json(&digests).to_string();
     assert_eq!(
-        (pack_version(), digest.as_str()),
+        (PACK_VERSION, digest.as_str()),
         RECORDED,
         "if the digest has changed, cached packs are out of date: raise `PACK_VERSION` in \
          src/context/store/keys.rs, then record that version and the new digest in `RECORDED`"

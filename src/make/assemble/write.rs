@@ -12,7 +12,7 @@ use crate::context::store::Pack;
 use crate::formats::image::{COPY_BUFFER, SEAL_MARK, SEAL_SIZE};
 use crate::formats::squashfs::{ALIGNMENT, Placed, Tables};
 use crate::model::files::{Content, FileTable};
-use crate::model::report::{Metered, Reporter, Unit};
+use crate::model::report::{ProgressWriter, Reporter, Unit};
 use crate::model::{Compression, Finding};
 
 /// All that goes into an image.
@@ -48,7 +48,7 @@ pub fn write(
     // Another thread reads the same bytes meanwhile, to hash them.
     let written = std::thread::scope(|scope| {
         let hasher = scope.spawn(|| {
-            let metered = Metered {
+            let metered = ProgressWriter {
                 inner: &mut hash,
                 bar: &*bar,
             };

@@ -118,7 +118,7 @@ impl Tools<'_> {
             (Source::Path { archive }, Some(DependencySource::Path(path))) => {
                 (ArchiveOrigin::File(path.clone()), archive)
             }
-            _ => return Err(disagreement(&package.name)),
+            _ => return Err(source_mismatch(&package.name)),
         };
         Ok(MissingArchive {
             package: name,
@@ -137,7 +137,7 @@ impl MissingArchive<'_> {
             ArchiveOrigin::File(path) => {
                 let (stored, content) = context.store.import(path)?;
                 if content.sha256 != *sha256 {
-                    return Err(disagreement(&self.package));
+                    return Err(source_mismatch(&self.package));
                 }
                 return Ok(stored);
             }
@@ -165,7 +165,7 @@ impl MissingArchive<'_> {
 }
 
 /// The error for a lock that was edited, or for a source that changed while envbuild ran.
-pub fn disagreement(package: &str) -> Error {
+pub fn source_mismatch(package: &str) -> Error {
     let message = format!("the lock and the manifest disagree on the source of `{package}`");
     Error::refused(message).hint(format!("run `envbuild lock --update {package}`"))
 }

@@ -11,6 +11,6 @@ pub mod pypi;
 pub mod relocate;
 mod tools;
 
-pub use fetch::disagreement;
+pub use fetch::source_mismatch;
 pub use indexes::named_index;
 pub use tools::Tools;

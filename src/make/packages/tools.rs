@@ -17,7 +17,7 @@ use crate::base::process::path_variable;
 use crate::base::{Error, IoContext, Result};
 use crate::context::Context;
 use crate::context::host::machine;
-use crate::context::store::{FolderSink, Key, LocalBucket};
+use crate::context::store::{DirectorySink, Key, LocalBucket};
 use crate::model::lock::{BuildRequirement, Package, conda_closure};
 use crate::model::target::{Arch, Platform};
 use crate::model::{Manifest, lock};
@@ -85,7 +85,7 @@ impl<'a> Tools<'a> {
                 prefix: &prefix,
                 disposable: true,
             };
-            let mut sink = FolderSink::new(root);
+            let mut sink = DirectorySink::new(root);
             let paths = self.fetch(packages)?;
             for (path, archive) in paths.iter().zip(&archives) {
                 let mut installer = Installer::new(relocation, &mut sink);
@@ -94,7 +94,7 @@ impl<'a> Tools<'a> {
             sink.finish()
         };
         let local = &self.context.local;
-        local.once(LocalBucket::Tools, &key.digest(), Duration::ZERO, install)
+        local.get_or_fill(LocalBucket::Tools, &key.digest(), Duration::ZERO, install)
     }
 
     /// The locked interpreter, with only its standard library.

@@ -14,7 +14,9 @@ use crate::make::packages::pypi::filename::WheelName;
 use crate::make::packages::pypi::{Wheel, git, index, sdist};
 use crate::model::PackageName;
 use crate::model::lock::{Archive, Package, Source};
-use crate::model::manifest::pypi::{Declared, Dependency, DependencySource, Reference, is_commit};
+use crate::model::manifest::pypi::{
+    DeclaredMetadata, Dependency, DependencySource, GitReference, is_commit,
+};
 use crate::model::package::{Metadata, is_optional, requirement};
 
 /// The build requirements of a commit that is not cloned, unless the manifest lists its own.
@@ -50,7 +52,7 @@ impl Resolver<'_> {
         dependency: &Dependency,
     ) -> Result<Option<DirectPackage>> {
         // The lock leaves out a URL that is on this machine.
-        let locked_url = dependency.source.remote_address().map(str::to_owned);
+        let locked_url = dependency.source.remote_url().map(str::to_owned);
         let (source, info) = match &dependency.source {
             DependencySource::Index { .. } => return Ok(None),
             DependencySource::Path(path) if path.is_dir() => self.read_tree(name, path)?,
@@ -108,7 +110,8 @@ impl Resolver<'_> {
         let expected = stated_sha256.or(locked.map(|archive| archive.sha256));
 
         let context = self.tools.context;
-        let (stored, content) = context.obtain(url, &file_name, expected.as_ref())?;
+        let (stored, content) =
+            context.download_unless_cached(url, &file_name, expected.as_ref())?;
         let archive = Archive::new(file_name, content);
         let info = self.read_archive(name, &stored, &archive)?;
         Ok((archive, info))
@@ -164,17 +167,17 @@ impl Resolver<'_> {
         &self,
         name: &PackageName,
         url: &str,
-        reference: &Reference,
+        reference: &GitReference,
     ) -> Result<(String, SourceInfo)> {
         let context = self.tools.context;
         // A branch stays at its locked commit until it is updated.
         let reference = match self.previous.unchanged(name).and_then(Package::commit) {
-            Some(commit) => &Reference::Rev(commit.to_owned()),
+            Some(commit) => &GitReference::Rev(commit.to_owned()),
             None => reference,
         };
 
         // A full commit is its own cache key, so a cached answer needs no clone.
-        if let Reference::Rev(commit) = reference
+        if let GitReference::Rev(commit) = reference
             && is_commit(commit)
         {
             let info = self.inspect_source(name, commit, Inspection::WithMetadata, |into| {
@@ -242,7 +245,11 @@ fn invalid_metadata(what: &str) -> Error {
 }
 
 /// Takes the manifest's word for a commit, so that locking needs no clone. The build checks it.
-fn as_declared(name: &PackageName, dependency: &Dependency, declared: &Declared) -> SourceInfo {
+fn as_declared(
+    name: &PackageName,
+    dependency: &Dependency,
+    declared: &DeclaredMetadata,
+) -> SourceInfo {
     let metadata = Metadata {
         name: name.clone(),
         version: declared.version.to_string(),

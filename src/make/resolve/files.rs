@@ -77,7 +77,8 @@ impl ChosenRelease<'_> {
             return Ok(Archive::new(&file.name, Content { sha256, size }));
         }
         // An HTML page gives no size and may give no hash, so the file has to be downloaded.
-        let (_, content) = context.obtain(&file.url(index)?, &file.name, file.sha256.as_ref())?;
+        let (_, content) =
+            context.download_unless_cached(&file.url(index)?, &file.name, file.sha256.as_ref())?;
         Ok(Archive::new(&file.name, content))
     }
 

@@ -3,9 +3,10 @@
 //! Reading has two steps. `merge.rs` parses each file into a [`Fragment`], and merges it over the
 //! files that it extends. [`Manifest::read`] then passes each section to the file that is named
 //! after it, or to `machine.rs` for the sections that describe the machine. A site file has only
-//! those, and is read as a [`Site`]. `portable.rs` writes a manifest back out for the image.
+//! those, and is read as a [`Site`]. `canonical.rs` writes a manifest back out for the image.
 
 mod allow;
+mod canonical;
 mod conda;
 mod env;
 mod image;
@@ -14,7 +15,6 @@ mod machine;
 mod merge;
 mod name;
 mod placeholders;
-mod portable;
 pub mod pypi;
 mod site;
 mod smoke;

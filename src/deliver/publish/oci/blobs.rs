@@ -13,7 +13,7 @@ use url::Url;
 use super::client::OciClient;
 use super::http::{HttpRequest, HttpResponse};
 use crate::base::{Error, IoContext, Result, Sha256};
-use crate::context::net::{Retries, Transient};
+use crate::context::net::{Retries, TransientError};
 use crate::model::files::Content;
 use crate::model::report::Bar;
 
@@ -87,7 +87,7 @@ impl OciClient<'_> {
 
         let failure = match self.attempt(&request, None)? {
             Ok(response) if response.status == StatusCode::RANGE_NOT_SATISFIABLE => {
-                Transient::new("it lost its place")
+                TransientError::new("it lost its place")
             }
             Ok(response) => {
                 self.check_status("upload to", &response)?;

@@ -11,7 +11,7 @@ use url::{Host, Url};
 use super::credentials::{self, Credentials};
 use super::http::{HttpRequest, HttpResponse};
 use crate::base::{Error, IoContext, Result, Sha256};
-use crate::context::net::{Net, Retries, Transient, TransientKind, fetch_failed, not_cached};
+use crate::context::net::{Net, Retries, TransientError, TransientKind, fetch_failed, not_cached};
 
 /// The most that is read into memory. It is far more than any manifest, token or list takes.
 const DOCUMENT_LIMIT: usize = 32 << 20;
@@ -33,7 +33,7 @@ enum Authorization {
 }
 
 /// The outcome of sending a request once: a response, or a failure that is worth a retry.
-pub type Attempt = std::result::Result<HttpResponse, Transient>;
+pub type Attempt = std::result::Result<HttpResponse, TransientError>;
 
 /// Receives the status of a successful response with each chunk of its body.
 pub type BodySink<'a> = &'a mut dyn FnMut(StatusCode, &[u8]) -> Result<()>;
@@ -100,7 +100,7 @@ impl<'a> OciClient<'a> {
         }
 
         if let Ok(response) = &attempt
-            && let Some(failure) = Transient::of_response(response.status, &response.headers)
+            && let Some(failure) = TransientError::of_response(response.status, &response.headers)
         {
             attempt = Err(failure);
         }
@@ -108,7 +108,7 @@ impl<'a> OciClient<'a> {
     }
 
     /// Waits before a retry, or fails if there have been too many failures in a row.
-    pub fn wait_after(&self, retries: &mut Retries, failure: Transient) -> Result<()> {
+    pub fn wait_after(&self, retries: &mut Retries, failure: TransientError) -> Result<()> {
         let Err(cause) = retries.wait_after(failure) else {
             return Ok(());
         };

@@ -1,6 +1,6 @@
 //! Submits jobs to Flux, through `flux run`.
 
-use super::interface::{JOB_NAME, JobRequest, OutputPatterns, Position, Scheduler, is_set};
+use super::interface::{JOB_NAME, JobPosition, JobRequest, OutputPatterns, Scheduler, is_set};
 use super::time_limit::seconds;
 
 pub struct Flux;
@@ -10,14 +10,14 @@ impl Scheduler for Flux {
         "flux"
     }
 
-    fn position(&self) -> Position {
+    fn position(&self) -> JobPosition {
         // A task has `FLUX_URI` too, so `FLUX_JOB_ID` is checked first.
         if is_set("FLUX_JOB_ID") {
-            Position::Task
+            JobPosition::Task
         } else if is_set("FLUX_URI") {
-            Position::Allocation
+            JobPosition::Allocation
         } else {
-            Position::Outside
+            JobPosition::Outside
         }
     }
 
@@ -30,7 +30,7 @@ impl Scheduler for Flux {
         if job.gpus_per_task > 0 {
             words.push(format!("--gpus-per-task={}", job.gpus_per_task));
         }
-        if self.position() == Position::Outside {
+        if self.position() == JobPosition::Outside {
             if let Some(queue) = &job.launcher.queue {
                 words.push(format!("--queue={queue}"));
             }

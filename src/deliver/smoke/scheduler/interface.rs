@@ -13,7 +13,7 @@ pub trait Scheduler: Sync {
     fn program(&self) -> &'static str;
 
     /// Where this process is, according to the scheduler's environment variables.
-    fn position(&self) -> Position;
+    fn position(&self) -> JobPosition;
 
     /// How many nodes the allocation around this process has, if the scheduler says so.
     fn allocated_nodes(&self) -> Option<u32> {
@@ -28,7 +28,7 @@ pub trait Scheduler: Sync {
 
 /// Where a process is in relation to the scheduler.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Position {
+pub enum JobPosition {
     Outside,
     /// In an allocation, where a job starts at once.
     Allocation,

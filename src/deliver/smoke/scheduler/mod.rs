@@ -11,7 +11,7 @@ mod submission;
 mod time_limit;
 
 pub use exit::SchedulerExit;
-pub use interface::{JobRequest, Position, Scheduler};
+pub use interface::{JobPosition, JobRequest, Scheduler};
 pub use submission::Submission;
 
 use crate::model::manifest::LauncherKind;

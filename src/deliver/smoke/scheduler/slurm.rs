@@ -1,6 +1,6 @@
 //! Submits jobs to Slurm, through `srun`.
 
-use super::interface::{JOB_NAME, JobRequest, OutputPatterns, Position, Scheduler, is_set};
+use super::interface::{JOB_NAME, JobPosition, JobRequest, OutputPatterns, Scheduler, is_set};
 use super::time_limit::seconds;
 use crate::model::runtime::MpiKind;
 
@@ -12,11 +12,11 @@ impl Scheduler for Slurm {
     }
 
     /// A job step can start another step in its allocation, so this never returns `Task`.
-    fn position(&self) -> Position {
+    fn position(&self) -> JobPosition {
         if is_set("SLURM_JOB_ID") {
-            Position::Allocation
+            JobPosition::Allocation
         } else {
-            Position::Outside
+            JobPosition::Outside
         }
     }
 
@@ -32,7 +32,7 @@ impl Scheduler for Slurm {
         if job.gpus_per_task > 0 {
             words.push(gpu_request(job));
         }
-        if self.position() == Position::Outside {
+        if self.position() == JobPosition::Outside {
             if let Some(queue) = &job.launcher.queue {
                 words.push(format!("--partition={queue}"));
             }

@@ -82,7 +82,7 @@ fn predict(root: &Path, reporter: &str, invocation: &Invocation) -> Result<Vec<S
         library_path: invocation.library_path.clone(),
         ..Deployment::new(root.to_str().unwrap(), site, Visibility::ThisMachine)
     };
-    let tree = Tree::of_folder(root, false).unwrap();
+    let tree = Tree::of_dir(root, false).unwrap();
     let fs = TargetFs::new(&tree, &deployment);
 
     let program = fs.tree_file(PROGRAM_PATH).unwrap();

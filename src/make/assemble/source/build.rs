@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::base::shell::shell_quote;
-use crate::base::temp::Scratch;
+use crate::base::temp::ScratchDir;
 use crate::base::{Result, fs};
 use crate::context::host;
 use crate::make::assemble::activation::Activation;
 use crate::make::assemble::assembler::Assembler;
-use crate::make::packages::disagreement;
 use crate::make::packages::pypi::{SourceProject, git, sdist};
+use crate::make::packages::source_mismatch;
 use crate::model::files::FILE_TIME;
 use crate::model::lock::{Package, Source};
 use crate::model::manifest::pypi::DependencySource;
@@ -21,7 +21,7 @@ impl Assembler<'_> {
     /// Returns the path of the wheel, which is inside `scratch`.
     pub(super) fn build_in(
         &self,
-        scratch: &Scratch,
+        scratch: &ScratchDir,
         prefix: &Path,
         package: &Package,
     ) -> Result<PathBuf> {
@@ -82,11 +82,11 @@ impl Assembler<'_> {
                 tree.copy_to(into)?;
                 // Hashing after the copy also catches an edit that was made during it.
                 if tree.nar_hash()? != *nar_hash {
-                    return Err(disagreement(&package.name));
+                    return Err(source_mismatch(&package.name));
                 }
                 Ok(into.to_owned())
             }
-            _ => Err(disagreement(&package.name)),
+            _ => Err(source_mismatch(&package.name)),
         }
     }
 }
@@ -108,7 +108,7 @@ fn file_prefix_map(path: &Path, name: &str) -> String {
 }
 
 /// Points compilers and CMake at the locked packages, and away from this machine's GPU runtimes.
-fn set_search_paths(command: &mut Command, prefix: &Path, scratch: &Scratch) {
+fn set_search_paths(command: &mut Command, prefix: &Path, scratch: &ScratchDir) {
     command
         .env("CPATH", prefix.join("include"))
         .env("LIBRARY_PATH", prefix.join("lib"))

@@ -11,13 +11,13 @@ use crate::base::{Error, Result};
 use crate::make::assemble::assembler::Assembler;
 use crate::make::packages::pypi::SourceProject;
 use crate::model::lock::{BuildRequirement, Package};
-use crate::model::manifest::pypi::{Declared, DependencySource};
+use crate::model::manifest::pypi::{DeclaredMetadata, DependencySource};
 use crate::model::package::{Metadata, is_optional, requirement};
 use crate::model::{Code, Finding, Severity};
 
 impl Assembler<'_> {
     /// What the manifest declares about a commit that was locked without a clone.
-    fn declared(&self, package: &Package) -> Option<&Declared> {
+    fn declared(&self, package: &Package) -> Option<&DeclaredMetadata> {
         match &self.dependency(package)?.source {
             DependencySource::Git { declared, .. } => declared.as_ref(),
             _ => None,
@@ -99,7 +99,7 @@ impl Assembler<'_> {
     fn verify_requires(
         &self,
         package: &Package,
-        declared: &Declared,
+        declared: &DeclaredMetadata,
         built: &Metadata,
     ) -> Result<()> {
         let mut mandatory = built.requires.clone();

@@ -11,7 +11,7 @@ use crate::base::error::{disk_full, with_causes};
 use crate::base::{Result, temp};
 use crate::context::Context;
 use crate::context::net::{
-    Retries, Transient, TransientKind, display_url, fetch_failed, not_cached,
+    Retries, TransientError, TransientKind, display_url, fetch_failed, not_cached,
 };
 use crate::context::store::{Bucket, Key};
 use crate::model::lock::CHANNEL;
@@ -47,7 +47,7 @@ pub fn records(
             Ok(repodata) => return Ok(repodata),
             Err(_) if context.net.offline => return Err(not_cached(subject)),
             Err(cause) => {
-                let failure = Transient::of_library(&cause);
+                let failure = TransientError::of_library(&cause);
                 tracing::debug!("the cached package list is of no use: {failure}");
             }
         }
@@ -90,7 +90,7 @@ impl RepodataQuery<'_> {
             }
 
             // After a broken download or a timeout, the gateway has already retried by itself.
-            let failure = Transient::of_library(&cause);
+            let failure = TransientError::of_library(&cause);
             let is_cut_off = matches!(
                 *cause,
                 GatewayError::FetchRepoDataError(FetchRepoDataError::FailedToDownload(..))

@@ -8,7 +8,7 @@ use std::process::Command;
 use super::project::SourceProject;
 use super::uv::{COMMON_FLAGS, LOCAL_FLAGS, Uv, uv_failed};
 use crate::base::process::check;
-use crate::base::temp::Scratch;
+use crate::base::temp::ScratchDir;
 use crate::base::{Error, IoContext, Result, fs};
 use crate::context::Context;
 use crate::model::package::Metadata;
@@ -16,7 +16,7 @@ use crate::model::package::Metadata;
 /// A virtual environment that holds given wheels and nothing else. Dropping it removes it.
 pub struct BuildEnvironment<'a> {
     uv: &'a Uv,
-    scratch: Scratch,
+    scratch: ScratchDir,
 }
 
 impl<'a> BuildEnvironment<'a> {
@@ -70,7 +70,7 @@ impl<'a> BuildEnvironment<'a> {
 
     /// Runs `ask_backend.py`. The answer comes in a file, since a backend may print anything.
     fn ask(&self, project: &SourceProject, question: &str) -> Result<String> {
-        let answer_dir = Scratch::new_in(self.root())?;
+        let answer_dir = ScratchDir::new_in(self.root())?;
         let bin_dir = self.bin_dir();
         let search_path = format!("{}:/usr/local/bin:/usr/bin:/bin", bin_dir.display());
 

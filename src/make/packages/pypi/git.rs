@@ -10,7 +10,7 @@ use crate::base::{Error, IoContext, Result, Sha256, fs};
 use crate::context::Context;
 use crate::context::net::not_cached;
 use crate::context::store::{Key, NewBlob};
-use crate::model::manifest::pypi::{Reference, is_commit, is_remote};
+use crate::model::manifest::pypi::{GitReference, is_commit, is_remote};
 
 /// The file name to unpack a [`snapshot`] under, which gives its format.
 pub const SNAPSHOT_NAME: &str = "snapshot.tar";
@@ -91,21 +91,21 @@ impl<'a> Repository<'a> {
 
 /// Clones into the new directory `dir`, with the history from which a project may take its
 /// version. Returns the commit.
-pub fn clone(context: &Context, url: &str, reference: &Reference, dir: &Path) -> Result<String> {
+pub fn clone(context: &Context, url: &str, reference: &GitReference, dir: &Path) -> Result<String> {
     let repository = Repository::init(context, url, dir)?;
     repository.fetch(&["--tags"])?;
     match reference {
-        Reference::Tag(tag) => repository.check_out(&format!("refs/tags/{tag}"), tag),
-        Reference::Branch(branch) => {
+        GitReference::Tag(tag) => repository.check_out(&format!("refs/tags/{tag}"), tag),
+        GitReference::Branch(branch) => {
             repository.check_out(&format!("refs/remotes/origin/{branch}"), branch)
         }
-        Reference::Head => {
+        GitReference::Head => {
             repository.fetch(&["HEAD"])?;
             repository.check_out("FETCH_HEAD", "HEAD")
         }
         // A server can be asked for a full commit or for a reference. A shortened commit can only
         // be looked up in the history that was fetched above.
-        Reference::Rev(rev) => match repository.fetch(&[rev]) {
+        GitReference::Rev(rev) => match repository.fetch(&[rev]) {
             Ok(()) if !is_commit(rev) => repository.check_out("FETCH_HEAD", rev),
             _ => repository.check_out(rev, rev),
         },
@@ -113,7 +113,7 @@ pub fn clone(context: &Context, url: &str, reference: &Reference, dir: &Path) ->
 }
 
 /// Records the archive with this digest as the commit's [`snapshot`].
-pub fn adopt(context: &Context, commit: &str, archive: &Sha256) -> Result<()> {
+pub fn record_snapshot(context: &Context, commit: &str, archive: &Sha256) -> Result<()> {
     let key = Key::GitSnapshot { commit };
     context.store.remember(&key, archive)
 }
@@ -136,7 +136,7 @@ pub fn snapshot(context: &Context, url: &str, commit: &str) -> Result<PathBuf> {
     repository.check_out(commit, commit)?;
 
     let blob = archive_work_tree(scratch.path(), store.new_blob()?)?;
-    adopt(context, commit, &blob.content().sha256)?;
+    record_snapshot(context, commit, &blob.content().sha256)?;
     store.keep_blob(blob)
 }
 

@@ -9,7 +9,7 @@ use crate::base::process::{check, scrub};
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::context::store::Bucket;
-use crate::model::config::as_folder;
+use crate::model::config::with_trailing_slash;
 
 /// Flags for every call. Each also passes `--no-config` or a configuration of its own.
 pub(super) const COMMON_FLAGS: [&str; 3] =
@@ -66,7 +66,7 @@ impl Uv {
 
         let mut words = printed.split_whitespace();
         match words.find_map(|word| Url::parse(word).ok()) {
-            Some(url) => Ok(as_folder(url)),
+            Some(url) => Ok(with_trailing_slash(url)),
             None => Err(uv_failed(format!("it names no index in `{printed}`"))),
         }
     }

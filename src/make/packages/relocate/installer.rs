@@ -8,7 +8,7 @@ use super::script;
 use super::text::{make_relative, strip_rpath_flags};
 use crate::base::limits::read_whole;
 use crate::base::{IoContext, Result};
-use crate::model::files::{Content, ImagePath, Sink};
+use crate::model::files::{Content, FileSink, ImagePath};
 use crate::model::package::UnpackNotes;
 use crate::model::target::Platform;
 
@@ -41,13 +41,13 @@ pub struct Relocation<'a> {
 
 /// Passes one package's files on to a sink, relocated.
 pub struct Installer<'a> {
-    pub sink: &'a mut dyn Sink,
+    pub sink: &'a mut dyn FileSink,
     pub notes: UnpackNotes,
     relocation: Relocation<'a>,
 }
 
 impl<'a> Installer<'a> {
-    pub fn new(relocation: Relocation<'a>, sink: &'a mut dyn Sink) -> Self {
+    pub fn new(relocation: Relocation<'a>, sink: &'a mut dyn FileSink) -> Self {
         Self {
             sink,
             notes: UnpackNotes::default(),

@@ -86,7 +86,7 @@ fn relative_to(script: &ImagePath, program: &str) -> String {
     let (dir, _) = script.split();
     match program.strip_prefix("bin/") {
         Some(name) if dir == "bin" => name.to_owned(),
-        _ => format!("{}/{program}", script.way_to_root()),
+        _ => format!("{}/{program}", script.path_to_root()),
     }
 }
 

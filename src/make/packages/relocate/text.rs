@@ -18,7 +18,7 @@ pub fn make_relative(
     is_shell: bool,
 ) -> Option<Vec<u8>> {
     let (dir, name) = path.split();
-    let to_root = path.way_to_root();
+    let to_root = path.path_to_root();
     let extension = name.rsplit_once('.').map(|(_, extension)| extension);
     match extension {
         Some("pc") => {

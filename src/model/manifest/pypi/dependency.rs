@@ -37,14 +37,14 @@ pub enum DependencySource {
     Path(PathBuf),
     Git {
         url: String,
-        reference: Reference,
-        declared: Option<Declared>,
+        reference: GitReference,
+        declared: Option<DeclaredMetadata>,
     },
 }
 
 /// What to check out of a git repository.
 #[derive(Clone, Debug)]
-pub enum Reference {
+pub enum GitReference {
     Head,
     Rev(String),
     Tag(String),
@@ -53,7 +53,7 @@ pub enum Reference {
 
 /// A commit's metadata as the manifest declares it, so that locking does not need to clone.
 #[derive(Debug)]
-pub struct Declared {
+pub struct DeclaredMetadata {
     pub commit: String,
     pub version: Version,
     pub requires: Vec<String>,
@@ -81,7 +81,7 @@ impl Dependency {
 
 impl DependencySource {
     /// The source's URL, unless it only has a meaning on this machine.
-    pub fn remote_address(&self) -> Option<&str> {
+    pub fn remote_url(&self) -> Option<&str> {
         match self {
             Self::Url { url, .. } if url.scheme() != "file" => Some(url.as_str()),
             Self::Git { url, .. } if is_remote(url) => Some(url),

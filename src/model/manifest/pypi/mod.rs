@@ -7,6 +7,6 @@ mod dependency;
 mod git;
 mod read;
 
-pub use dependency::{Declared, Dependency, DependencySource, Reference};
+pub use dependency::{DeclaredMetadata, Dependency, DependencySource, GitReference};
 pub use git::{is_commit, is_remote, is_same_commit, is_short_commit};
 pub(super) use read::{REFERENCES, SOURCES, read_dependencies, read_substitutes};

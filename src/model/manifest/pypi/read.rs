@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use pep440_rs::{Operator, Version, VersionSpecifier, VersionSpecifiers};
 use pep508_rs::{ExtraName, VersionOrUrl};
 
-use super::dependency::{Declared, Dependency, DependencySource, Reference};
+use super::dependency::{DeclaredMetadata, Dependency, DependencySource, GitReference};
 use super::git::{is_commit, is_remote};
 use crate::base::text::quoted;
 use crate::base::{Error, Result, Sha256, Span};
@@ -212,9 +212,9 @@ fn read_git(table: &Table, node: &Node, version: &VersionSpecifiers) -> Result<D
     })
 }
 
-fn read_reference(table: &Table) -> Result<Reference> {
+fn read_reference(table: &Table) -> Result<GitReference> {
     let Some((key, node)) = one_of(table, &REFERENCES)? else {
-        return Ok(Reference::Head);
+        return Ok(GitReference::Head);
     };
     let name = node.string()?;
     // git would take a name that starts with `-` for an option.
@@ -224,23 +224,23 @@ fn read_reference(table: &Table) -> Result<Reference> {
             .hint("give a commit, a tag or a branch"));
     }
     Ok(match key {
-        "rev" if is_commit(&name) => Reference::Rev(name.to_lowercase()),
-        "rev" => Reference::Rev(name),
-        "tag" => Reference::Tag(name),
-        _ => Reference::Branch(name),
+        "rev" if is_commit(&name) => GitReference::Rev(name.to_lowercase()),
+        "rev" => GitReference::Rev(name),
+        "tag" => GitReference::Tag(name),
+        _ => GitReference::Branch(name),
     })
 }
 
 fn read_declared(
     requires: &Node,
-    reference: &Reference,
+    reference: &GitReference,
     version: &VersionSpecifiers,
-) -> Result<Declared> {
-    if let Reference::Rev(commit) = reference
+) -> Result<DeclaredMetadata> {
+    if let GitReference::Rev(commit) = reference
         && is_commit(commit)
         && let Some(version) = exact_version(version)
     {
-        return Ok(Declared {
+        return Ok(DeclaredMetadata {
             commit: commit.clone(),
             version: version.clone(),
             requires: read_requirements(requires)?,

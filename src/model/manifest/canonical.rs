@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::pypi::{Dependency, DependencySource, Reference};
+use super::pypi::{Dependency, DependencySource, GitReference};
 use super::{EnvPart, Fragment, Manifest, SmokeTest};
 use crate::base::span::SourceFile;
 use crate::model::finding::Allowance;
@@ -17,7 +17,7 @@ use crate::model::image::MANIFEST;
 
 impl Manifest {
     /// The manifest in canonical form, as TOML.
-    pub fn portable(&self) -> String {
+    pub fn canonical(&self) -> String {
         let image = &self.image;
         let exclude: Vec<_> = image
             .exclude
@@ -62,10 +62,10 @@ impl Manifest {
 
     /// Rewrites an image's manifest as this release would write it, so that it can be compared
     /// with another. A manifest that this release cannot read is returned unchanged.
-    pub fn restate(text: &str, name: &str) -> String {
+    pub fn canonicalize(text: &str, name: &str) -> String {
         let fragment = Fragment::parse(&SourceFile::new(MANIFEST, text));
         match fragment.and_then(|fragment| Self::read(&fragment, name)) {
-            Ok(manifest) => manifest.portable(),
+            Ok(manifest) => manifest.canonical(),
             Err(_) => text.to_owned(),
         }
     }
@@ -154,17 +154,17 @@ fn source_json(source: &DependencySource) -> Value {
             reference,
             declared,
         } => {
-            let repository = match source.remote_address() {
+            let repository = match source.remote_url() {
                 Some(remote) => remote.to_owned(),
                 None => last_component(url),
             };
             let requires = declared.as_ref().map(|commit| &commit.requires);
             let mut fields = json!({ "git": repository, "requires": requires });
             match reference {
-                Reference::Head => {}
-                Reference::Rev(name) => fields["rev"] = json!(name),
-                Reference::Tag(name) => fields["tag"] = json!(name),
-                Reference::Branch(name) => fields["branch"] = json!(name),
+                GitReference::Head => {}
+                GitReference::Rev(name) => fields["rev"] = json!(name),
+                GitReference::Tag(name) => fields["tag"] = json!(name),
+                GitReference::Branch(name) => fields["branch"] = json!(name),
             }
             fields
         }

@@ -7,18 +7,18 @@ use std::path::{Path, PathBuf};
 use crate::base::digest::Hashing;
 use crate::base::fs::{create_dir_all, parent, set_mode};
 use crate::base::{IoContext, Result};
-use crate::model::files::{Content, ImagePath, Sink};
+use crate::model::files::{Content, FileSink, ImagePath};
 
-/// A [`Sink`] that writes below `root`.
+/// A [`FileSink`] that writes below `root`.
 ///
 /// Symlinks are created last, and never below another symlink, so that a package cannot use one to
 /// write outside the directory.
-pub struct FolderSink<'a> {
+pub struct DirectorySink<'a> {
     root: &'a Path,
     links: Vec<(ImagePath, String)>,
 }
 
-impl<'a> FolderSink<'a> {
+impl<'a> DirectorySink<'a> {
     pub fn new(root: &'a Path) -> Self {
         Self {
             root,
@@ -47,7 +47,7 @@ impl<'a> FolderSink<'a> {
     }
 }
 
-impl Sink for FolderSink<'_> {
+impl FileSink for DirectorySink<'_> {
     fn file(
         &mut self,
         path: &ImagePath,
@@ -98,7 +98,7 @@ mod tests {
         let outside = tempfile::tempdir().unwrap();
         let path = |text| ImagePath::new(text).unwrap();
         let target = outside.path().to_str().unwrap();
-        let mut sink = FolderSink::new(root.path());
+        let mut sink = DirectorySink::new(root.path());
         sink.symlink(&path("a"), target).unwrap();
         sink.file(&path("a/file"), false, &mut &b"x"[..]).unwrap();
         sink.symlink(&path("b"), target).unwrap();
