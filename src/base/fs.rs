@@ -36,7 +36,7 @@ pub fn expand_home(path: &Path) -> Result<PathBuf> {
 
     let text = path.to_string_lossy();
     if text.starts_with('~') && text.contains('/') {
-        let message = format!("only a shell knows the home folder in `{text}`");
+        let message = format!("only a shell knows the home directory in `{text}`");
         return Err(Error::usage(message).hint("write the path in full"));
     }
     Ok(path.to_owned())
@@ -146,10 +146,10 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
     let others_can_write = metadata.mode() & 0o022 != 0;
     if !metadata.is_dir() || !is_ours || others_can_write {
         return Err(Error::outside(format!(
-            "`{}` is not a folder that only you can change",
+            "`{}` is not a directory that only you can change",
             path.display()
         ))
-        .hint("remove it, or set `ENVBUILD_LOCAL_DIR` to another folder on a local disk"));
+        .hint("remove it, or set `ENVBUILD_LOCAL_DIR` to another directory on a local disk"));
     }
     Ok(())
 }

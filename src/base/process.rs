@@ -63,7 +63,7 @@ pub fn cannot_start(command: &Command, cause: &io::Error) -> Error {
             format!("install `{program}`, or load its module")
         }
         io::ErrorKind::PermissionDenied => {
-            "set `ENVBUILD_LOCAL_DIR` to a local folder from which programs may run".into()
+            "set `ENVBUILD_LOCAL_DIR` to a local directory from which programs may run".into()
         }
         _ => "check that this machine can run that program".to_owned(),
     };

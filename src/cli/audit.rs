@@ -26,7 +26,7 @@ pub struct Args {
     /// A module that must import, beside those that an image declares
     #[arg(long = "import", value_name = "MODULE")]
     imports: Vec<String>,
-    /// Where it will be mounted [default: a folder's own path, or what an image states]
+    /// Where it will be mounted [default: a directory's own path, or what an image states]
     #[arg(long, value_name = "DIR", value_parser = absolute)]
     mount_point: Option<String>,
 }

@@ -16,7 +16,7 @@ Examples:
   envbuild init
   envbuild init mcdc --site tuolumne --from requirements.txt")]
 pub struct Args {
-    /// The manifest's name or path [default: the name in an environment.yml, or this folder's]
+    /// The manifest's name or path [default: the name in an environment.yml, or this directory's]
     name: Option<PathBuf>,
     /// The release of Python [default: 3.11]
     #[arg(long, value_name = "VERSION", value_parser = super::values::parsed::<Release>)]

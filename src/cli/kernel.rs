@@ -16,7 +16,7 @@ The image needs `ipykernel`.
 Examples:
   envbuild kernel /shared/images/mcdc/1")]
 pub struct Args {
-    /// An image, the folder of a published version, or an environment whose image is meant
+    /// An image, the directory of a published version, or an environment whose image is meant
     #[arg(value_name = "IMAGE")]
     subject: PathBuf,
     /// The kernel's name [default: NAME-VERSION]

@@ -17,7 +17,7 @@ Examples:
   envbuild list /shared/images
   envbuild list oci://registry.example.org/stacks")]
 pub struct Args {
-    /// A folder, or oci://HOST/REPO
+    /// A directory, or oci://HOST/REPO
     dest: PathBuf,
     /// Reach a registry that is not on this machine without TLS
     #[arg(long)]

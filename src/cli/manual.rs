@@ -12,7 +12,7 @@ use crate::ops;
 Examples:
   envbuild manual ~/.local/share/man/man1")]
 pub struct Args {
-    /// The folder that gets a page for each command
+    /// The directory that gets a page for each command
     dir: PathBuf,
 }
 

@@ -107,9 +107,9 @@ enum Command {
     Smoke(smoke::Args),
     /// Lock if need be, build, and test
     Up(up::Args),
-    /// Copy a tested image to a folder or a registry
+    /// Copy a tested image to a directory or a registry
     Publish(publish::Args),
-    /// Show the images that are published in a folder or a registry
+    /// Show the images that are published in a directory or a registry
     List(list::Args),
     /// Fetch a published image
     Pull(pull::Args),

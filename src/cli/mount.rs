@@ -16,10 +16,10 @@ Examples:
   source \"$(envbuild mount mcdc.sqfs)/activate\"
   envbuild mount mcdc.sqfs ~/mcdc")]
 pub struct Args {
-    /// An image, the folder of a published version, or an environment whose image is meant
+    /// An image, the directory of a published version, or an environment whose image is meant
     #[arg(value_name = "IMAGE")]
     subject: PathBuf,
-    /// An empty folder [default: one on the local disk]
+    /// An empty directory [default: one on the local disk]
     dir: Option<PathBuf>,
     #[command(flatten)]
     mount: MountArg,

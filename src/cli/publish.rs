@@ -23,7 +23,7 @@ pub struct Args {
     /// one]
     #[arg(value_name = "ENV|IMAGE")]
     subject: Option<PathBuf>,
-    /// A folder, which gets NAME/VERSION/store.sqfs and a modulefile, or oci://HOST/REPO
+    /// A directory, which gets NAME/VERSION/store.sqfs and a modulefile, or oci://HOST/REPO
     #[arg(long, value_name = "DEST")]
     to: PathBuf,
     /// Publish although some tests could not run; the image's users see the reason

@@ -43,7 +43,7 @@ pub struct ShellArgs {
 
 #[derive(clap::Args)]
 struct ImageArgs {
-    /// An image, the folder of a published version, or an environment whose image is meant
+    /// An image, the directory of a published version, or an environment whose image is meant
     #[arg(value_name = "IMAGE")]
     subject: PathBuf,
     #[command(flatten)]

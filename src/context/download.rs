@@ -85,7 +85,7 @@ impl Context {
         let Some(Reply { body, .. }) = self.net.get(&download, open_writer)? else {
             let message = format!("there is no file at `{}`", display_url(url));
             return Err(Error::outside(message).hint(
-                "check the address or the mirror; if the file was withdrawn, run \
+                "check the URL or the mirror; if the file was withdrawn, run \
                  `envbuild lock --update`",
             ));
         };

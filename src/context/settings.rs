@@ -22,7 +22,7 @@ fn xdg_dir(variable: &str, default_in_home: &str) -> Option<PathBuf> {
 /// The absolute path of the cache: the `chosen` one, or the user's default.
 pub fn cache_dir(chosen: Option<PathBuf>) -> Result<PathBuf> {
     let Some(dir) = chosen.or_else(|| xdg_dir("XDG_CACHE_HOME", ".cache")) else {
-        return Err(Error::usage("there is no home folder for the cache")
+        return Err(Error::usage("there is no home directory for the cache")
             .hint("set `ENVBUILD_CACHE_DIR` or `--cache-dir`"));
     };
     std::path::absolute(&dir).on("find", &dir)

@@ -46,7 +46,7 @@ pub(super) fn indexes(root: &Table) -> Result<BTreeMap<String, Url>> {
 pub(super) fn read_url(node: &Node) -> Result<Url> {
     let text = node.text()?;
     let invalid = || {
-        node.error(format!("`{}` is not an address", redact(text)))
+        node.error(format!("`{}` is not a URL", redact(text)))
             .hint("start it with `https://`, `http://` or `file:///`")
     };
     let url = Url::parse(text).map_err(|cause| invalid().caused_by(cause))?;

@@ -29,7 +29,7 @@ impl ImagePath {
             .filter(|name| !matches!(*name, "" | "."))
             .collect();
         let problem = if text.starts_with('/') || names.contains(&"..") {
-            "leads outside its folder"
+            "leads outside its directory"
         } else if names.is_empty() || text.contains('\0') {
             "is not a file name"
         } else if text.len() > 4095 || names.iter().any(|name| name.len() > 255) {

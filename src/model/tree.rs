@@ -57,7 +57,7 @@ fn syntax_hint(span: &Span) -> &'static str {
     } else if span.file.text.replace("\r\n", "").contains('\r') {
         "its lines end in a bare CR; save it with LF"
     } else {
-        "mend that line; versions and other text go in double quotes"
+        "fix that line; versions and other text go in double quotes"
     }
 }
 

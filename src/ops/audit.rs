@@ -74,7 +74,7 @@ fn audit_squashfs(options: &AuditOptions) -> Result<Unreported> {
     let path = options.path;
     if !image::is_squashfs(path) {
         let problem = if path.exists() {
-            "is neither a folder nor a squashfs"
+            "is neither a directory nor a squashfs"
         } else {
             "does not exist"
         };

@@ -17,7 +17,7 @@ pub fn kernel(subject: &Subject, name: Option<&Name>) -> Result<PathBuf> {
             .hint("add `ipykernel = \"*\"` to `[pypi]`, and build it again"));
     }
     let Some(jupyter) = jupyter_data_dir() else {
-        return Err(Error::usage("there is no home folder").hint("set `JUPYTER_DATA_DIR`"));
+        return Err(Error::usage("there is no home directory").hint("set `JUPYTER_DATA_DIR`"));
     };
 
     // A published version holds a copy of envbuild, which lasts as long as the image does.

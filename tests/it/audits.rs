@@ -2,7 +2,7 @@
 //! for it.
 //!
 //! `site` is the target's file. `[files]` holds text or a [`Binary`] for each path; `env/` is what
-//! is audited, `PY/` its `site-packages`, and `{root}` the folder that holds all. `[sound]` lays
+//! is audited, `PY/` its `site-packages`, and `{root}` the directory that holds all. `[sound]` lays
 //! other files, or `false`, over those, and the result must pass without a warning.
 
 use std::collections::BTreeMap;
@@ -80,8 +80,8 @@ fn audit(project: &Project, scenario: &Scenario, path: &str, more: &str) -> Ran 
 
 #[test]
 fn each_scenario_prints_its_snapshot_and_its_twin_is_sound() {
-    let folder = Path::new(REPOSITORY).join("tests/audits");
-    let files: Vec<_> = folder
+    let directory = Path::new(REPOSITORY).join("tests/audits");
+    let files: Vec<_> = directory
         .read_dir()
         .unwrap()
         .map(|entry| entry.unwrap().path())
@@ -99,7 +99,7 @@ fn each_scenario_prints_its_snapshot_and_its_twin_is_sound() {
             .replace(project.path("").to_str().unwrap(), "/")
             .replace("lib/python3.11/site-packages", "PY");
         let mut settings = insta::Settings::clone_current();
-        settings.set_snapshot_path(folder.join("expected"));
+        settings.set_snapshot_path(directory.join("expected"));
         settings.set_prepend_module_to_snapshot(false);
         settings.set_omit_expression(true);
         settings.add_filter(r"\.cpython-311-x86_64-linux-gnu\.so", ".EXT");
@@ -285,7 +285,7 @@ fn bad_input_to_the_audit_gets_a_next_step() {
     project
         .run("audit notes.txt")
         .exits(2)
-        .says("neither a folder nor a squashfs");
+        .says("neither a directory nor a squashfs");
     project
         .run("audit cut.sqfs")
         .exits(1)

@@ -7,7 +7,7 @@ use crate::support::mirror::Mirrored;
 use crate::support::packages::{Tar, wheel};
 use crate::support::{BASE, CONFIG, PYTHON, Project, run, sha256};
 
-/// Makes a folder with one file, and returns its path.
+/// Makes a directory with one file, and returns its path.
 fn outside(project: &Project) -> String {
     project
         .write("outside/mine", "untouched")
@@ -26,7 +26,7 @@ fn assert_untouched(project: &Project) {
     );
 }
 
-/// Archives that each try one way into the folder `outside`, from below `root`.
+/// Archives that each try one way into the directory `outside`, from below `root`.
 fn escapes(root: &str, outside: &str) -> [(&'static str, Tar); 5] {
     let link = format!("{root}/link");
     let up = "../".repeat(12);
@@ -176,10 +176,10 @@ fn unpacking_an_image_writes_nothing_outside_and_makes_no_setuid_file_or_device(
         project.shell("ls here; stat -c %A here/setuid").stdout,
         "AAAA\nBBBB\nsetuid\n-r-xr-xr-x\n"
     );
-    // A name of `/` hides the folder from the reader, and so frees its name for the link.
+    // A name of `/` hides the directory from the reader, and so frees its name for the link.
     unpack(&[("BBBB", "AAAA"), ("\0\0~", "\0\0/")])
         .exits(1)
-        .says("lies in no folder");
+        .says("lies in no directory");
     unpack(&[("AAAA", "../x")])
         .exits(1)
         .says("is not a readable squashfs");
@@ -313,7 +313,7 @@ fn credentials_reach_no_lock_image_receipt_or_log() {
         .exits(1);
 
     project.edit(CONFIG, "s3cret", "wr0ng/s3cret");
-    verbose("lock").exits(2).says("is not an address");
+    verbose("lock").exits(2).says("is not a URL");
     project.edit(CONFIG, "wr0ng/", "wr0ng");
     verbose("lock --update").exits(4).says("401 Unauthorized");
 }

@@ -15,12 +15,13 @@ const LIBRARIES: &str = "mount --make-rprivate /; mkdir -p /opt/cray; mount -t t
             $fabric/libfabric.so.1 -l:libmpich.so.12
     done";
 
-/// The modules put their folders in `variable`. The default cray-mpich is the later one.
+/// The modules put their directories in `variable`. The default cray-mpich is the later one.
 fn write_modules(project: &Project, variable: &str) {
-    let folder = "pathJoin('/opt/cray/pe/mpich', myModuleVersion(), 'ofi/gnu/12.3/lib-abi-mpich')";
+    let directory =
+        "pathJoin('/opt/cray/pe/mpich', myModuleVersion(), 'ofi/gnu/12.3/lib-abi-mpich')";
     for version in ["8.1.31", "9.0.1"] {
         let text = format!(
-            "prepend_path('{variable}', {folder})\n\
+            "prepend_path('{variable}', {directory})\n\
              setenv('CRAY_MPICH_VERSION', myModuleVersion())\n"
         );
         project.write(&format!("modules/cray-mpich-abi/{version}.lua"), text);

@@ -16,7 +16,7 @@ const IMAGE: &str = "images/env.sqfs";
 fn a_full_disk_is_named_and_costs_nothing() {
     let mirrored = Mirrored::new(None).with_real_uv();
     let project = &mirrored.project;
-    let folders = [
+    let directories = [
         "state/cache",
         "state/local",
         "lockfiles",
@@ -24,7 +24,7 @@ fn a_full_disk_is_named_and_costs_nothing() {
         "out",
         "pulled",
     ];
-    let disks = folders.map(|folder| (folder, Mount::disk(project.path(folder))));
+    let disks = directories.map(|directory| (directory, Mount::disk(project.path(directory))));
     for line in [
         "up",
         "publish --to out",
@@ -44,26 +44,26 @@ fn a_full_disk_is_named_and_costs_nothing() {
     // change nothing. Then it runs with room enough.
     let step = |line: &str, prepare: &str, rooms: &[(&str, u64)]| {
         let before = kept.map(|name| project.digest(name));
-        for (folder, room) in rooms {
-            let disk = &disks.iter().find(|(name, _)| name == folder).unwrap().1;
+        for (directory, room) in rooms {
+            let disk = &disks.iter().find(|(name, _)| name == directory).unwrap().1;
             project.shell(prepare).exits(0);
             disk.leave_room(*room);
             project
                 .run(line)
                 .exits(4)
                 .says("No space left")
-                .says(&format!("{folder}/"))
+                .says(&format!("{directory}/"))
                 .says("hint: free some space");
             disk.leave_room(1 << 30);
             assert_eq!(
                 kept.map(|name| project.digest(name)),
                 before,
-                "{line} with {room} in {folder}"
+                "{line} with {room} in {directory}"
             );
             assert_eq!(
                 project.temporary_files(),
                 [""; 0],
-                "{line} with {room} in {folder}"
+                "{line} with {room} in {directory}"
             );
         }
         project.run(line).exits(0);

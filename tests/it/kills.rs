@@ -64,11 +64,11 @@ impl Campaign<'_> {
 }
 
 /// Returns a function that removes what these directories have gained since this call.
-fn rewinder<'a>(project: &'a Project, folders: &'a [&str]) -> impl Fn() {
+fn rewinder<'a>(project: &'a Project, directories: &'a [&str]) -> impl Fn() {
     let list = || -> BTreeSet<_> {
-        let entries = folders
+        let entries = directories
             .iter()
-            .flat_map(|folder| project.path(folder).read_dir().into_iter().flatten());
+            .flat_map(|directory| project.path(directory).read_dir().into_iter().flatten());
         entries.map(|entry| entry.unwrap().path()).collect()
     };
     let kept = list();

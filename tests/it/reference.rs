@@ -1,4 +1,6 @@
-//! The book's reference says what the program does. `INSTA_UPDATE=always` regenerates the page of flags.
+//! The book's reference says what the program does.
+//!
+//! `INSTA_UPDATE=always` regenerates the page of flags.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -88,7 +90,8 @@ fn the_page_of_flags_is_the_program_s_help() {
 
 #[test]
 fn the_manifest_s_page_has_each_key_and_no_other() {
-    let (project, page) = (Project::new(), page("manifest.md"));
+    let project = Project::new();
+    let page = page("manifest.md");
     // The hint for an unknown key lists all the known ones, unless it resembles one of them.
     let keys = |table: &str| -> BTreeSet<String> {
         let refusal = project

@@ -1,4 +1,4 @@
-//! Publishing to Debian's `docker-registry` and to folders, pulling, and signatures.
+//! Publishing to Debian's `docker-registry` and to directories, pulling, and signatures.
 
 use std::process::Stdio;
 use std::sync::atomic::Ordering;
@@ -173,7 +173,7 @@ fn a_password_comes_from_docker_s_file_and_two_publishers_do_not_mix() {
         )
         .run("up rival")
         .exits(0);
-    for to in [format!("oci://{host}/stacks"), "folder".to_owned()] {
+    for to in [format!("oci://{host}/stacks"), "directory".to_owned()] {
         let start = |name| {
             project
                 .command(&format!("publish {name} -v --json --to {to}"))

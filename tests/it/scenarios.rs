@@ -1,7 +1,7 @@
 //! Each file in `tests/scenarios/` is a manifest, and its snapshot is what `envbuild check` prints
 //! for it.
 //!
-//! What follows a line `# mended` extends that manifest as the hint says, and must pass without a
+//! What follows a line `# fixed` extends that manifest as the hint says, and must pass without a
 //! warning.
 
 use std::path::Path;
@@ -10,8 +10,8 @@ use crate::support::{Project, REPOSITORY};
 
 #[test]
 fn each_scenario_prints_its_snapshot_and_each_mend_works() {
-    let folder = Path::new(REPOSITORY).join("tests/scenarios");
-    let files: Vec<_> = folder
+    let directory = Path::new(REPOSITORY).join("tests/scenarios");
+    let files: Vec<_> = directory
         .read_dir()
         .unwrap()
         .map(|entry| entry.unwrap().path())
@@ -22,11 +22,11 @@ fn each_scenario_prints_its_snapshot_and_each_mend_works() {
     for path in files {
         let name = path.file_stem().unwrap().to_str().unwrap();
         let text = std::fs::read_to_string(&path).unwrap();
-        let mut parts = text.split("# mended\n");
+        let mut parts = text.split("# fixed\n");
         project.write("environments/case.toml", parts.next().unwrap());
         let ran = project.run("check case --offline");
         let mut settings = insta::Settings::clone_current();
-        settings.set_snapshot_path(folder.join("expected"));
+        settings.set_snapshot_path(directory.join("expected"));
         settings.set_prepend_module_to_snapshot(false);
         settings.set_omit_expression(true);
         // True or not, depending on the machine.
@@ -34,13 +34,13 @@ fn each_scenario_prints_its_snapshot_and_each_mend_works() {
         settings.bind(|| {
             insta::assert_snapshot!(name, format!("exit {}\n{}", ran.code.unwrap(), ran.stderr))
         });
-        for mend in parts {
+        for fix in parts {
             project.write(
-                "environments/mended.toml",
-                format!("extends = 'case.toml'\n{mend}"),
+                "environments/fixed.toml",
+                format!("extends = 'case.toml'\n{fix}"),
             );
             project
-                .run("check mended --offline")
+                .run("check fixed --offline")
                 .exits(0)
                 .never_says("warning");
         }

@@ -21,7 +21,7 @@ fn finish(child: Child) -> Ran {
     Ran::from(child.wait_with_output().unwrap())
 }
 
-/// Its test `state` fails or waits if the node's folder has a file of that name.
+/// Its test `state` fails or waits if the node's directory has a file of that name.
 fn built(project: Project, more: &str) -> Project {
     let script = format!(
         "cd {}; [ ! -e fails ]; touch started; while [ -e waits ]; do sleep 0.1; done",

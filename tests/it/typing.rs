@@ -100,7 +100,7 @@ fn what_is_ambiguous_gets_a_message_that_names_the_cause() {
         ("[pypi]\nnumba.verison = '*'", "did you mean `version`?"),
         (
             "[pypi]\nmine.path = '~someone/mine'",
-            "only a shell knows the home folder",
+            "only a shell knows the home directory",
         ),
         ("[pypi]\nnumba = 0.60.0", "go in double quotes"),
         ("[pypi]\nnumba = “0.60.0”", "curly quotes"),

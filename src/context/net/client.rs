@@ -189,7 +189,7 @@ async fn attempt<W: Write>(
         return Err(AttemptError::NotFound);
     }
     if !status.is_success() {
-        let hint = "check the address, and the credentials in your configuration";
+        let hint = "check the URL, and the credentials in your configuration";
         return Err(permanent(format!("the server answered {status}"), hint));
     }
 
@@ -201,7 +201,7 @@ async fn attempt<W: Write>(
                 "the server sends more than {}",
                 limits::size(download.limit)
             );
-            return Err(permanent(reason, "check the address or the mirror"));
+            return Err(permanent(reason, "check the URL or the mirror"));
         }
         body.write_all(&chunk)
             .on("save a download in", download.dir)

@@ -2,7 +2,7 @@
 //!
 //! `keys` lists everything that is kept, with its directory and its key. `cache` stores archives
 //! and small JSON values, and `pack` adds prepared packages to it. `local` manages the local
-//! directory, `directory` unpacks packages into a directory, and `usage` measures and prunes it all.
+//! directory, `directory` unpacks a package as plain files, and `usage` measures and prunes it all.
 
 mod cache;
 mod directory;

@@ -125,7 +125,7 @@ fn create_mount_point(root: &Path) -> Result<PathBuf> {
     fs::create_dir_all(root)?;
     if root.read_dir().on("read", root)?.next().is_some() {
         return Err(Error::usage(format!("`{}` is not empty", root.display()))
-            .hint("give an empty folder, or `envbuild umount` it"));
+            .hint("give an empty directory, or `envbuild umount` it"));
     }
     root.canonicalize().on("find", root)
 }

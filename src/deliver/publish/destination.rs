@@ -29,7 +29,7 @@ impl Destination {
         // Credentials in the URL are refused, since the host appears in messages.
         let is_valid_host = !host.is_empty() && !host.contains('@');
         if scheme != "oci" || !is_valid_host || !is_valid_repository(path) {
-            let message = format!("`{}` is neither a folder nor a registry", redact(&text));
+            let message = format!("`{}` is neither a directory nor a registry", redact(&text));
             return Err(Error::usage(message).hint(
                 "write a registry as `oci://HOST/REPO`, in lower case; log in with `oras login` \
                  or `docker login`",

@@ -127,7 +127,7 @@ pub fn header(image: &Path) -> Result<Option<VersionHeader>> {
 /// The versions in `dir`, which is either a destination or one name's directory in it.
 pub fn list(dir: &Path) -> Result<Vec<PublishedVersion>> {
     if !dir.is_dir() {
-        let message = format!("there is no folder `{}`", dir.display());
+        let message = format!("there is no directory `{}`", dir.display());
         return Err(Error::usage(message).hint("give what `publish --to` was given"));
     }
     // An image's name is that of a directory, which a path such as `.` would hide.

@@ -63,7 +63,7 @@ fn check_receipt(receipt: &Receipt, image: &Path, sha256: &Sha256, info: &ImageI
     let failed = names(receipt.failures());
     if !failed.is_empty() {
         let message = format!("the image failed {}", quoted(failed, "and"));
-        let hint = format!("`{receipt_path}` has the output; mend the cause, then {run_smoke}");
+        let hint = format!("`{receipt_path}` has the output; fix the cause, then {run_smoke}");
         return Err(Error::refused(message).hint(hint));
     }
 
@@ -217,8 +217,7 @@ mod tests {
     #[track_caller]
     fn assert_failed(receipt: &Value, tests: &str) {
         let message = format!("the image failed {tests}");
-        let hint =
-            format!("`env.sqfs.smoke.json` has the output; mend the cause, then {RUN_SMOKE}");
+        let hint = format!("`env.sqfs.smoke.json` has the output; fix the cause, then {RUN_SMOKE}");
         assert_refused_despite_waiver(Some(receipt), &message, &hint);
     }
 

@@ -75,7 +75,7 @@ impl<'a> Collector<'a> {
     /// Adds a fault in one object of a simulation.
     pub fn add_at(&mut self, simulation: &Simulation, object: ObjectId, fault: Fault) {
         if simulation.is_alternative {
-            let component = "builds of a module for which another stands in";
+            let component = "builds of a module that would not be chosen";
             self.add_optional(component, &simulation.root, fault);
         } else {
             self.add_reached(&simulation.root, &simulation.chain(object), fault);

@@ -16,7 +16,7 @@ const USUAL_PREFIXES: [&str; 3] = ["/opt/rocm", "/opt/cray", "/usr/local/cuda"];
 
 pub fn leak_finding(severity: Severity, requester: &TargetFile, message: String) -> Finding {
     Finding::new(Code::HostLeak, severity, [&requester.shown], message).hint(
-        "put that library in the image, or declare its folder as the `prefix` of `[rocm]`, \
+        "put that library in the image, or declare its directory as the `prefix` of `[rocm]`, \
          `[cuda]` or `[mpi]`",
     )
 }
@@ -40,7 +40,7 @@ fn fixed_dir_fault(simulation: &Simulation, search: &LibrarySearch, dir: &str) -
         Code::PathNotRelocatable,
         Severity::Warning,
         [&simulation.file(search.requester).shown],
-        format!("{chain}, and finds it only through the fixed folder `{dir}`"),
+        format!("{chain}, and finds it only through the fixed directory `{dir}`"),
     )
     .hint("link it with an RPATH that starts with `$ORIGIN`");
     Fault::new("rpath", finding)
@@ -68,7 +68,7 @@ fn possible_leak_fault(
         found.shown
     );
     let finding = leak_finding(Severity::Warning, requester, message)
-        .hint("link it again without that folder in its RPATH");
+        .hint("link it again without that directory in its RPATH");
     Some(Fault::new(dir, finding).about(&search.name))
 }
 
@@ -109,7 +109,8 @@ fn leak_fault(
         Some(own) => {
             let message = format!("{leak}, instead of the image's `{}`", own.shown);
             leak_finding(severity, requester, message).hint(
-                "have the RPATH find the image's first, and take that folder off `LD_LIBRARY_PATH`",
+                "have the RPATH find the image's first, and take that directory off \
+                 `LD_LIBRARY_PATH`",
             )
         }
         None => {

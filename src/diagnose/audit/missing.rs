@@ -123,7 +123,7 @@ fn gtl_missing_fault(path: &str) -> Fault {
     let message = format!("GPU-aware MPI preloads `{path}`, which is not there");
     let finding = Finding::new(Code::MpiGtlMissing, Severity::Error, [path], message)
         .hint(
-            "set `prefix` in `[mpi]` to the folder that holds `gtl/lib`, or set \
+            "set `prefix` in `[mpi]` to the directory that holds `gtl/lib`, or set \
              `gpu-aware = false`",
         )
         .source(GTL_MISSING_SOURCE);

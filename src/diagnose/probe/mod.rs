@@ -29,7 +29,7 @@ pub fn probe(prefixes: &[PathBuf], with_hashes: bool, report: &dyn Reporter) -> 
         if installations::at(prefix).is_empty() {
             let message = format!("there is no ROCm, CUDA or MPI at `{}`", prefix.display());
             return Err(
-                Error::usage(message).hint("give the folder that holds its `bin` and `lib`")
+                Error::usage(message).hint("give the directory that holds its `bin` and `lib`")
             );
         }
     }

@@ -201,7 +201,7 @@ impl Reader {
             let relative = ImagePath::new(name.trim_start_matches('/'))?;
             let path = root.join(relative.as_str());
             if !path.parent().is_some_and(|parent| dirs.contains(parent)) {
-                let reason = format!("`{}` lies in no folder", name.escape_debug());
+                let reason = format!("`{}` lies in no directory", name.escape_debug());
                 return Err(unreadable(&self.path, reason));
             }
 

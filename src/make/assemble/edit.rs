@@ -76,7 +76,7 @@ impl Assembler<'_> {
             let pattern = glob.value.glob().glob();
             let message = format!("`{pattern}` matches nothing to exclude");
             let hint = "a glob starts at the image's root; `*` stays within a name, \
-                        and `**` crosses folders";
+                        and `**` crosses directories";
             let finding = Finding::new(Code::ExcludeUnused, Severity::Warning, [pattern], message);
             findings.push(finding.hint(hint).at([&glob.span]));
         }
@@ -202,7 +202,7 @@ fn check_replacement(edit: &Replacement, text: &[u8]) -> Result<()> {
     let Replacement { file, old, new } = edit;
     if !contains(text, old) {
         return Err(Error::refused(format!("`{file}` does not hold `{old}`"))
-            .hint("the package may have changed; mend `old`, or remove this entry"));
+            .hint("the package may have changed; fix `old`, or remove this entry"));
     }
 
     let is_binary = text.contains(&0);

@@ -23,7 +23,6 @@ use crate::model::{Finding, PackageName};
 #[serde(deny_unknown_fields)]
 struct WorkingCache {
     package: String,
-    #[serde(rename = "folder")]
     directory: String,
 }
 

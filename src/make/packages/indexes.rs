@@ -24,7 +24,7 @@ pub fn named_index(context: &Context, manifest: &Manifest, name: &str) -> Result
     let Some(url) = configured.or(manifest.indexes.get(name)) else {
         let hint =
             format!("add `[index.{name}]` with a `url` to the manifest, or to `{CONFIG_FILE}`");
-        return Err(Error::usage(format!("the index `{name}` has no address")).hint(hint));
+        return Err(Error::usage(format!("the index `{name}` has no URL")).hint(hint));
     };
     Ok(url.clone())
 }

@@ -136,7 +136,7 @@ impl<'a> Tools<'a> {
         };
         if !chosen.is_file() {
             let message = format!(
-                "`{UV_VARIABLE}` is `{}`, which is no file",
+                "`{UV_VARIABLE}` is `{}`, which is not a file",
                 chosen.display()
             );
             return Err(

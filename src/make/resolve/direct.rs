@@ -102,8 +102,7 @@ impl Resolver<'_> {
         stated_sha256: Option<Sha256>,
     ) -> Result<(Archive, SourceInfo)> {
         let file_name = index::file_name(url).ok_or_else(|| {
-            Error::usage("its address ends in no file name")
-                .hint("give the address of a wheel or an sdist")
+            Error::usage("its URL ends in no file name").hint("give the URL of a wheel or an sdist")
         })?;
         // Once locked, the file must not change unnoticed, even if the manifest states no hash.
         let locked = self.previous.unchanged(name).and_then(Package::archive);
@@ -231,7 +230,7 @@ impl Resolver<'_> {
             parsed.version_or_url = None;
             *line = parsed.to_string();
         } else if !is_optional(line) {
-            let message = format!("it requires `{needed}` by an address, which cannot be locked");
+            let message = format!("it requires `{needed}` by a URL, which cannot be locked");
             let hint = format!("give `{needed}` an entry in `[pypi]`");
             return Err(Error::refused(message).hint(hint));
         }
@@ -241,7 +240,7 @@ impl Resolver<'_> {
 
 fn invalid_metadata(what: &str) -> Error {
     Error::refused(format!("its metadata has {what}"))
-        .hint("mend the project, or use another release")
+        .hint("fix the project, or use another release")
 }
 
 /// Takes the manifest's word for a commit, so that locking needs no clone. The build checks it.

@@ -29,9 +29,9 @@ pub struct ChosenRelease<'a> {
 /// The version of a package that should have come from an index.
 pub fn pinned_version<'a>(name: &PackageName, pin: &'a Pin) -> Result<&'a str> {
     pin.version.as_deref().ok_or_else(|| {
-        let message = format!("`{name}` is required by its address, which cannot be locked");
+        let message = format!("`{name}` is required by its URL, which cannot be locked");
         Error::refused(message).hint(format!(
-            "give `{name}` an entry in `[pypi]`, or list `build-requires` without the address"
+            "give `{name}` an entry in `[pypi]`, or list `build-requires` without the URL"
         ))
     })
 }

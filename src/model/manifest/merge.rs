@@ -133,7 +133,7 @@ fn refuse_credentials(root: &Node) -> Result<()> {
             // The error has no span, because that would print the line with the credentials.
             let file = node.span.file.path.display();
             let line = node.span.excerpt().line;
-            let message = format!("the address on line {line} of `{file}` holds credentials");
+            let message = format!("the URL on line {line} of `{file}` holds credentials");
             let hint = "it would be copied into the image; use git's credential helper, an index \
                         in your configuration, or a variable that you set yourself";
             return Err(Error::usage(message).hint(hint));

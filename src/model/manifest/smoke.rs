@@ -94,7 +94,7 @@ fn read_files(table: &Table) -> Result<Vec<Located<PathBuf>>> {
         if files.iter().any(has_same_name) {
             return Err(node
                 .error("two files of this test have the same name")
-                .hint("they share the test's folder; rename one"));
+                .hint("they share the test's directory; rename one"));
         }
         files.push(node.located(path));
     }

@@ -23,7 +23,7 @@ pub fn absolute_prefix(node: &Node) -> Result<String> {
     if !path.starts_with('/') || path.contains([':', '\n']) {
         return Err(node
             .error(format!("`{}` cannot be a prefix", text.escape_debug()))
-            .hint("give the absolute path of a folder on the target, with no `:` in it"));
+            .hint("give the absolute path of a directory on the target, with no `:` in it"));
     }
     Ok(path.to_owned())
 }

@@ -38,7 +38,7 @@ fn serve(login: Option<&'static str>) -> Mirrored {
     // That Python may need all of this machine's glibc, which is newer than the default target's.
     project.write_base(&python.version, &format!("glibc = '{}'", python.glibc));
 
-    let server = Server::start(Source::Folder(project.path("mirror"), login));
+    let server = Server::start(Source::Directory(project.path("mirror"), login));
     let url = match login {
         Some(login) => format!("http://{login}@{}", server.address),
         None => format!("http://{}", server.address),

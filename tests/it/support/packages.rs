@@ -53,9 +53,9 @@ impl Wheel {
         format!("{}-{}-{}.whl", self.name, self.version, self.tag)
     }
 
-    /// Writes it into `folder` of the project, and returns its path there.
-    pub fn save(self, project: &Project, folder: &str) -> String {
-        let path = format!("{folder}/{}", self.file_name());
+    /// Writes it into `directory` of the project, and returns its path there.
+    pub fn save(self, project: &Project, directory: &str) -> String {
+        let path = format!("{directory}/{}", self.file_name());
         project.write(&path, self.pack());
         path
     }
@@ -83,7 +83,7 @@ impl Wheel {
         zip.finish().unwrap().into_inner()
     }
 
-    /// Adds it to the simple index in the folder `index` of the project.
+    /// Adds it to the simple index in the directory `index` of the project.
     pub fn upload(self, project: &Project, index: &str) -> String {
         let name = self.name.replace('_', "-");
         let file = self.file_name();
@@ -108,7 +108,7 @@ pub fn add_to_index(
     path
 }
 
-/// A flit project with one module in the folder `name`. `more` goes into its `[project]` table.
+/// A flit project with one module in the directory `name`. `more` goes into its `[project]` table.
 pub fn source_tree(project: &Project, name: &str, version: &str, more: &str) {
     let pyproject = format!(
         "[build-system]\nrequires = ['flit-core']\nbuild-backend = 'flit_core.buildapi'\n\

@@ -57,8 +57,8 @@ impl Project {
     /// With the environments and locks that the repository ships.
     pub fn shipped() -> Self {
         let project = Self::new();
-        for folder in ["environments", "lockfiles"] {
-            project.copy_in(&Path::new(REPOSITORY).join(folder), folder);
+        for directory in ["environments", "lockfiles"] {
+            project.copy_in(&Path::new(REPOSITORY).join(directory), directory);
         }
         project
     }
@@ -209,7 +209,7 @@ impl Project {
         package["version"].as_str().unwrap().to_owned()
     }
 
-    /// Commits all in the folder `name`, making it a repository if need be. Returns the commit.
+    /// Commits all in the directory `name`, making it a repository if need be. Returns the commit.
     pub fn commit(&self, name: &str) -> String {
         for line in ["init -q -b main", "add -A", "commit -qm change"] {
             self.git(name, line);

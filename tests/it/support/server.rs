@@ -1,4 +1,4 @@
-//! An HTTP server on loopback, which serves a folder or stands before another server, and
+//! An HTTP server on loopback, which serves a directory or stands before another server, and
 //! misbehaves when told to.
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -12,7 +12,7 @@ use base64::Engine;
 #[derive(Clone)]
 pub enum Source {
     /// With a login, as `user:password`, other requests get 401.
-    Folder(PathBuf, Option<&'static str>),
+    Directory(PathBuf, Option<&'static str>),
     Server(String),
 }
 
@@ -42,7 +42,7 @@ pub struct Server {
 }
 
 pub fn serve(root: PathBuf, login: Option<&'static str>) -> String {
-    Server::start(Source::Folder(root, login)).address
+    Server::start(Source::Directory(root, login)).address
 }
 
 impl Server {
@@ -100,7 +100,7 @@ fn answer(mut stream: TcpStream, source: &Source, plan: &Plan, log: &Log) -> Opt
         .unwrap()
         .push((head.first()?.clone(), Instant::now()));
     let (mut reply, mut body) = match source {
-        Source::Folder(root, login) => from_folder(&head, root, *login)?,
+        Source::Directory(root, login) => from_directory(&head, root, *login)?,
         Source::Server(address) => from_server(&head, reader, address)?,
     };
     let fault = match &mut *plan.lock().unwrap() {
@@ -142,7 +142,7 @@ fn head_of(status: &str, length: usize, more: &str) -> String {
     format!("HTTP/1.1 {status}\r\n{more}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n")
 }
 
-fn from_folder(
+fn from_directory(
     head: &[String],
     root: &std::path::Path,
     login: Option<&str>,

@@ -37,7 +37,7 @@ pub struct Slurm<'a> {
 
 impl<'a> Slurm<'a> {
     /// From here on the calling thread, and all that it starts, has no network. The second node
-    /// sees the project's folder `node2` in place of `node1`.
+    /// sees the project's directory `node2` in place of `node1`.
     pub fn start(project: &'a Project) -> Self {
         unshare(UnshareFlags::NEWNET);
         let dir = project.path("slurm").display().to_string();

@@ -236,7 +236,7 @@ fn name_from_file_name(path: &Path) -> Option<String> {
 /// The manifest's entry for a package that pip would fetch from an archive's URL or from Git.
 fn url_entry(url: &str) -> Result<Table> {
     if holds_credentials(url) {
-        let message = "this address holds credentials, which must not get into a manifest";
+        let message = "this URL holds credentials, which must not get into a manifest";
         return Err(Error::usage(message).hint("take them out of it"));
     }
 

@@ -140,7 +140,7 @@ impl<'a> OciClient<'a> {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 format!("log in with `oras login {host}`, or docker's or podman's")
             }
-            _ => "check the address, and that the registry takes OCI artifacts".to_owned(),
+            _ => "check the URL, and that the registry takes OCI artifacts".to_owned(),
         };
         Err(Error::outside(message).hint(hint))
     }

@@ -34,7 +34,7 @@ impl OciClient<'_> {
         let manifest = serde_json::from_slice(&response.body).map_err(|cause| {
             let message = format!("`{}` sent a manifest that is not JSON: {cause}", self.host);
             Error::outside(message)
-                .hint("check the address")
+                .hint("check the URL")
                 .caused_by(cause)
         })?;
         Ok(Some(manifest))

@@ -60,7 +60,7 @@ impl Assembler<'_> {
                 built.name, built.version, package.name, package.version
             );
             let error = self.entry_error(package, message);
-            return Err(error.hint("mend its entry in `[pypi]`, and run `envbuild lock`"));
+            return Err(error.hint("fix its entry in `[pypi]`, and run `envbuild lock`"));
         }
 
         if let Some(declared) = self.declared(package) {

@@ -57,7 +57,7 @@ impl<'a> Repository<'a> {
             .args(arguments);
         check(&mut command, |output| {
             Error::outside(format!("cannot fetch `{}`:\n{output}", self.url))
-                .hint("check that `git ls-remote` reaches that address from here")
+                .hint("check that `git ls-remote` reaches that URL from here")
         })
     }
 

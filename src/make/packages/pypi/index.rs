@@ -88,7 +88,7 @@ impl IndexFile {
         let is_allowed = |url: &Url| url.scheme() != "file" || index.scheme() == "file";
         let Some(mut url) = Url::parse(&self.url).ok().filter(is_allowed) else {
             let message = format!(
-                "`{}` gives no usable address for `{}`",
+                "`{}` gives no usable URL for `{}`",
                 display_url(index),
                 self.name
             );
@@ -141,7 +141,7 @@ fn fetch_files(context: &Context, index: &Url, package: &PackageName) -> Result<
         Error::outside(format!(
             "`{shown}` is not a page of a package index: {cause}"
         ))
-        .hint("check the index's address, which usually ends in `/simple`")
+        .hint("check the index's URL, which usually ends in `/simple`")
         .caused_by(cause)
     })
 }
@@ -260,7 +260,7 @@ mod tests {
     fn a_remote_page_cannot_lead_to_a_local_file() {
         let file = only_file("<base href='file:///wheels/'><a href='a-1.zip'>");
         let error = file.url(&page_url()).unwrap_err();
-        assert!(error.message.contains("no usable address"), "{error}");
+        assert!(error.message.contains("no usable URL"), "{error}");
     }
 
     #[test]

@@ -53,7 +53,7 @@ impl SourceProject {
             Some(text) => toml::from_str(&text).map_err(|cause| {
                 let message = format!("its `pyproject.toml` is not valid: {}", cause.message());
                 Error::refused(message)
-                    .hint("mend that file, or use another release")
+                    .hint("fix that file, or use another release")
                     .caused_by(cause)
             })?,
             None if dir.join("setup.py").exists() => Pyproject::default(),

@@ -113,7 +113,7 @@ impl Wheel {
             // An absolute name would look harmless once it is joined to a directory.
             ImagePath::new(member)?;
             let Some((dir, rest)) = destination(member, &package, &platform) else {
-                let reason = format!("`{member}` is in no folder that a wheel may have");
+                let reason = format!("`{member}` is in no directory that a wheel may have");
                 return Err(invalid(&wheel_name, reason));
             };
             let path = ImagePath::new(&format!("{dir}/{rest}"))?;

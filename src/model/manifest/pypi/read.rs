@@ -131,7 +131,7 @@ fn read_extra(node: &Node) -> Result<String> {
 fn read_subdirectory(node: &Node) -> Result<String> {
     // An `ImagePath` cannot lead outside its root, which is the rule here too.
     let path = ImagePath::new(node.text()?).map_err(|_| {
-        node.error("this is not a folder inside the source")
+        node.error("this is not a directory inside the source")
             .hint("give a path like `python`")
     })?;
     Ok(path.to_string())
@@ -270,7 +270,7 @@ fn read_requirement(node: &Node) -> Result<String> {
     })?;
     if matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_))) {
         return Err(node
-            .error("a requirement cannot be an address")
+            .error("a requirement cannot be a URL")
             .hint("give the package an entry in `[pypi]`"));
     }
     Ok(requirement.to_string())
