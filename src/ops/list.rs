@@ -9,19 +9,7 @@ use crate::deliver::publish::{Destination, PublishedVersion, directory};
 pub fn list(context: &Context, destination: &Destination) -> Result<Vec<PublishedVersion>> {
     let mut listed = match destination {
         Destination::Directory(dir) => directory::list(dir)?,
-        Destination::Registry {
-            host,
-            path,
-            plain_http,
-        } => {
-            let registry = Registry {
-                context,
-                host,
-                path,
-                plain_http: *plain_http,
-            };
-            registry.list()?
-        }
+        Destination::Registry(url) => Registry { context, url }.list()?,
     };
     // Versions sort by their numbers, so that 10 follows 9.
     listed.sort_by_cached_key(|image| {

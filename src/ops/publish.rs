@@ -116,17 +116,8 @@ fn upload(
             let was_there = directory::publish(publication, dir)?;
             Ok((was_there, directory::image_path(dir, name, version)))
         }
-        Destination::Registry {
-            host,
-            path,
-            plain_http,
-        } => {
-            let registry = Registry {
-                context,
-                host,
-                path,
-                plain_http: *plain_http,
-            };
+        Destination::Registry(url) => {
+            let registry = Registry { context, url };
             let was_there = registry.publish(publication)?;
             Ok((was_there, registry.reference(name, version).into()))
         }

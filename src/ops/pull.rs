@@ -25,16 +25,7 @@ enum Origin<'a> {
 impl<'a> Origin<'a> {
     fn new(context: &'a Context, destination: &'a Destination, name: &str, version: &str) -> Self {
         match destination {
-            Destination::Registry {
-                host,
-                path,
-                plain_http,
-            } => Self::Registry(Registry {
-                context,
-                host,
-                path,
-                plain_http: *plain_http,
-            }),
+            Destination::Registry(url) => Self::Registry(Registry { context, url }),
             Destination::Directory(dir) => Self::File(directory::image_path(dir, name, version)),
         }
     }

@@ -9,12 +9,15 @@ use crate::model::manifest::Name;
 
 pub enum Destination {
     Directory(PathBuf),
-    Registry {
-        host: String,
-        /// What the name of each image's repository starts with. It may be empty.
-        path: String,
-        plain_http: bool,
-    },
+    Registry(RegistryUrl),
+}
+
+/// The parts of `oci://HOST/REPO`, and how to reach that host.
+pub struct RegistryUrl {
+    pub host: String,
+    /// What the name of each image's repository starts with. It may be empty.
+    pub path: String,
+    pub plain_http: bool,
 }
 
 impl Destination {
@@ -36,11 +39,11 @@ impl Destination {
             ));
         }
 
-        Ok(Self::Registry {
+        Ok(Self::Registry(RegistryUrl {
             host: host.to_owned(),
             path: path.trim_matches('/').to_owned(),
             plain_http,
-        })
+        }))
     }
 
     /// Splits `DEST/NAME:VERSION` into its three parts.
@@ -73,7 +76,7 @@ impl Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Directory(dir) => dir.display().fmt(f),
-            Self::Registry { host, path, .. } => write!(f, "oci://{host}/{path}"),
+            Self::Registry(url) => write!(f, "oci://{}/{}", url.host, url.path),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::artifact::{self, REFERRERS_TAG_PREFIX};
+use super::destination::RegistryUrl;
 use super::oci::OciClient;
 use super::version::already_published;
 use super::{Publication, PublishedVersion, VersionHeader};
@@ -16,29 +17,36 @@ use crate::model::report::Unit;
 /// How long a competing publisher is given between its check of a tag and its write to it.
 const RACE_WINDOW: Duration = Duration::from_millis(500);
 
-/// A destination in a registry. Each image name has a repository of its own below `path`.
+/// A destination in a registry. Each image name has a repository of its own below the URL's path.
 pub struct Registry<'a> {
     pub context: &'a Context,
-    pub host: &'a str,
-    pub path: &'a str,
-    pub plain_http: bool,
+    pub url: &'a RegistryUrl,
 }
 
 impl Registry<'_> {
     /// Registries allow no capital letters in a repository's name.
     fn repository(&self, name: &str) -> String {
-        let repository = format!("{}/{}", self.path, name.to_lowercase());
+        let repository = format!("{}/{}", self.url.path, name.to_lowercase());
         repository.trim_matches('/').to_owned()
     }
 
     fn client(&self, name: &str) -> Result<OciClient<'_>> {
         let repository = self.repository(name);
-        OciClient::new(&self.context.net, self.host, &repository, self.plain_http)
+        OciClient::new(
+            &self.context.net,
+            &self.url.host,
+            &repository,
+            self.url.plain_http,
+        )
     }
 
     /// The argument with which `envbuild pull` gets this version.
     pub fn reference(&self, name: &str, version: &str) -> String {
-        format!("oci://{}/{}:{version}", self.host, self.repository(name))
+        format!(
+            "oci://{}/{}:{version}",
+            self.url.host,
+            self.repository(name)
+        )
     }
 
     /// Publishes a version, and returns whether the same image was already there.
@@ -85,7 +93,7 @@ impl Registry<'_> {
     pub fn list(&self) -> Result<Vec<PublishedVersion>> {
         let root = self.client("")?;
         let path_is_repository =
-            !self.path.is_empty() && root.tags().is_ok_and(|tags| !tags.is_empty());
+            !self.url.path.is_empty() && root.tags().is_ok_and(|tags| !tags.is_empty());
         let catalog = match root.catalog() {
             Ok(catalog) => catalog,
             Err(_) if path_is_repository => Vec::new(),
@@ -102,7 +110,7 @@ impl Registry<'_> {
             }
         }
         if path_is_repository {
-            let name = self.path.rsplit('/').next().unwrap_or_default();
+            let name = self.url.path.rsplit('/').next().unwrap_or_default();
             listed.extend(list_repository(&self.client("")?, name)?);
         }
         Ok(listed)
@@ -110,10 +118,10 @@ impl Registry<'_> {
 
     /// The image name that a repository stands for, if it is below the path.
     fn name_in<'r>(&self, repository: &'r str) -> Option<&'r str> {
-        if self.path.is_empty() {
+        if self.url.path.is_empty() {
             return Some(repository);
         }
-        repository.strip_prefix(self.path)?.strip_prefix('/')
+        repository.strip_prefix(&self.url.path)?.strip_prefix('/')
     }
 }
 
