@@ -118,8 +118,10 @@ fn a_conda_environment_becomes_a_manifest() {
     let expected = "environment = { version = '1', python = '3.10' }\n\
                     conda.hdf5 = { version = '1.14', build = 'mpi_*' }\nconda.numpy = '>=1.26,<2'\n\
                     pypi.mcdc = '==0.11.1'\nenv.THREADS = '2'\nsmoke.imports = []";
-    assert_eq!(
-        packages(&Project::new(), "environment.yml", text),
-        expected.parse().unwrap()
-    );
+    for name in ["environment.yml", "ENVIRONMENT.YAML"] {
+        assert_eq!(
+            packages(&Project::new(), name, text),
+            expected.parse().unwrap()
+        );
+    }
 }

@@ -105,7 +105,7 @@ fn current_dir_name() -> Option<Name> {
 }
 
 fn import(draft: &mut ManifestDraft, file: &Path, keep_python: bool) -> Result<()> {
-    let extension = file.extension().unwrap_or_default();
+    let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
     if extension == "yml" || extension == "yaml" {
         draft.import_environment_file(file, keep_python)?;
     } else {
