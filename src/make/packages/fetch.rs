@@ -148,7 +148,7 @@ impl MissingArchive<'_> {
 
     fn url_on_index(&self, context: &Context, index_url: &Url) -> Result<Url> {
         let file_name = &self.archive.file;
-        let is_locked_file = |file: &IndexFile| file.name == *file_name;
+        let is_locked_file = |file: &IndexFile| file.answers_to(file_name);
         let files = index::files(context, index_url, &self.package, |files| {
             files.iter().any(is_locked_file)
         })?;

@@ -62,6 +62,13 @@ impl IndexFile {
         })
     }
 
+    /// Whether a lock means this file by `name`. Some locks name a file by the end of its URL,
+    /// even where a JSON page states another `filename`.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let name_in_url = || file_name(&self.url.parse().ok()?);
+        self.name == name || name_in_url().as_deref() == Some(name)
+    }
+
     pub fn version(&self, package: &PackageName) -> Option<Version> {
         filename::version(package, &self.name)
     }
@@ -220,6 +227,13 @@ mod tests {
             assert_eq!(file.requires_python.as_deref(), Some(">=3.9"));
             assert_eq!(file.url, "https://index.example/f/a-1%2Bx.tar.gz");
         }
+    }
+
+    #[test]
+    fn a_lock_may_name_a_file_by_its_filename_or_by_its_url() {
+        let file = only_file(r#"{"files": [{"filename": "A-1.zip", "url": "/f/a-1.zip"}]}"#);
+        assert!(file.answers_to("A-1.zip") && file.answers_to("a-1.zip"));
+        assert!(!file.answers_to("a-2.zip"));
     }
 
     #[test]
