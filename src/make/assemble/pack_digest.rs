@@ -22,7 +22,7 @@ use crate::model::version::Release;
 /// A `PACK_VERSION`, and the digest that the packages below give under it.
 const RECORDED: (u32, &str) = (
     3,
-    "95e6d1671e4269d2f4e526be092ba46d09014c54315898c3834d7664635b7d57",
+    "8782ce014456a5bc5fb7fde4ebaa77d426df724a58b5923efae122acafb6205b",
 );
 
 const PREFIX: &str = "/fixed";
@@ -166,7 +166,8 @@ fn pack_digest(dir: &Path, compression: Compression, install: impl Fn(&mut Insta
 
     let mut blocks = Vec::new();
     pack.segment().unwrap().read_to_end(&mut blocks).unwrap();
-    let index = (&pack.layout, &pack.files, &pack.notes);
+    let mut index = serde_json::json!(pack);
+    index["key"].take();
     Sha256::of_json(&(Sha256::of(blocks), index))
 }
 
