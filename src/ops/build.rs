@@ -144,7 +144,7 @@ pub fn build(
     Ok(last.built)
 }
 
-/// Covers all that decides the image, its build record and its findings, envbuild included.
+/// Covers all that decides a build's result, envbuild included, except for the site's files.
 fn inputs_digest(manifest: &Manifest, lock: &Lock, checks: &CheckFindings) -> Result<Sha256> {
     Ok(Sha256::of_json(&(
         image_id(manifest, lock)?,

@@ -1,11 +1,11 @@
 //! What each command does, without a terminal.
 //!
-//! Each command has one function here, in a file of its name. The function decides whether the
-//! command succeeds, and returns a value that `cli` prints or serialises. Where a result has to be
-//! shown even though the command fails, the value carries a `verdict`.
+//! Each command has a function here that decides whether it succeeds, and returns a value that
+//! `cli` prints or serialises. Where a result has to be shown even though the command fails, the
+//! value carries a `verdict`.
 //!
-//! The other files are shared: `subject` and `contents` resolve a command's argument, `changes`
-//! compares locks, and `build_audit` is the audit inside `build`.
+//! Most files are named after their command. Of the others, `subject` and `contents` resolve a
+//! command's argument, `changes` compares locks, and `help` has `completions` and `manual`.
 
 mod audit;
 mod build;

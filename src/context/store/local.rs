@@ -1,8 +1,8 @@
 //! The user's private directory on the local disk: scratch space, tools and unpacked images.
 //!
-//! A directory `DIR` that [`LocalDir::once`] fills has up to three files beside it. `DIR.names`
-//! lists its contents, `DIR.lock` is locked while it is being filled, and `DIR.users` has a shared
-//! lock from each process that uses it.
+//! A directory `DIR` that [`LocalDir::get_or_fill`] fills has up to three files beside it.
+//! `DIR.names` lists its contents, and `DIR.lock` is locked while it is being filled. For an
+//! unpacked image, `DIR.users` has a shared lock from each process that uses it.
 
 use std::ffi::OsStr;
 use std::fs::File;

@@ -132,7 +132,6 @@ fn unsolvable(cause: SolveError) -> Error {
     let message = format!("the conda requirements cannot all be met:\n{explanation}");
     Error::refused(message)
         .hint("loosen one of the versions named above; `__glibc` stands for `glibc` in `[target]`")
-        .caused_by(cause)
 }
 
 /// The package name at the start of a requirement.

@@ -69,12 +69,10 @@ impl<'a> Repository<'a> {
     /// Checks out `revision` with its submodules, and returns its commit. An error calls the
     /// revision `as_written`, which is the manifest's name for it.
     fn check_out(&self, revision: &str, as_written: &str) -> Result<String> {
-        let unknown = |cause| {
+        let unknown = |_| {
             let hint = "check the `rev`, `tag` or `branch`; if it was rewritten, \
                         run `envbuild lock --update`";
-            Error::refused(format!("`{}` has no `{as_written}`", self.url))
-                .hint(hint)
-                .caused_by(cause)
+            Error::refused(format!("`{}` has no `{as_written}`", self.url)).hint(hint)
         };
         let printed = self
             .git(&["rev-parse", "--verify", &format!("{revision}^{{commit}}")])

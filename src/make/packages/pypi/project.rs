@@ -52,9 +52,8 @@ impl SourceProject {
         let pyproject = match fs::read_optional(&dir.join("pyproject.toml"))? {
             Some(text) => toml::from_str(&text).map_err(|cause| {
                 let message = format!("its `pyproject.toml` is not valid: {}", cause.message());
-                Error::refused(message)
-                    .hint("fix that file, or use another release")
-                    .caused_by(cause)
+                // The cause is not kept, since it quotes the line, which may hold a secret.
+                Error::refused(message).hint("fix that file, or use another release")
             })?,
             None if dir.join("setup.py").exists() => Pyproject::default(),
             None => {
