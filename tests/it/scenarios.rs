@@ -141,3 +141,11 @@ fn each_shipped_site_passes_the_checks() {
         project.run("check case").exits(0);
     }
 }
+
+/// Nothing else would show that a new rule stops the benchmark, which CI does not run.
+#[test]
+fn the_benchmark_s_workload_passes_the_checks() {
+    let project = Project::new();
+    project.write("env.toml", include_str!("../../bench/workload.toml"));
+    project.run("check").exits(0);
+}
