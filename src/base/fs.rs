@@ -165,6 +165,18 @@ pub fn lock(path: &Path) -> Result<File> {
     Ok(file)
 }
 
+/// Like [`lock`], but other processes may hold a shared lock at the same time.
+pub fn lock_shared(path: &Path) -> Result<File> {
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .read(true)
+        .open(path)
+        .on("create", path)?;
+    file.lock_shared().on("lock", path)?;
+    Ok(file)
+}
+
 /// A file's device, inode, size and ctime (seconds and nanoseconds). It changes whenever the file
 /// does, or for a directory, whenever the names in it do.
 pub type Stamp = (u64, u64, u64, i64, i64);

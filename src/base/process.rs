@@ -56,7 +56,7 @@ pub fn scrub(command: &mut Command, keep: impl Fn(&str) -> bool) -> &mut Command
 }
 
 /// The error for a command that could not be started, with a hint that depends on why.
-pub fn cannot_start(command: &Command, cause: &io::Error) -> Error {
+pub fn cannot_start(command: &Command, cause: io::Error) -> Error {
     let program = command.get_program().to_string_lossy();
     let hint = match cause.kind() {
         io::ErrorKind::NotFound if !program.contains('/') => {
@@ -67,12 +67,9 @@ pub fn cannot_start(command: &Command, cause: &io::Error) -> Error {
         }
         _ => "check that this machine can run that program".to_owned(),
     };
-    Error::outside(format!("cannot start `{program}`: {cause}")).hint(hint)
-}
-
-/// Like [`cannot_start`], and keeps the cause.
-fn start_error(command: &Command, cause: io::Error) -> Error {
-    cannot_start(command, &cause).caused_by(cause)
+    Error::outside(format!("cannot start `{program}`: {cause}"))
+        .hint(hint)
+        .caused_by(cause)
 }
 
 /// Runs a command with no input, and collects its output. The caller checks the exit status.
@@ -81,7 +78,7 @@ pub fn capture(command: &mut Command) -> Result<Output> {
     let output = command
         .stdin(Stdio::null())
         .output()
-        .map_err(|cause| start_error(command, cause))?;
+        .map_err(|cause| cannot_start(command, cause))?;
     for line in String::from_utf8_lossy(&output.stderr).lines() {
         tracing::trace!("| {line}");
     }
@@ -162,7 +159,7 @@ pub fn watch(command: &mut Command, limit: Duration) -> Result<Option<ExitStatus
         .stdin(Stdio::null())
         .process_group(0)
         .spawn()
-        .map_err(|cause| start_error(command, cause))?;
+        .map_err(|cause| cannot_start(command, cause))?;
     let group = Pid::from_child(&child);
 
     let should_stop = || start.elapsed() >= limit || interrupted().is_err();
@@ -209,20 +206,20 @@ pub fn supervise(command: &mut Command) -> Result<ExitStatus> {
     let handled = [
         SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM,
     ];
-    let mut signals =
-        SignalsInfo::<WithRawSiginfo>::new(handled).map_err(|cause| start_error(command, cause))?;
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(handled)
+        .map_err(|cause| cannot_start(command, cause))?;
 
     let die_with_parent = || Ok(set_parent_process_death_signal(Some(Signal::KILL))?);
     // SAFETY: the closure only calls `prctl`, which is safe between fork and exec.
     unsafe { command.pre_exec(die_with_parent) };
     let mut child = command
         .spawn()
-        .map_err(|cause| start_error(command, cause))?;
+        .map_err(|cause| cannot_start(command, cause))?;
 
     loop {
         let status = child
             .try_wait()
-            .map_err(|cause| start_error(command, cause))?;
+            .map_err(|cause| cannot_start(command, cause))?;
         if let Some(status) = status {
             return Ok(status);
         }
@@ -244,7 +241,7 @@ pub fn supervise_and_copy(
     mut command: Command,
     mut sinks: [Box<dyn Write + Send>; 2],
 ) -> Result<ExitStatus> {
-    let (mut reader, writer) = io::pipe().map_err(|cause| start_error(&command, cause))?;
+    let (mut reader, writer) = io::pipe().map_err(|cause| cannot_start(&command, cause))?;
     let (copying, copied) = std::sync::mpsc::channel::<()>();
     std::thread::spawn(move || {
         let mut buffer = [0; 8192];

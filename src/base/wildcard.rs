@@ -23,10 +23,10 @@ pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
     true
 }
 
-pub fn matches_any_wildcard(patterns: &[String], text: &str) -> bool {
+pub fn matches_any_wildcard(patterns: &[impl AsRef<str>], text: &str) -> bool {
     patterns
         .iter()
-        .any(|pattern| matches_wildcard(pattern, text))
+        .any(|pattern| matches_wildcard(pattern.as_ref(), text))
 }
 
 #[cfg(test)]

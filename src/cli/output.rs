@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 use super::render;
 use crate::base::serialize;
 use crate::base::{Error, IoContext, Result};
-use crate::model::receipt::{Status, TestResult};
+use crate::model::receipt::TestResult;
 use crate::model::report::{Bar, Reporter, Unit};
 use crate::model::{Finding, Severity};
 
@@ -193,7 +193,7 @@ impl Reporter for Output {
 
     fn test(&self, result: &TestResult, elsewhere: bool) {
         let outcome = &result.outcome;
-        let failed = outcome.status == Status::Failed;
+        let failed = result.has_failed();
         if failed || self.verbosity > Verbosity::Quiet {
             self.data(render::test(result, elsewhere));
         }

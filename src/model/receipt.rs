@@ -108,6 +108,10 @@ pub struct Device {
 }
 
 impl TestResult {
+    pub fn has_failed(&self) -> bool {
+        self.outcome.status == Status::Failed
+    }
+
     fn has_run(&self) -> bool {
         self.outcome.status != Status::NotRun
     }

@@ -41,7 +41,7 @@ pub fn run(
     // where it has to remove the mount afterwards.
     if !mounted.must_outlive_command() {
         let cause = command.exec();
-        return Err(cannot_start(&command, &cause));
+        return Err(cannot_start(&command, cause));
     }
     let status = supervise(&mut command)?;
     drop(mounted);

@@ -23,7 +23,7 @@ use crate::deliver::smoke::{Emulation, Session, Task, junit};
 use crate::formats::image::{Image, Measurement};
 use crate::model::image::BuildRecord;
 use crate::model::manifest::{Launcher, LauncherKind};
-use crate::model::receipt::{Receipt, Status, TestResult};
+use crate::model::receipt::{Receipt, TestResult};
 
 pub struct SmokeOptions<'a> {
     /// Leave out the tests that need a GPU.
@@ -110,7 +110,7 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
         write_atomic(file, junit::render(info.name.as_str(), &results, message))?;
     }
 
-    let has_failure = results.iter().any(is_failure);
+    let has_failure = results.iter().any(TestResult::has_failed);
     let is_interruption = |error: &Error| error.kind == ErrorKind::Interrupted;
     if !has_failure && error.as_ref().is_none_or(is_interruption) {
         remove_logs(&session.task.dir)?;
@@ -118,7 +118,7 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
     if let Some(error) = error {
         // A run that was cut off adds its failures to the receipt, and none of its passes.
         if has_failure {
-            results.retain(is_failure);
+            results.retain(TestResult::has_failed);
             update_receipt(context, image, &sha256, results, options.fresh)?;
         }
         return Err(error);
@@ -130,10 +130,6 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
         tests: results,
         receipt: Receipt::path_for(&image.path),
     })))
-}
-
-fn is_failure(result: &TestResult) -> bool {
-    result.outcome.status == Status::Failed
 }
 
 /// What `build` left beside the image, or an empty record if that is not about these bytes.

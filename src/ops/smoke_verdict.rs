@@ -6,8 +6,7 @@ use crate::model::receipt::{Receipt, Status, TestResult};
 
 /// Fails if the receipt has a failure, or a test that did not run and `no_device` does not excuse.
 pub fn verdict(receipt: &Receipt, this_run: &[TestResult], no_device: bool) -> Result<()> {
-    let is_failure = |test: &TestResult| test.outcome.status == Status::Failed;
-    if this_run.iter().any(is_failure) {
+    if this_run.iter().any(TestResult::has_failed) {
         let failed: Vec<_> = receipt.with_status(Status::Failed).collect();
         let message = format!("{} failed", list(receipt, &failed));
         return Err(Error::refused(message)

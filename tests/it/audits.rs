@@ -218,7 +218,7 @@ fn another_tool_s_squashfs_is_read_and_a_bad_block_is_named() {
             "{compressor}"
         );
     }
-    let mut bytes = std::fs::read(project.path("env.sqfs")).unwrap();
+    let mut bytes = project.bytes("env.sqfs");
     // The data starts with the only file that fills whole blocks.
     bytes[1000] ^= 1;
     project.write("env.sqfs", bytes);
@@ -235,7 +235,7 @@ fn a_build_stops_at_what_a_declared_import_must_meet() {
         ..Binary::default()
     }
     .build(&project, "core.cpython-311-x86_64-linux-gnu.so");
-    let bytes = std::fs::read(project.path("core.cpython-311-x86_64-linux-gnu.so")).unwrap();
+    let bytes = project.bytes("core.cpython-311-x86_64-linux-gnu.so");
     let wheel = wheel("app", "1").file("app/core.cpython-311-x86_64-linux-gnu.so", bytes);
     let manifest = format!(
         "{BASE}[pypi]\napp.path = '{}'\n",

@@ -159,7 +159,7 @@ fn unpacking_an_image_writes_nothing_outside_and_makes_no_setuid_file_or_device(
     // mksquashfs cannot write a malformed name. It leaves the names uncompressed, so they are
     // edited in place, and the image is then sealed as envbuild would seal it.
     let unpack = |edits: &[(&str, &str)]| {
-        let mut bytes = std::fs::read(project.path("plain")).unwrap();
+        let mut bytes = project.bytes("plain");
         for (old, new) in edits {
             let at = memchr::memmem::find(&bytes, old.as_bytes()).unwrap();
             bytes[at..at + new.len()].copy_from_slice(new.as_bytes());

@@ -291,10 +291,7 @@ fn a_site_that_has_changed_since_the_build_fails_integrity() {
         ..Binary::default()
     }
     .build(&project, "libuser.so");
-    let wheel = wheel("app", "1").file(
-        "app/libuser.so",
-        std::fs::read(project.path("libuser.so")).unwrap(),
-    );
+    let wheel = wheel("app", "1").file("app/libuser.so", project.bytes("libuser.so"));
     let rocm = format!(
         "[rocm]\nversion = '6.2.4'\nprefix = {:?}\n",
         project.path("rocm")

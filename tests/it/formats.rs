@@ -52,7 +52,7 @@ fn a_newer_format_asks_for_an_upgrade() {
 #[test]
 fn verify_finds_a_flipped_bit_or_a_cut_with_no_receipt() {
     let project = format_1();
-    let whole = std::fs::read(project.path("published/tiny/1/store.sqfs")).unwrap();
+    let whole = project.bytes("published/tiny/1/store.sqfs");
     project
         .write("copy.sqfs", &whole)
         .run("verify copy.sqfs")

@@ -193,7 +193,7 @@ fn tests_run_isolated_and_each_way_of_failing_is_told() {
 fn a_flipped_bit_fails_the_image() {
     let project = built("");
     project.run("smoke").exits(0);
-    let mut bytes = std::fs::read(project.path("images/env.sqfs")).unwrap();
+    let mut bytes = project.bytes("images/env.sqfs");
     let middle = bytes.len() / 2;
     bytes[middle] ^= 0x10;
     project

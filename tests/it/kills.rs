@@ -134,7 +134,7 @@ fn kill_build(scale: usize) {
     project.run("up").exits(0);
     mirrored.move_on();
     project.run("lock").exits(0);
-    let old = std::fs::read(project.path("images/env.sqfs")).unwrap();
+    let old = project.bytes("images/env.sqfs");
     let rewind = rewinder(
         project,
         &[

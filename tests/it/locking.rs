@@ -94,7 +94,7 @@ fn a_named_index_serves_only_its_packages_and_its_password_stays_secret() {
     assert!(!project.read("lockfiles/env.lock").contains("127.0.0.1"));
 
     // Another machine gets a file that is not the locked one.
-    let whole = std::fs::read(project.path(&file)).unwrap();
+    let whole = project.bytes(&file);
     let archive = project.locked("env", "mine").unwrap()["sha256"]
         .as_str()
         .unwrap()

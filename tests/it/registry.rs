@@ -23,7 +23,7 @@ fn tamper(project: &Project, digest: &str) {
         "registry/docker/registry/v2/blobs/sha256/{}/{digest}/data",
         &digest[..2]
     );
-    let mut bytes = std::fs::read(project.path(&path)).unwrap();
+    let mut bytes = project.bytes(&path);
     bytes[100] ^= 1;
     project.write(&path, bytes);
 }

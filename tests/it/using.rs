@@ -255,7 +255,7 @@ fn a_bundle_builds_the_same_bytes_with_no_network_and_an_empty_cache() {
     drop(online);
 
     unshare(UnshareFlags::NEWNET);
-    let bundle = std::fs::read(offline.path("all.tar.zst")).unwrap();
+    let bundle = offline.bytes("all.tar.zst");
     offline
         .write("cut.tar.zst", &bundle[..bundle.len() - 9])
         .run("fetch --from cut.tar.zst")

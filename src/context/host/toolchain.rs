@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::base::wildcard::matches_wildcard;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::base::{IoContext, Result, fs};
 
 /// The tools of ROCm, CUDA and MPI. A build must take these from the runtime that is declared.
@@ -58,9 +58,7 @@ pub fn link_system_programs(dir: &Path, has_compiler: bool) -> Result<()> {
     let system_dirs = ["/usr/bin", "/bin"].iter().flat_map(std::fs::read_dir);
     for program in system_dirs.flatten().flatten() {
         let name = program.file_name();
-        let is_hidden = hidden
-            .iter()
-            .any(|pattern| matches_wildcard(pattern, &name.to_string_lossy()));
+        let is_hidden = matches_any_wildcard(&hidden, &name.to_string_lossy());
         let link = dir.join(name);
         // A name can be in both directories, and the first one wins.
         if !is_hidden && !link.is_symlink() {

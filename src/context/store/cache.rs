@@ -119,9 +119,7 @@ impl Store {
         let mut bytes = crc32fast::hash(&json).to_le_bytes().to_vec();
         bytes.extend(json);
 
-        let mut file = AtomicFile::new_in(&self.dir(Bucket::Memos))?;
-        file.write_all(&bytes).on("write", &path)?;
-        file.commit_unsynced(&path)
+        AtomicFile::holding(&path, &bytes)?.commit_unsynced(&path)
     }
 
     /// The value under `key`, which is computed and stored if there is none.

@@ -56,14 +56,7 @@ impl LocalDir {
     /// Keeps `cache prune` away from the directory for `key`, until the returned file is closed.
     pub fn mark_in_use(&self, bucket: LocalBucket, key: &Sha256) -> Result<File> {
         let path = self.dir(bucket)?.join(key.short() + USERS_SUFFIX);
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .read(true)
-            .open(&path)
-            .on("create", &path)?;
-        file.lock_shared().on("lock", &path)?;
-        Ok(file)
+        fs::lock_shared(&path)
     }
 
     /// The directory for `key`, which `fill` fills only once, however many processes ask for it.

@@ -51,7 +51,7 @@ pub fn mount(image: &Path, root: &Path) -> Result<()> {
     unsafe { command.pre_exec(close_inherited_on_exec) };
 
     let status = command.status();
-    let status = status.map_err(|cause| cannot_start(&command, &cause))?;
+    let status = status.map_err(|cause| cannot_start(&command, cause))?;
     if status.success() && is_mounted(root) {
         return Ok(());
     }
@@ -112,14 +112,7 @@ impl FuseLease {
         let mounts_dir = parent(root);
         let _lock = lock_all_mounts(mounts_dir)?;
 
-        let users_path = with_suffix(root, ".users");
-        let users = File::options()
-            .create(true)
-            .append(true)
-            .read(true)
-            .open(&users_path)
-            .on("create", &users_path)?;
-        users.lock_shared().on("lock", &users_path)?;
+        let users = fs::lock_shared(&with_suffix(root, ".users"))?;
 
         if !is_mounted(root) {
             // A killed job may have left mounts behind, and even a dead one at `root` itself.

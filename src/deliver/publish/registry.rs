@@ -111,7 +111,7 @@ impl Registry<'_> {
         }
         if path_is_repository {
             let name = self.url.path.rsplit('/').next().unwrap_or_default();
-            listed.extend(list_repository(&self.client("")?, name)?);
+            listed.extend(list_repository(&root, name)?);
         }
         Ok(listed)
     }

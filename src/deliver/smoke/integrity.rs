@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::node::{MPI_LIBRARY, TestNode};
 use super::pages::{self, UnreadableFile};
 use crate::base::text::count;
-use crate::base::wildcard::matches_wildcard;
+use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
 use crate::base::{Result, Sha256};
 use crate::context::host::installations::rocm_version;
 use crate::context::store::LocalBucket;
@@ -188,9 +188,7 @@ fn is_small_library(path: &Path) -> bool {
 
 fn is_link_input(rocm: &Path, path: &Path) -> bool {
     let relative = path.strip_prefix(rocm).unwrap_or(path).to_string_lossy();
-    LINK_INPUTS
-        .iter()
-        .any(|pattern| matches_wildcard(pattern, &relative))
+    matches_any_wildcard(&LINK_INPUTS, &relative)
 }
 
 /// The reason to fail, if the directory's file system is nearly full.

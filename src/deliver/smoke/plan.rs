@@ -7,7 +7,7 @@ use crate::base::time::now;
 use crate::model::gpu::GpuArch;
 use crate::model::image::ImageInfo;
 use crate::model::manifest::SmokeTest;
-use crate::model::receipt::{Level, Status, TestOutcome, TestResult};
+use crate::model::receipt::{Level, TestOutcome, TestResult};
 use crate::model::runtime::Mpi;
 
 /// A package that compiles GPU code while the user's program runs.
@@ -104,7 +104,7 @@ impl<'a> PlannedTest<'a> {
 
 /// After such a result, no other test is run.
 pub fn is_failed_integrity(result: &TestResult) -> bool {
-    result.level == Level::Integrity && result.outcome.status == Status::Failed
+    result.level == Level::Integrity && result.has_failed()
 }
 
 /// The name of the test that runs kernels on this kind of GPU, which the gate insists on.

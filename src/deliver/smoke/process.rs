@@ -16,7 +16,7 @@ use crate::base::process::{capture, describe, signal_name, watch};
 use crate::base::secrets::redact;
 use crate::base::temp::ScratchDir;
 use crate::base::text::tail;
-use crate::base::wildcard::matches_wildcard;
+use crate::base::wildcard::matches_any_wildcard;
 use crate::base::{IoContext, Result, fs};
 use crate::context::Context;
 use crate::context::host;
@@ -255,7 +255,5 @@ impl<'a> TestProcess<'a> {
 
 fn is_rank_variable(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
-    RANK_VARIABLES
-        .iter()
-        .any(|pattern| matches_wildcard(pattern, &name))
+    matches_any_wildcard(&RANK_VARIABLES, &name)
 }

@@ -94,8 +94,7 @@ impl Session<'_> {
         for result in self.rehearse_here(context, tests)? {
             log.add(result);
         }
-        let has_failed = |result: &TestResult| result.outcome.status == Status::Failed;
-        if log.results.iter().any(has_failed) {
+        if log.results.iter().any(TestResult::has_failed) {
             let warning = "a rehearsal failed on this machine, so no job is submitted";
             context.report.warn(warning);
             return Ok(());

@@ -171,7 +171,7 @@ fn compile(python: &Path, modules: &[PythonModule]) -> Result<Vec<Vec<u8>>> {
     let mut command = compiler_command(python);
     let mut child = command
         .spawn()
-        .map_err(|cause| cannot_start(&command, &cause))?;
+        .map_err(|cause| cannot_start(&command, cause))?;
     // The script reads all its input before it writes, so the pipes cannot deadlock. If it stops
     // reading, its exit status says why.
     if let Some(mut stdin) = child.stdin.take() {

@@ -38,6 +38,7 @@ pub struct Tools<'a> {
     pub python_packages: Vec<Package>,
     python: OnceLock<PathBuf>,
     uv: OnceLock<Uv>,
+    default_index: OnceLock<Url>,
 }
 
 /// `OnceLock::get_or_try_init`, which is not stable yet. Threads that race may each call `init`.
@@ -65,6 +66,7 @@ impl<'a> Tools<'a> {
                 .collect(),
             python: OnceLock::new(),
             uv: OnceLock::new(),
+            default_index: OnceLock::new(),
         })
     }
 
@@ -149,6 +151,10 @@ impl<'a> Tools<'a> {
 
     /// The URL of the index that uv uses when it is given none.
     pub(super) fn default_index(&self) -> Result<Url> {
+        get_or_try_init(&self.default_index, || self.find_default_index()).cloned()
+    }
+
+    fn find_default_index(&self) -> Result<Url> {
         let ask = || self.uv()?.default_index(self.context);
         // Only the pinned uv is sure to give the same answer next time.
         if path_variable(UV_VARIABLE).is_some() {

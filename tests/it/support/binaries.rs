@@ -137,7 +137,7 @@ impl Binary {
             .args(flags))
         .exits(0);
 
-        let mut bytes = std::fs::read(project.path(path)).unwrap();
+        let mut bytes = project.bytes(path);
         if let Some(machine) = self.machine {
             // This is `e_machine` in the ELF header.
             bytes[18] = machine;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use crate::base::process::path_variable;
 use crate::model::manifest::Launcher;
 use crate::model::runtime::MpiKind;
 
@@ -74,5 +75,5 @@ impl JobRequest<'_> {
 
 /// Whether a variable has a value. Job scripts often clear one by making it empty.
 pub fn is_set(variable: &str) -> bool {
-    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+    path_variable(variable).is_some()
 }

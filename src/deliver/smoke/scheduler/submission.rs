@@ -60,7 +60,7 @@ impl<'a> Submission<'a> {
         interrupted()?;
         let child = command
             .spawn()
-            .map_err(|cause| cannot_start(&command, &cause))?;
+            .map_err(|cause| cannot_start(&command, cause))?;
         Ok(Self {
             kind: job.launcher.kind,
             scheduler: job.scheduler,
