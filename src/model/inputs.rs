@@ -6,10 +6,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Manifest;
-use super::manifest::pypi::{Dependency, DependencySource};
+use super::manifest::pypi::{BuildSettings, Dependency, DependencySource};
 use super::runtime::Provider;
 use super::vendor::Vendor;
-use crate::base::Result;
+use crate::base::{Result, Sha256};
 
 /// One line for each input, under a key such as `python` or `pypi.numba`.
 ///
@@ -49,6 +49,12 @@ impl Inputs {
             let line = dependency_line(dependency, &fingerprint)
                 .map_err(|error| error.at(&dependency.span))?;
             lines.insert(format!("pypi.{name}"), line);
+        }
+        // These have lines of their own, so that changing one does not move a branch's commit.
+        for (name, settings) in &manifest.build_settings {
+            for (key, line) in settings_lines(settings, &fingerprint)? {
+                lines.insert(format!("{key}.{name}"), line);
+            }
         }
         Ok(Self(lines))
     }
@@ -129,6 +135,30 @@ fn dependency_line(
         words.push(format!("build-requires={}", sorted_list(requirements)));
     }
     Ok(words.join(" "))
+}
+
+/// A digest for each key of `settings`, since the values may hold paths of this machine.
+fn settings_lines(
+    settings: &BuildSettings,
+    fingerprint: impl Fn(&Path) -> Result<String>,
+) -> Result<Vec<(&'static str, String)>> {
+    let mut lines = Vec::new();
+    for (key, table) in &settings.as_written {
+        lines.push((*key, Sha256::of_json(table).tagged()));
+    }
+
+    let mut patches = Vec::new();
+    for patch in &settings.patches {
+        let digest = fingerprint(&patch.value).map_err(|error| {
+            let hint = "give the path of a patch file, relative to the manifest";
+            error.at(&patch.span).hint(hint)
+        })?;
+        patches.push(digest);
+    }
+    if !patches.is_empty() {
+        lines.push(("patches", patches.join(" ")));
+    }
+    Ok(lines)
 }
 
 fn source_words(

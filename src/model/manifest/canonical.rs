@@ -10,7 +10,7 @@ use std::path::Path;
 use globset::GlobMatcher;
 use serde_json::{Value, json};
 
-use super::pypi::{Dependency, DependencySource};
+use super::pypi::{BuildSettings, Dependency, DependencySource};
 use super::{EnvPart, Fragment, Manifest, SmokeTest};
 use crate::base::span::SourceFile;
 use crate::model::finding::Allowance;
@@ -43,7 +43,7 @@ impl Manifest {
             "target": self.target,
             "mpi": self.mpi.as_ref().map(|mpi| &mpi.value),
             "conda": table(&self.conda, |spec| json!(spec.value)),
-            "pypi": table(&self.pypi, dependency_json),
+            "pypi": self.pypi_json(),
             "substitute": table(&self.substitute, |new| json!(new.value)),
             "image": {
                 "compression": image.compression,
@@ -53,7 +53,7 @@ impl Manifest {
                 "fixes": image.fixes,
                 "commands": patterns(&image.commands),
             },
-            "env": table(&self.env, |parts| json!(EnvPart::join(parts, "{prefix}"))),
+            "env": variables_json(&self.env),
             "allow": table(&self.allow.0, allowance_json),
             "smoke": { "imports": self.smoke.imports, "test": tests },
         });
@@ -73,6 +73,14 @@ impl Manifest {
         }
     }
 
+    fn pypi_json(&self) -> Value {
+        let entries = self.pypi.iter().map(|(name, dependency)| {
+            let settings = self.build_settings.get(name);
+            (name.to_string(), dependency_json(dependency, settings))
+        });
+        entries.collect()
+    }
+
     fn test_json(&self, test: &SmokeTest) -> Value {
         let files = self
             .smoke_files
@@ -89,6 +97,10 @@ fn table<K: ToString, T>(entries: &BTreeMap<K, T>, value: impl Fn(&T) -> Value) 
         .iter()
         .map(|(key, entry)| (key.to_string(), value(entry)))
         .collect()
+}
+
+fn variables_json(env: &BTreeMap<String, Vec<EnvPart>>) -> Value {
+    table(env, |parts| json!(EnvPart::join(parts, "{prefix}")))
 }
 
 /// Converts JSON to TOML, dropping nulls and empty lists and tables. `None` if nothing is left.
@@ -123,11 +135,17 @@ fn last_component(path: impl AsRef<Path>) -> String {
         .map_or(".".into(), |name| name.to_string_lossy().into_owned())
 }
 
-fn dependency_json(dependency: &Dependency) -> Value {
+fn dependency_json(dependency: &Dependency, settings: Option<&BuildSettings>) -> Value {
     let mut fields = source_json(&dependency.source);
     fields["extras"] = json!(dependency.extras);
     fields["subdirectory"] = json!(dependency.subdirectory);
     fields["build-requires"] = json!(dependency.build_requires);
+    if let Some(settings) = settings {
+        let patches = settings.patches.iter();
+        fields["env"] = variables_json(&settings.env);
+        fields["config-settings"] = settings.config_json("{prefix}");
+        fields["patches"] = patches.map(|path| last_component(&path.value)).collect();
+    }
 
     let version = if dependency.version.is_empty() {
         json!("*")

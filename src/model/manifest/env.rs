@@ -4,11 +4,24 @@ use std::collections::BTreeMap;
 
 use super::placeholders::{EnvPart, Placeholders};
 use crate::base::{Error, Result};
-use crate::model::tree::{Node, Table};
+use crate::model::tree::{Field, Node, Table};
 
 pub fn read(root: &Table, placeholders: &Placeholders) -> Result<BTreeMap<String, Vec<EnvPart>>> {
+    let mut env = read_variables(root.entries("env")?, placeholders)?;
+    if let Some(value) = xnack(root)? {
+        env.entry("HSA_XNACK".to_owned())
+            .or_insert_with(|| vec![EnvPart::Text(value.to_owned())]);
+    }
+    Ok(env)
+}
+
+/// Reads the fields of `[env]`, or of a package's `env`.
+pub fn read_variables(
+    fields: &[Field],
+    placeholders: &Placeholders,
+) -> Result<BTreeMap<String, Vec<EnvPart>>> {
     let mut env = BTreeMap::new();
-    for field in root.entries("env")? {
+    for field in fields {
         let name = &field.key;
         if !is_variable_name(name) {
             return Err(
@@ -18,11 +31,6 @@ pub fn read(root: &Table, placeholders: &Placeholders) -> Result<BTreeMap<String
             );
         }
         env.insert(name.clone(), placeholders.expand(&field.node)?);
-    }
-
-    if let Some(value) = xnack(root)? {
-        env.entry("HSA_XNACK".to_owned())
-            .or_insert_with(|| vec![EnvPart::Text(value.to_owned())]);
     }
     Ok(env)
 }

@@ -62,6 +62,8 @@ pub struct Manifest {
     /// Each package's version and, after a space, its build, as conda writes them.
     pub conda: BTreeMap<String, Located<String>>,
     pub pypi: BTreeMap<PackageName, pypi::Dependency>,
+    /// The entries of `pypi` that say how they are built.
+    pub build_settings: BTreeMap<PackageName, pypi::BuildSettings>,
     /// For each renamed package, the package that satisfies requirements on it.
     pub substitute: BTreeMap<PackageName, Located<PackageName>>,
     pub indexes: BTreeMap<String, Url>,
@@ -116,6 +118,7 @@ impl Manifest {
             version,
             conda: conda::read(&root)?,
             pypi,
+            build_settings: pypi::read_build_settings(&root, &placeholders)?,
             substitute: pypi::read_substitutes(&root)?,
             indexes: config::indexes(&root)?,
             image: image::read(&root, &machine.target, &placeholders)?,

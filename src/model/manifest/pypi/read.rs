@@ -7,6 +7,7 @@ use pep508_rs::{ExtraName, VersionOrUrl};
 
 use super::dependency::{DeclaredMetadata, Dependency, DependencySource, GitReference};
 use super::git::{is_commit, is_remote};
+use super::settings::BUILD_KEYS;
 use crate::base::text::quoted;
 use crate::base::{Error, Result, Sha256, Span};
 use crate::model::PackageName;
@@ -103,6 +104,7 @@ fn read_dependency(name: &str, node: &Node) -> Result<Dependency> {
 
     let mut known = vec!["version", "extras", "build-requires"];
     known.extend(SOURCES);
+    known.extend(BUILD_KEYS);
     known.extend(KEYS_BY_SOURCE.iter().map(|(key, _)| *key));
     let title = format!("`{name}`");
     let table = package_table(node, &title, &known)?;
