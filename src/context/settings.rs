@@ -9,12 +9,13 @@ use crate::base::fs::read_user_file;
 use crate::base::process::path_variable;
 use crate::base::span::SourceFile;
 use crate::base::{Error, IoContext, Result};
-use crate::model::config::Config;
+use crate::model::config::{Config, SettingsFile};
 use crate::model::report::Reporter;
 
-/// The configuration file's usual path, for use in hints.
-pub const CONFIG_FILE: &str = "~/.config/envbuild/config.toml";
+/// A file that may hold any setting, for use in hints.
+pub const CONFIG_FILE: &str = "~/.config/envbuild/config.d/sources.toml";
 
+const MAIN_FILE: &str = "config.toml";
 const SITE_VARIABLE: &str = "ENVBUILD_SITE_CONFIG";
 
 /// envbuild's directory below an XDG base directory. The XDG rules ignore a relative path.
@@ -45,11 +46,20 @@ pub fn config(report: &dyn Reporter) -> Result<Config> {
             let message = format!("`{}` is a broken link or a directory", path.display());
             return Err(Error::usage(message).hint("make it a file of settings, or remove it"));
         };
-        for unknown in config.apply(&SourceFile::new(path, &text))? {
-            report.warn(&unknown.to_string());
+        let kind = if user_dir().is_some_and(|dir| path == dir.join(MAIN_FILE)) {
+            SettingsFile::Main
+        } else {
+            SettingsFile::Other
+        };
+        for ignored in config.apply(&SourceFile::new(path, &text), kind)? {
+            report.warn(&ignored.to_string());
         }
     }
     Ok(config)
+}
+
+fn user_dir() -> Option<PathBuf> {
+    xdg_dir("XDG_CONFIG_HOME", ".config")
 }
 
 fn site_files() -> Result<Vec<PathBuf>> {
@@ -65,11 +75,11 @@ fn site_files() -> Result<Vec<PathBuf>> {
 
 /// `config.toml`, and then the files in `config.d`.
 fn user_files(report: &dyn Reporter) -> Result<Vec<PathBuf>> {
-    let Some(dir) = xdg_dir("XDG_CONFIG_HOME", ".config") else {
+    let Some(dir) = user_dir() else {
         return Ok(Vec::new());
     };
     let mut files = Vec::new();
-    let main_file = dir.join("config.toml");
+    let main_file = dir.join(MAIN_FILE);
     match main_file.symlink_metadata() {
         Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => {}
         // Some compute nodes and containers have a home directory that cannot be entered.

@@ -1,4 +1,4 @@
-//! The settings of the user and the site: the URLs of mirrors and indexes, which a lock leaves out.
+//! The settings of the user and the site: the URLs of channels and indexes, which a lock leaves out.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -6,36 +6,65 @@ use std::sync::Arc;
 
 use url::Url;
 
-use super::tree::{Field, Node, Table};
+use super::tree::{Field, Node};
+use crate::base::fs::expand_home;
 use crate::base::secrets::redact;
 use crate::base::span::SourceFile;
 use crate::base::spelling::nearest;
-use crate::base::{Result, Span};
+use crate::base::{IoContext, Result, Span};
 
 /// The settings of all files together.
 #[derive(Debug, Default)]
 pub struct Config {
-    pub indexes: BTreeMap<String, Url>,
-    pub conda_mirror: Option<Url>,
+    pub indexes: BTreeMap<String, IndexSettings>,
+    /// A channel whose URL is only in `config.toml` has `None`. Its name must not be taken for that
+    /// of a public channel.
+    pub channels: BTreeMap<String, Option<Url>>,
     pub pypi_mirror: Option<Url>,
 }
 
-/// A key that is mistyped, or is meant for a later release.
-pub struct UnknownSetting {
+#[derive(Debug, Default)]
+pub struct IndexSettings {
+    pub url: Option<Url>,
+    pub flat: Option<bool>,
+}
+
+/// Which keys a file of settings may hold.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SettingsFile {
+    /// `config.toml`. Published versions hold copies of envbuild that refuse a new key in it.
+    Main,
+    /// A file in `config.d`, or one of the site's.
+    Other,
+}
+
+/// A key that is mistyped, is in the wrong file, or is meant for a later release.
+pub struct IgnoredSetting {
     key: String,
     span: Span,
-    /// The keys that its table may hold.
+    /// The keys that its table may hold in some file.
     known: &'static [&'static str],
 }
 
-impl Display for UnknownSetting {
+impl Display for IgnoredSetting {
     /// The line itself is not shown, since its value may be a secret.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = redact(&self.key);
-        let file = self.span.file.path.display();
-        let line = self.span.excerpt().line;
-        write!(f, "ignoring the unknown setting `{key}` at {file}:{line}")?;
-        if let Some(near) = nearest(&key, self.known.iter().copied()) {
+        let path = &self.span.file.path;
+        let place = format!("{}:{}", path.display(), self.span.excerpt().line);
+        if self.known.contains(&key.as_str()) {
+            return write!(
+                f,
+                "ignoring `{key}` at {place}; move its table to a file such as `{}`, since older \
+                 copies of envbuild refuse it in `config.toml`",
+                path.with_file_name("config.d/sources.toml").display()
+            );
+        }
+
+        write!(f, "ignoring the unknown setting `{key}` at {place}")?;
+        if matches!(key.as_str(), "channels" | "packages") {
+            write!(f, "; it decides what is locked, so it goes in the manifest")?;
+        } else if let Some(near) = nearest(&key, self.known.iter().copied()) {
             write!(f, "; did you mean `{near}`?")?;
         }
         Ok(())
@@ -44,51 +73,88 @@ impl Display for UnknownSetting {
 
 impl Config {
     /// Takes the file's settings in place of any earlier ones, and returns those that it ignores.
-    pub fn apply(&mut self, file: &Arc<SourceFile>) -> Result<Vec<UnknownSetting>> {
+    pub fn apply(
+        &mut self,
+        file: &Arc<SourceFile>,
+        kind: SettingsFile,
+    ) -> Result<Vec<IgnoredSetting>> {
         let root = Node::parse(file)?;
-        let mut unknown = unknown_keys(&root, &["index", "mirrors"])?;
+        let is_main = kind == SettingsFile::Main;
+        let too_new: &[&str] = if is_main { &["channel", "flat"] } else { &[] };
+        let mut ignored = ignored_keys(&root, &["index", "channel", "mirrors"], too_new)?;
 
         if let Some(mirrors) = root.get("mirrors") {
-            unknown.extend(unknown_keys(mirrors, &["conda-forge", "pypi"])?);
+            ignored.extend(ignored_keys(mirrors, &["conda-forge", "pypi"], too_new)?);
             if let Some(url) = mirrors.get("conda-forge") {
-                self.conda_mirror = Some(dir_url(url)?);
+                let url = read_url(url)?;
+                self.channels.insert("conda-forge".to_owned(), Some(url));
             }
             if let Some(url) = mirrors.get("pypi") {
-                self.pypi_mirror = Some(dir_url(url)?);
+                self.pypi_mirror = Some(with_trailing_slash(read_url(url)?));
             }
         }
-        if let Some(indexes) = root.get("index") {
-            for Field { key, node, .. } in indexes.fields()? {
-                unknown.extend(unknown_keys(node, &["url"])?);
+        for Field { key, node, .. } in entries(&root, "index")? {
+            ignored.extend(ignored_keys(node, &["url", "flat"], too_new)?);
+            let index = self.indexes.entry(key.clone()).or_default();
+            if let Some(url) = node.get("url") {
+                index.url = Some(read_location(url)?);
+            }
+            if let Some(flat) = node.get("flat").filter(|_| !is_main) {
+                index.flat = Some(flat.bool()?);
+            }
+        }
+        for Field { key, node, .. } in entries(&root, "channel")? {
+            let channel = self.channels.entry(key.clone()).or_default();
+            if !is_main {
+                ignored.extend(ignored_keys(node, &["url"], too_new)?);
                 if let Some(url) = node.get("url") {
-                    self.indexes.insert(key.clone(), dir_url(url)?);
+                    *channel = Some(read_location(url)?);
                 }
             }
         }
-        Ok(unknown)
+        Ok(ignored)
     }
 }
 
-fn unknown_keys(table: &Node, known: &'static [&'static str]) -> Result<Vec<UnknownSetting>> {
-    let fields = table.fields()?.iter();
-    let unknown = fields.filter(|field| !known.contains(&field.key.as_str()));
-    let to_setting = |field: &Field| UnknownSetting {
+fn entries<'a>(root: &'a Node, key: &str) -> Result<&'a [Field]> {
+    root.get(key).map_or(Ok(&[]), Node::fields)
+}
+
+fn ignored_keys(
+    table: &Node,
+    known: &'static [&'static str],
+    too_new: &[&str],
+) -> Result<Vec<IgnoredSetting>> {
+    let is_read = |key: &str| known.contains(&key) && !too_new.contains(&key);
+    let ignored = table.fields()?.iter().filter(|field| !is_read(&field.key));
+    let to_setting = |field: &Field| IgnoredSetting {
         key: field.key.clone(),
         span: field.key_span.clone(),
         known,
     };
-    Ok(unknown.map(to_setting).collect())
+    Ok(ignored.map(to_setting).collect())
 }
 
-/// The `[index.NAME]` tables of a manifest.
-pub(super) fn indexes(root: &Table) -> Result<BTreeMap<String, Url>> {
-    let mut indexes = BTreeMap::new();
-    for field in root.entries("index")? {
-        let table = field.node.table("an index", &["url"])?;
-        let url = table.require("url", "\"https://HOST/simple\"")?;
-        indexes.insert(field.key.clone(), dir_url(url)?);
+/// Whether this is a name such as `bioconda` or `vendor/label/dev`, which is safe in a URL's path.
+pub fn is_channel_name(name: &str) -> bool {
+    name.split('/').all(|part| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && (part.chars()).all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    })
+}
+
+/// Reads where an index or a channel is: a URL, or a path that starts with `/`, `.` or `~`.
+pub(super) fn read_location(node: &Node) -> Result<Url> {
+    let text = node.text()?;
+    if !text.starts_with(['/', '.', '~']) {
+        return read_url(node).map_err(|error| {
+            error.hint("start it with `https://`, `http://` or `file:///`, or a path with `./`")
+        });
     }
-    Ok(indexes)
+    let path = expand_home(text.as_ref()).map_err(|error| error.at(&node.span))?;
+    let path = node.span.file.path.with_file_name("").join(path);
+    let path = std::path::absolute(&path).on("find", &path)?;
+    Ok(Url::from_file_path(path).expect("the path is absolute"))
 }
 
 /// Reads a URL with a scheme that envbuild can fetch.
@@ -103,10 +169,6 @@ pub(super) fn read_url(node: &Node) -> Result<Url> {
         return Err(invalid());
     }
     Ok(url)
-}
-
-fn dir_url(node: &Node) -> Result<Url> {
-    read_url(node).map(with_trailing_slash)
 }
 
 /// Gives the URL a final slash. Without one, `Url::join` would replace its last segment.

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Manifest;
+use super::manifest::CondaSource;
 use super::manifest::pypi::{BuildSettings, Dependency, DependencySource};
 use super::runtime::Provider;
 use super::vendor::Vendor;
@@ -39,8 +40,25 @@ impl Inputs {
             lines.insert("mpi".to_owned(), line);
         }
 
+        if let Some(order) = manifest.channels.custom_order() {
+            lines.insert("channels".to_owned(), order.join(", "));
+        }
         for (name, spec) in &manifest.conda {
-            lines.insert(format!("conda.{name}"), spec.value.clone());
+            let source = manifest.conda_sources.get(name);
+            let words = match source.map(|source| &source.value) {
+                Some(CondaSource::Channel(channel)) => format!(" channel={channel}"),
+                Some(CondaSource::Path(path)) => {
+                    let digest = fingerprint(path).map_err(|error| error.at(&spec.span))?;
+                    format!(" path={digest}")
+                }
+                None => String::new(),
+            };
+            lines.insert(format!("conda.{name}"), format!("{}{words}", spec.value));
+        }
+        for (name, index) in &manifest.indexes {
+            if !index.packages.is_empty() {
+                lines.insert(format!("index.{name}"), index.patterns().join(", "));
+            }
         }
         for (old, new) in &manifest.substitute {
             lines.insert(format!("substitute.{old}"), new.value.to_string());

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Manifest;
 use super::PackageName;
+use super::config::is_channel_name;
 use super::files::Content;
 use super::format_version::check_format;
 use super::inputs::Inputs;
@@ -21,13 +22,13 @@ use crate::base::span::SourceFile;
 use crate::base::toml_size::TomlBudget;
 use crate::base::{Error, Result, Sha256, Span};
 
-/// Raised for a change that an older release would misread.
-const VERSION: u32 = 1;
+/// Raised for a change that an older release would misread. See [`Package::format_version`].
+const VERSION: u32 = 2;
 /// Raised for an addition that an older release can ignore.
 const REVISION: u32 = 0;
 
-/// The only conda channel that envbuild uses.
-pub const CHANNEL: &str = "conda-forge";
+/// The default conda channel, which is the only one in a lock of version 1.
+pub const CHANNEL: &str = super::manifest::DEFAULT_CHANNEL;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lock {
@@ -82,6 +83,11 @@ pub enum Source {
         #[serde(flatten)]
         archive: Archive,
     },
+    /// A conda package at the path that the manifest gives.
+    CondaPath {
+        #[serde(flatten)]
+        archive: Archive,
+    },
     /// A file from the named index, or else from the default one.
     Pypi {
         index: Option<String>,
@@ -122,6 +128,8 @@ pub struct Archive {
 pub struct BuildRequirement {
     pub name: PackageName,
     pub version: String,
+    /// The named index that serves it. `None` stands for the default one.
+    pub index: Option<String>,
     #[serde(flatten)]
     pub archive: Archive,
 }
@@ -141,10 +149,9 @@ impl Archive {
 }
 
 impl BuildRequirement {
-    /// Build requirements come from the default index.
     pub fn to_package(&self) -> Package {
         let source = Source::Pypi {
-            index: None,
+            index: self.index.clone(),
             archive: self.archive.clone(),
         };
         Package::new(self.name.as_str(), &self.version, source)
@@ -168,12 +175,13 @@ impl Package {
     }
 
     pub fn is_conda(&self) -> bool {
-        matches!(self.source, Source::Conda { .. })
+        matches!(self.source, Source::Conda { .. } | Source::CondaPath { .. })
     }
 
     pub fn archive(&self) -> Option<&Archive> {
         match &self.source {
             Source::Conda { archive, .. }
+            | Source::CondaPath { archive }
             | Source::Pypi { archive, .. }
             | Source::Url { archive, .. }
             | Source::Path { archive } => Some(archive),
@@ -193,12 +201,31 @@ impl Package {
         !self.is_conda() && !self.archive().is_some_and(Archive::is_wheel)
     }
 
+    /// The oldest version of the lock's format whose readers understand this entry. A lock gets no
+    /// newer version than its entries need, so that older releases can go on reading it.
+    fn format_version(&self) -> u32 {
+        let has_new_source = match &self.source {
+            Source::Conda { channel, .. } => channel != CHANNEL,
+            Source::CondaPath { .. } => true,
+            _ => false,
+        };
+        let has_new_build = self
+            .build_requires
+            .iter()
+            .any(|wheel| wheel.index.is_some());
+        if has_new_source || has_new_build {
+            2
+        } else {
+            1
+        }
+    }
+
     /// Whether every name in it is safe to put in a path, a URL or a command line.
     fn has_safe_names(&self) -> bool {
         let source_is_safe = match &self.source {
             Source::Conda {
                 channel, subdir, ..
-            } => channel == CHANNEL && is_safe_name(subdir),
+            } => is_channel_name(channel) && is_safe_name(subdir),
             Source::Git { commit, .. } => is_commit(commit),
             _ => true,
         };
@@ -270,7 +297,10 @@ impl Lock {
         // Of two packages with the same name, the conda one comes first.
         packages.sort_by_cached_key(|package| (package.name.clone(), !package.is_conda()));
         let lock = Self {
-            version: VERSION,
+            version: packages
+                .iter()
+                .map(Package::format_version)
+                .fold(1, u32::max),
             revision: REVISION,
             inputs,
             site: Vec::new(),

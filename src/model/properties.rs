@@ -164,6 +164,7 @@ fn packages() -> impl Strategy<Value = Vec<Package>> {
     let wheel = (".*", ".*", archive()).prop_map(|(name, version, archive)| BuildRequirement {
         name: name.into(),
         version,
+        index: None,
         archive,
     });
     let details = (

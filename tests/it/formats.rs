@@ -36,7 +36,7 @@ fn the_first_formats_open_whole() {
 #[test]
 fn a_newer_format_asks_for_an_upgrade() {
     let project = format_1();
-    project.edit("lockfiles/tiny.lock", "\nversion = 1\n", "\nversion = 2\n");
+    project.edit("lockfiles/tiny.lock", "\nversion = 1\n", "\nversion = 3\n");
     project.run("check tiny").exits(2).says("upgrade envbuild");
     project.edit(
         "published/tiny/1/store.sqfs.smoke.json",

@@ -265,7 +265,7 @@ fn a_damaged_or_newer_lock_gets_a_next_step() {
             .says("is damaged")
             .says("lock --update");
     }
-    project.write(name, whole.replacen("version = 1\n", "version = 2\n", 1));
+    project.write(name, whole.replacen("version = 1\n", "version = 3\n", 1));
     project
         .run("lock mcdc-cpu --offline")
         .exits(2)

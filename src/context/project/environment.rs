@@ -81,8 +81,7 @@ impl Environment {
 
     fn hash_local_package(&self, path: &Path) -> Result<String> {
         let metadata = path.metadata().map_err(|cause| {
-            let hint =
-                "give the path of a wheel, an sdist or a source tree, relative to the manifest";
+            let hint = "give the path of a package's file or source tree, relative to the manifest";
             Error::usage(format!("cannot read `{}`: {cause}", path.display()))
                 .hint(hint)
                 .caused_by(cause)

@@ -188,7 +188,8 @@ impl<'a> Facts<'a> {
             if is_built(&dependency.source) {
                 self.add(format!("built.{name}"), span);
             }
-            if let DependencySource::Index { name: None, .. } = dependency.source
+            if let DependencySource::Index { .. } = dependency.source
+                && let Ok(None) = manifest.index_of(name)
                 && !manifest.substitute.contains_key(name)
             {
                 self.add(format!("index.{name}"), span);

@@ -6,6 +6,7 @@ use super::tools::Tools;
 use crate::base::{Error, Result};
 use crate::context::{CONFIG_FILE, Context};
 use crate::model::Manifest;
+use crate::model::config::with_trailing_slash;
 
 impl Tools<'_> {
     /// The URL of a named index, or of the default one.
@@ -21,10 +22,14 @@ impl Tools<'_> {
 /// The URL of the index `name`. The user's configuration wins over the manifest.
 pub fn named_index(context: &Context, manifest: &Manifest, name: &str) -> Result<Url> {
     let configured = context.config()?.indexes.get(name);
-    let Some(url) = configured.or(manifest.indexes.get(name)) else {
+    let declared = manifest
+        .indexes
+        .get(name)
+        .and_then(|index| index.url.as_ref());
+    let Some(url) = configured.and_then(|index| index.url.as_ref()).or(declared) else {
         let hint =
             format!("add `[index.{name}]` with a `url` to the manifest, or to `{CONFIG_FILE}`");
         return Err(Error::usage(format!("the index `{name}` has no URL")).hint(hint));
     };
-    Ok(url.clone())
+    Ok(with_trailing_slash(url.clone()))
 }

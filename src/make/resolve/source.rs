@@ -221,6 +221,7 @@ impl Resolver<'_> {
             wheels.push(BuildRequirement {
                 name: release.name.clone(),
                 version: release.version.to_owned(),
+                index: release.index.map(str::to_owned),
                 archive,
             });
         }

@@ -11,7 +11,7 @@ use globset::GlobMatcher;
 use serde_json::{Value, json};
 
 use super::pypi::{BuildSettings, Dependency, DependencySource};
-use super::{EnvPart, Fragment, Manifest, SmokeTest};
+use super::{CondaSource, EnvPart, Fragment, Manifest, SmokeTest};
 use crate::base::span::SourceFile;
 use crate::model::finding::Allowance;
 use crate::model::image::MANIFEST;
@@ -42,7 +42,9 @@ impl Manifest {
             },
             "target": self.target,
             "mpi": self.mpi.as_ref().map(|mpi| &mpi.value),
-            "conda": table(&self.conda, |spec| json!(spec.value)),
+            "channels": self.channels.custom_order(),
+            "index": table(&self.indexes, |index| json!({ "packages": index.patterns() })),
+            "conda": self.conda_json(),
             "pypi": self.pypi_json(),
             "substitute": table(&self.substitute, |new| json!(new.value)),
             "image": {
@@ -79,6 +81,20 @@ impl Manifest {
             (name.to_string(), dependency_json(dependency, settings))
         });
         entries.collect()
+    }
+
+    fn conda_json(&self) -> Value {
+        let mut entries = table(&self.conda, |spec| json!(spec.value));
+        for (name, source) in &self.conda_sources {
+            let version = entries[name].take();
+            entries[name] = match &source.value {
+                CondaSource::Channel(channel) => json!({ "version": version, "channel": channel }),
+                CondaSource::Path(path) => {
+                    json!({ "version": version, "path": last_component(path) })
+                }
+            };
+        }
+        entries
     }
 
     fn test_json(&self, test: &SmokeTest) -> Value {

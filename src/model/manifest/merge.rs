@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::conda;
 use super::pypi::{REFERENCES, SOURCES};
 use super::values::local_path;
 use crate::base::limits::{self, MANIFEST_VALUES, WRITTEN_BYTES};
@@ -21,6 +22,8 @@ pub const SECTIONS: &[&str] = &[
     "rocm",
     "cuda",
     "mpi",
+    "channels",
+    "channel",
     "conda",
     "pypi",
     "substitute",
@@ -139,14 +142,14 @@ fn check_size(root: &Node) -> Result<()> {
 
 /// Credentials would leak, because all but the skipped sections are copied into the image.
 fn refuse_credentials(root: &Node) -> Result<()> {
-    for node in all_values(root, &["index", "launcher", "probe"]) {
+    for node in all_values(root, &["index", "channel", "launcher", "probe"]) {
         if node.text().is_ok_and(holds_credentials) {
             // The error has no span, because that would print the line with the credentials.
             let file = node.span.file.path.display();
             let line = node.span.excerpt().line;
             let message = format!("the URL on line {line} of `{file}` holds credentials");
-            let hint = "it would be copied into the image; use git's credential helper, an index \
-                        in your configuration, or a variable that you set yourself";
+            let hint = "it would be copied into the image; use git's credential helper, a named \
+                        index or channel, or a variable that you set yourself";
             return Err(Error::usage(message).hint(hint));
         }
     }
@@ -193,6 +196,11 @@ fn merge(base: &mut Node, over: Node, path: &[&str]) {
 fn merge_tables(old: &mut Vec<Field>, new: Vec<Field>, path: &[&str]) {
     if let ["pypi", _] = path {
         drop_superseded(old, &new);
+    }
+    if let ["conda", _] = path
+        && first_key_among(&new, &conda::SOURCES).is_some()
+    {
+        old.retain(|field| !conda::SOURCES.contains(&field.key.as_str()));
     }
     for field in new {
         match old.iter_mut().find(|earlier| earlier.key == field.key) {

@@ -7,9 +7,11 @@
 
 mod allow;
 mod canonical;
+mod channels;
 mod conda;
 mod env;
 mod image;
+mod indexes;
 mod launcher;
 mod machine;
 mod merge;
@@ -23,10 +25,11 @@ mod values;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use url::Url;
-
 pub use super::tree::Located;
+pub use channels::{Channels, DEFAULT_CHANNEL};
+pub use conda::CondaSource;
 pub use image::{DEFAULT_PREFIX, ImageOptions, Replacement};
+pub use indexes::Index;
 pub use launcher::{Launcher, LauncherKind};
 pub use merge::Fragment;
 pub use name::Name;
@@ -34,17 +37,18 @@ pub use placeholders::EnvPart;
 pub use site::Site;
 pub use smoke::{Smoke, SmokeTest, is_module_name};
 
+use super::PackageName;
 use super::finding::Allow;
 use super::probe::Probe;
 use super::runtime::{Mpi, Runtime, Runtimes};
 use super::target::Target;
 use super::tree::{Node, Table};
 use super::version::Release;
-use super::{PackageName, config};
 use crate::base::{Error, Result, Span};
 use machine::RocmSection;
 use merge::SECTIONS;
 use placeholders::Placeholders;
+use pypi::DependencySource;
 
 /// Reproducible byte-compiling needs features that this release added.
 const OLDEST_PYTHON: Release = Release::new(3, 8);
@@ -61,12 +65,15 @@ pub struct Manifest {
     pub mpi: Option<Located<Mpi>>,
     /// Each package's version and, after a space, its build, as conda writes them.
     pub conda: BTreeMap<String, Located<String>>,
+    /// The entries of `conda` that name a channel or a file.
+    pub conda_sources: BTreeMap<String, Located<CondaSource>>,
+    pub channels: Channels,
     pub pypi: BTreeMap<PackageName, pypi::Dependency>,
     /// The entries of `pypi` that say how they are built.
     pub build_settings: BTreeMap<PackageName, pypi::BuildSettings>,
     /// For each renamed package, the package that satisfies requirements on it.
     pub substitute: BTreeMap<PackageName, Located<PackageName>>,
-    pub indexes: BTreeMap<String, Url>,
+    pub indexes: BTreeMap<String, Index>,
     pub image: ImageOptions,
     pub env: BTreeMap<String, Vec<EnvPart>>,
     pub allow: Allow,
@@ -84,6 +91,7 @@ pub struct Manifest {
 impl Manifest {
     /// `stem` is the name of the manifest's file without `.toml`, which is the default name.
     pub fn read(merged: &Fragment, stem: &str) -> Result<Self> {
+        channels::refuse_misplaced(&merged.root)?;
         let root = merged.root.table("the manifest", SECTIONS)?;
         let environment = root.section(
             "environment",
@@ -112,15 +120,18 @@ impl Manifest {
             Some(version) => version.parsed()?,
             None => "0".parse()?,
         };
+        let conda = conda::read(&root)?;
 
-        Ok(Self {
+        let manifest = Self {
             name,
             version,
-            conda: conda::read(&root)?,
+            conda: conda.specs,
+            conda_sources: conda.sources,
+            channels: channels::read(&root, &python.span)?,
             pypi,
             build_settings: pypi::read_build_settings(&root, &placeholders)?,
             substitute: pypi::read_substitutes(&root)?,
-            indexes: config::indexes(&root)?,
+            indexes: indexes::read(&root)?,
             image: image::read(&root, &machine.target, &placeholders)?,
             allow: allow::read(&root)?,
             launcher: launcher::read(&root)?,
@@ -134,7 +145,31 @@ impl Manifest {
             probe: machine.probe,
             smoke,
             smoke_files,
-        })
+        };
+        manifest.check_claims()?;
+        Ok(manifest)
+    }
+
+    /// The named index that serves a package, whether or not the manifest lists that package.
+    /// `None` stands for the default index, or for an entry with a source of its own. An entry's
+    /// own `index` comes before any index's `packages`.
+    pub fn index_of(&self, name: &PackageName) -> Result<Option<&str>> {
+        match self.pypi.get(name).map(|entry| &entry.source) {
+            Some(DependencySource::Index { name: None, .. }) | None => {
+                indexes::claimant(&self.indexes, name)
+            }
+            Some(DependencySource::Index { name: own, .. }) => Ok(own.as_deref()),
+            Some(_) => Ok(None),
+        }
+    }
+
+    /// Refuses two claims on a name that the manifest spells out. Others show only in a solve.
+    fn check_claims(&self) -> Result<()> {
+        let listed = self.indexes.values().flat_map(Index::listed_names);
+        for name in listed.chain(self.pypi.keys().cloned()) {
+            self.index_of(&name)?;
+        }
+        Ok(())
     }
 
     /// The parts of the manifest that describe the machine.

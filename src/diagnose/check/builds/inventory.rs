@@ -184,7 +184,7 @@ fn dependency_names(member: &Member) -> impl Iterator<Item = PackageName> {
 fn locked<'a>(manifest: &'a Manifest, package: &'a Package) -> Member<'a> {
     let name = package.normal_name();
     let (origin, label) = match &package.source {
-        Source::Conda { .. } => (Origin::Conda, conda_build_string(package)),
+        _ if package.is_conda() => (Origin::Conda, conda_build_string(package)),
         _ if package.needs_build() => (Origin::Source, local_version(&package.version)),
         Source::Pypi { index, .. } => (
             index_origin(index.as_deref()),
@@ -238,7 +238,8 @@ fn requested(manifest: &Manifest) -> Vec<Member<'_>> {
             continue;
         }
         let part = requested_part(&dependency.version, &dependency.span);
-        let (origin, wheel_version) = requested_origin(dependency);
+        let index = manifest.index_of(name).unwrap_or_default();
+        let (origin, wheel_version) = requested_origin(dependency, index);
         let version = wheel_version.as_ref().unwrap_or(&part.shown);
         members.push(Member {
             name: name.clone(),
@@ -256,11 +257,12 @@ fn requested(manifest: &Manifest) -> Vec<Member<'_>> {
 }
 
 /// Where a dependency comes from, and the version in its wheel's name if the manifest gives that.
-fn requested_origin(dependency: &Dependency) -> (Origin<'_>, Option<String>) {
+fn requested_origin<'a>(
+    dependency: &Dependency,
+    index: Option<&'a str>,
+) -> (Origin<'a>, Option<String>) {
     let path = match &dependency.source {
-        DependencySource::Index { name, sdist: false } => {
-            return (index_origin(name.as_deref()), None);
-        }
+        DependencySource::Index { sdist: false, .. } => return (index_origin(index), None),
         DependencySource::Index { .. } | DependencySource::Git { .. } => String::new(),
         DependencySource::Url { url, .. } => {
             let decoded = percent_encoding::percent_decode_str(url.path());

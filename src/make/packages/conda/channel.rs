@@ -9,9 +9,9 @@ use crate::model::lock::CHANNEL;
 
 /// The user's mirror, or else the channel at rattler's default URL.
 pub fn channel(context: &Context) -> Result<Channel> {
-    Ok(match &context.config()?.conda_mirror {
-        Some(mirror) => Channel::from_url(mirror.clone()),
-        None => Channel::from_name(CHANNEL, &ChannelConfig::default_with_root_dir("/".into())),
+    Ok(match context.config()?.channels.get(CHANNEL) {
+        Some(Some(mirror)) => Channel::from_url(mirror.clone()),
+        _ => Channel::from_name(CHANNEL, &ChannelConfig::default_with_root_dir("/".into())),
     })
 }
 
