@@ -235,7 +235,7 @@ impl Reporter for Output {
 
     fn bar(&self, label: &str, unit: Unit, total: u64) -> Box<dyn Bar> {
         let template = match (unit, total) {
-            (Unit::Items, 0) => "{spinner:>12} {msg} {elapsed}",
+            (Unit::Items, 0) => "{spinner:>12} {elapsed} {wide_msg}",
             (Unit::Items, _) => "{bar:12} {pos}/{len} {wide_msg}",
             (Unit::Bytes, 0) => "{spinner:>12} {decimal_bytes} {wide_msg}",
             (Unit::Bytes, _) => "{bar:12} {decimal_bytes:>9}/{decimal_total_bytes:9} {wide_msg}",
@@ -261,5 +261,13 @@ impl Bar for ProgressBar {
 
     fn restart(&self) {
         self.set_position(0);
+    }
+
+    fn set_label(&self, label: &str) {
+        self.set_message(Text::from(label).as_str().to_owned());
+    }
+
+    fn is_shown(&self) -> bool {
+        !self.is_hidden()
     }
 }

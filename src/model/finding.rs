@@ -13,6 +13,7 @@ keywords!(
     /// The kind of a finding. Each has a page in the book, which a test checks against this list.
     Code {
         BuildNotReproducible = "build-not-reproducible",
+        BuildRequirementMismatch = "build-requirement-mismatch",
         CommandUnused = "command-unused",
         CommunicationFailed = "communication-failed",
         CompressorUnsupported = "compressor-unsupported",

@@ -64,7 +64,10 @@ pub struct Package {
     /// The Python distributions in a conda package, with their versions.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub provides: BTreeMap<PackageName, String>,
-    /// The wheels with which a source is built.
+    /// The distributions in the image that a source is built against.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub built_against: Vec<PackageName>,
+    /// The other wheels with which a source is built.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub build_requires: Vec<BuildRequirement>,
 }
@@ -166,6 +169,7 @@ impl Package {
             source,
             dependencies: Vec::new(),
             provides: BTreeMap::new(),
+            built_against: Vec::new(),
             build_requires: Vec::new(),
         }
     }
@@ -213,7 +217,7 @@ impl Package {
             .build_requires
             .iter()
             .any(|wheel| wheel.index.is_some());
-        if has_new_source || has_new_build {
+        if has_new_source || has_new_build || !self.built_against.is_empty() {
             2
         } else {
             1
@@ -384,6 +388,29 @@ impl Lock {
             .flat_map(|package| &package.dependencies);
         if let Some(missing) = needed.find(|name| !names.contains(name)) {
             return Err(format!("it lacks `{missing}`, which another package needs"));
+        }
+        self.validate_build_order()
+    }
+
+    /// Each source must be built against packages of the lock that can be there before it.
+    fn validate_build_order(&self) -> Result<(), String> {
+        let provided = self.packages.iter().flat_map(|one| one.provides.keys());
+        let mut ready: BTreeSet<_> = provided.cloned().collect();
+        let mut waiting: Vec<_> = self.packages.iter().filter(|one| !one.is_conda()).collect();
+        while let Some(&first) = waiting.first() {
+            let before = waiting.len();
+            waiting.retain(|package| {
+                let is_ready = package
+                    .built_against
+                    .iter()
+                    .all(|name| ready.contains(name));
+                ready.extend(is_ready.then(|| package.normal_name()));
+                !is_ready
+            });
+            if waiting.len() == before {
+                let name = &first.name;
+                return Err(format!("it lacks what `{name}` is built against"));
+            }
         }
         Ok(())
     }

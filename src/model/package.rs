@@ -1,10 +1,11 @@
 //! A package's metadata and requirements.
 
-use pep508_rs::{Pep508Error, Requirement};
+use pep508_rs::{MarkerEnvironmentBuilder, Pep508Error, Requirement};
 use serde::{Deserialize, Serialize};
 
 use super::PackageName;
 use super::files::ImagePath;
+use super::target::Platform;
 
 /// What unpacking a package found out about it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,7 +17,7 @@ pub struct UnpackNotes {
 }
 
 /// The part of a Python distribution's metadata that matters to a solver.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
     pub name: PackageName,
     pub version: String,
@@ -95,6 +96,29 @@ fn check_ascii_outside_url(line: &str) -> Result<(), String> {
     match without_url.chars().find(|c| !c.is_ascii()) {
         Some(character) => Err(format!("it has `{character}`, which is not ASCII")),
         None => Ok(()),
+    }
+}
+
+/// Whether a requirement's marker holds on `platform`, with no extra asked for.
+pub fn applies(requirement: &Requirement, platform: &Platform) -> bool {
+    let series = platform.python.series().to_string();
+    let full_version = format!("{series}.{}", platform.python.patch.unwrap_or(0));
+    let environment = MarkerEnvironmentBuilder {
+        implementation_name: "cpython",
+        implementation_version: &full_version,
+        os_name: "posix",
+        platform_machine: &platform.arch.to_string(),
+        platform_python_implementation: "CPython",
+        platform_release: "",
+        platform_system: "Linux",
+        platform_version: "",
+        python_full_version: &full_version,
+        python_version: &series,
+        sys_platform: "linux",
+    };
+    match environment.try_into() {
+        Ok(environment) => requirement.marker.evaluate(&environment, &[]),
+        Err(_) => true,
     }
 }
 

@@ -179,6 +179,7 @@ fn packages() -> impl Strategy<Value = Vec<Package>> {
         source,
         dependencies: vec!["python".into()],
         provides,
+        built_against: Vec::new(),
         build_requires,
     };
     // No name can be `python`, since each starts with a letter before `p`.

@@ -29,6 +29,9 @@ pub enum Unit {
 pub trait Bar: Send + Sync {
     fn advance(&self, by: u64);
     fn restart(&self);
+    fn set_label(&self, label: &str);
+    /// False where there is no terminal to draw it on.
+    fn is_shown(&self) -> bool;
 }
 
 /// A writer that advances a progress bar by the bytes written.

@@ -4,6 +4,8 @@
 //! which they need. `.ci/run` runs them, but leaves those named `slow_…` to `.ci/slow`.
 
 mod audits;
+mod build_settings;
+mod build_stack;
 mod compilers;
 mod containment;
 mod cray;

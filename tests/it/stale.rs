@@ -5,7 +5,6 @@ use rustix::thread::UnshareFlags;
 use crate::support::binaries::Binary;
 use crate::support::mirror::INDEX;
 use crate::support::packages::wheel;
-use crate::support::python::MACHINE_PYTHON;
 use crate::support::{BASE, Project, REPOSITORY, envbuild, run, unshare};
 
 const IMAGE: &str = "images/env.sqfs";
@@ -15,19 +14,12 @@ const BUILDS: &str = "from source";
 /// they printed. In `more`, which is the rest of the manifest, `@` stands for the project's path.
 fn project(script: &str, more: &str) -> Project {
     let project = Project::local();
-    let python = MACHINE_PYTHON.program.to_str().unwrap();
-    let double = |name| std::fs::read_to_string(format!("{REPOSITORY}/tests/doubles/{name}"));
-    let uv = format!("#!{python} -IS\n{}", double("fake_uv_build.py").unwrap());
-    let backend = double("shell_backend.py").unwrap();
+    let backend = std::fs::read(format!("{REPOSITORY}/tests/doubles/shell_backend.py")).unwrap();
     let pyproject = "[build-system]\nrequires = []\nbuild-backend = 'backend'\n\
                      backend-path = ['.']\n";
     let more = more.replace('@', project.path("").to_str().unwrap());
 
     project
-        .shell("mv mirror/fake-uv mirror/fake-uv-compile")
-        .exits(0);
-    project
-        .write_program("mirror/fake-uv", uv)
         .write("seen/pyproject.toml", pyproject)
         .write("seen/backend.py", backend)
         .write("seen/version.sh", "echo 1")

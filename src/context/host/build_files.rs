@@ -25,7 +25,7 @@ use crate::model::vendor::Vendor;
 const HEAD_BYTES: u64 = 64 << 10;
 
 /// How much of a directory counts.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Depth {
     OwnFiles,
     Everything,
@@ -49,6 +49,10 @@ const SYSTEM_PREFIXES: [&str; 3] = ["/", "/usr", "/usr/local"];
 
 /// The directories in which an installation keeps what a build uses.
 const PREFIX_DIRS: [&str; 5] = ["bin", "include", "lib", "lib64", "libexec"];
+
+/// The digests of the roots that have been looked at, so that several builds can share that work.
+#[derive(Default)]
+pub struct SeenRoots(BTreeMap<(PathBuf, Depth), Sha256>);
 
 /// Files and directories outside the lock on which a build depends.
 pub struct BuildFiles {
@@ -123,11 +127,15 @@ impl BuildFiles {
     }
 
     /// This looks at the metadata of every file, but reads only the roots in which one has changed.
-    pub fn digest(&self, store: &Store) -> Result<Sha256> {
+    pub fn digest(&self, store: &Store, seen: &mut SeenRoots) -> Result<Sha256> {
         let mut digests = Vec::new();
         for (root, depth) in &self.roots {
             let mut above = root.ancestors().skip(1);
             if above.any(|dir| self.roots.get(dir) == Some(&Depth::Everything)) {
+                continue;
+            }
+            if let Some(digest) = seen.0.get(&(root.clone(), *depth)) {
+                digests.push(*digest);
                 continue;
             }
             let entries = list(root, *depth)?;
@@ -136,6 +144,7 @@ impl BuildFiles {
             };
             let digest = store.memoize(&key, || digest_of(&entries, Entry::write_content))?;
             tracing::debug!("a source build sees {} as {digest}", root.display());
+            seen.0.insert((root.clone(), *depth), digest);
             digests.push(digest);
         }
         let links = self.real_paths.iter();
@@ -170,7 +179,7 @@ fn is_for_code(name: &str) -> bool {
 }
 
 /// The absolute paths in a list such as `/a:/b`, or among flags such as `-I/a -Wl,-rpath,/b`.
-fn paths_in(value: &str) -> Vec<&Path> {
+pub fn paths_in(value: &str) -> Vec<&Path> {
     let mut paths: Vec<_> = value.split(':').collect();
     for word in value.split([':', ' ', ',', ';', '=', '"', '\'']) {
         match word.find('/') {

@@ -13,5 +13,5 @@ pub mod job;
 pub mod machine;
 pub mod toolchain;
 
-pub use build_files::BuildFiles;
+pub use build_files::{BuildFiles, SeenRoots, paths_in};
 pub use command::{activated, bash, isolate, nvidia_driver_path};

@@ -5,27 +5,33 @@ use std::path::Path;
 use crate::base::error::is_out_of_reach;
 use crate::base::wildcard::matches_any_wildcard;
 use crate::base::{IoContext, Result, fs};
+use crate::model::runtime::RuntimeKind;
+use crate::model::vendor::Vendor;
 
 /// The directories whose programs a build finds.
 pub(super) const SYSTEM_PROGRAMS: [&str; 2] = ["/usr/bin", "/bin"];
 
 /// The tools of ROCm, CUDA and MPI. A build must take these from the runtime that is declared.
-const RUNTIME_TOOLS: &[&str] = &[
-    "amdclang*",
-    "amdflang*",
-    "amdlld",
-    "amdgpu-arch",
-    "hipcc*",
-    "hipconfig*",
-    "hipify*",
-    "roc-obj*",
-    "rocm*",
-    "nvcc",
-    "nvlink",
-    "ptxas",
-    "mpic*",
-    "mpiC*",
-    "mpif*",
+const RUNTIME_TOOLS: [(RuntimeKind, &[&str]); 3] = [
+    (
+        RuntimeKind::ROCM,
+        &[
+            "amdclang*",
+            "amdflang*",
+            "amdlld",
+            "amdgpu-arch",
+            "hipcc*",
+            "hipconfig*",
+            "hipify*",
+            "roc-obj*",
+            "rocm*",
+        ],
+    ),
+    (
+        RuntimeKind::Gpu(Vendor::Nvidia),
+        &["nvcc", "nvlink", "ptxas"],
+    ),
+    (RuntimeKind::Mpi, &["mpic*", "mpiC*", "mpif*"]),
 ];
 
 /// The system's C, C++ and Fortran compilers.
@@ -48,16 +54,25 @@ const COMPILERS: &[&str] = &[
     "*-redhat-linux-*",
 ];
 
+/// The runtime that has a program of this name.
+pub fn runtime_of(program: &str) -> Option<RuntimeKind> {
+    let mut runtimes = RUNTIME_TOOLS.into_iter();
+    runtimes.find_map(|(kind, tools)| matches_any_wildcard(tools, program).then_some(kind))
+}
+
+pub fn is_compiler(program: &str) -> bool {
+    matches_any_wildcard(COMPILERS, program)
+}
+
+pub fn is_system_dir(dir: &Path) -> bool {
+    SYSTEM_PROGRAMS.map(Path::new).contains(&dir)
+}
+
 /// Fills `dir` with symlinks to the system's programs, except for undeclared compilers.
 ///
 /// The system's C compiler stays unless the environment `has_compiler` of its own, since most sites
 /// expect it to be used.
 pub fn link_system_programs(dir: &Path, has_compiler: bool) -> Result<()> {
-    let mut hidden = RUNTIME_TOOLS.to_vec();
-    if has_compiler {
-        hidden.extend(COMPILERS);
-    }
-
     fs::create_dir_all(dir)?;
     for system_dir in SYSTEM_PROGRAMS {
         // A build that lacked a program by accident could succeed, and its wheel would be cached.
@@ -68,8 +83,9 @@ pub fn link_system_programs(dir: &Path, has_compiler: bool) -> Result<()> {
         for program in programs {
             let program = program.on("read", system_dir)?;
             let name = program.file_name();
-            let is_hidden = matches_any_wildcard(&hidden, &name.to_string_lossy());
-            let link = dir.join(name);
+            let text = name.to_string_lossy();
+            let is_hidden = runtime_of(&text).is_some() || (has_compiler && is_compiler(&text));
+            let link = dir.join(&name);
             // A name can be in both directories, and the first one wins.
             if !is_hidden && !link.is_symlink() {
                 std::os::unix::fs::symlink(program.path(), &link).on("create", &link)?;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::base::Sha256;
 use crate::base::fs::Stamp;
 use crate::model::Compression;
-use crate::model::lock::{Archive, Package};
+use crate::model::lock::Archive;
 use crate::model::target::{Arch, Platform};
 
 /// Raise this whenever the same package would give other bytes in a pack: after a change to
@@ -117,19 +117,17 @@ pub enum Key<'a> {
         /// The Python that compiles its bytecode.
         python: Option<&'a Archive>,
     },
-    /// A prefix on the local disk with these conda packages installed.
+    /// A prefix on the local disk with these conda packages and wheels installed.
     ToolPrefix { archives: &'a [&'a Archive] },
     /// The wheel that a source package gives.
     BuiltWheel {
-        package: &'a Package,
-        subdirectory: Option<&'a str>,
-        /// The conda packages that the build sees.
-        conda: &'a [Option<&'a Archive>],
-        /// The activation script, which has what the manifest declares of the site.
-        activation: &'a str,
-        /// A digest of what the build finds on this machine.
-        machine: Option<Sha256>,
+        /// A digest of the source, its settings, and the packages that the build sees.
+        recipe: Sha256,
+        /// A digest of what the build finds on this machine, and of the variables that it reads.
+        machine: Sha256,
     },
+    /// The names of the variables that the builds of a recipe may have read.
+    ReadVariables { recipe: Sha256 },
     /// The digest of the content of a directory that source builds can reach.
     BuildFiles {
         /// A digest of the path, inode and ctime of each file in it.
@@ -144,9 +142,9 @@ pub enum Key<'a> {
     /// What a source project's build backend says that it needs. The value names the machine that
     /// it was said on.
     SourceMetadata {
-        /// An archive's digest, a commit, or a tree's hash with its place in git's history.
+        /// An archive's digest, a commit, or a tree's hash with its place in git's history, and
+        /// then the digest of any settings for its build.
         source: &'a str,
-        with_metadata: bool,
         subdirectory: Option<&'a str>,
         build_requires: Option<&'a [String]>,
         host: Platform,
@@ -192,41 +190,25 @@ impl Key<'_> {
                 ))
             }
             Self::ToolPrefix { archives } => hash(("tools", PACK_VERSION, archives)),
-            Self::BuiltWheel {
-                package,
-                subdirectory,
-                conda,
-                activation,
-                machine,
-            } => {
-                let source = (
-                    &package.version,
-                    &package.source,
-                    &package.build_requires,
-                    subdirectory,
-                );
+            Self::BuiltWheel { recipe, machine } => {
                 // The release decides how a build is isolated, and which flags it gets.
                 let envbuild = (PACK_VERSION, env!("CARGO_PKG_VERSION"));
-                hash(("wheel", envbuild, source, conda, activation, machine))
+                hash(("wheel", envbuild, recipe, machine))
             }
+            Self::ReadVariables { recipe } => hash(("read variables", recipe)),
             Self::BuildFiles { stamps } => hash(("build files", stamps)),
             Self::Scans { pack, knowledge } => {
                 hash(("scans", SCAN_VERSION, Sha256::of(knowledge), pack))
             }
             Self::SourceMetadata {
                 source,
-                with_metadata,
                 subdirectory,
                 build_requires,
                 host,
-            } => hash((
-                "source",
-                source,
-                with_metadata,
-                subdirectory,
-                build_requires,
-                host,
-            )),
+            } => {
+                // The released keys of answers that include the metadata have this flag.
+                hash(("source", source, true, subdirectory, build_requires, host))
+            }
             Self::Distributions { archive } => hash(("distributions", archive)),
             Self::IndexPage { index, package } => hash(("index", INDEX_VERSION, index, package)),
             Self::DefaultIndex { uv_pins } => hash(("default index", uv_pins)),

@@ -1,6 +1,8 @@
 //! What activating an image does. It is worked out once, and written in three forms: for a shell,
 //! for Python's start-up, and for the `uenv` tool.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::json;
 
@@ -114,12 +116,17 @@ impl<'a> Activation<'a> {
             activation.add_gpu_runtime(vendor, &runtime.value);
         }
         activation.add_built_in_settings(has_file);
+        activation.with_env(&manifest.env)
+    }
 
-        for (name, parts) in &manifest.env {
+    /// Sets these variables in place of the manifest's `[env]`.
+    pub fn with_env(mut self, env: &BTreeMap<String, Vec<EnvPart>>) -> Self {
+        self.env.clear();
+        for (name, parts) in env {
             let setting = Setting::new(Operation::Set, name, EnvPart::join(parts, PREFIX));
-            activation.env.push(setting.also_in_python());
+            self.env.push(setting.also_in_python());
         }
-        activation
+        self
     }
 
     fn add(&mut self, op: Operation, name: &str, value: impl Into<String>) {

@@ -6,7 +6,6 @@ use crate::context::project::Environment;
 use crate::context::store::Key;
 use crate::make::packages::Tools;
 use crate::model::lock::Package;
-use crate::model::manifest::pypi::Dependency;
 use crate::model::target::Platform;
 use crate::model::{Lock, Manifest, lock};
 
@@ -56,27 +55,5 @@ impl<'a> Assembler<'a> {
             prefix: &image.prefix,
             python: python.and_then(Package::archive),
         }
-    }
-
-    pub fn conda_packages(&self) -> Vec<&Package> {
-        let packages = self.lock.packages.iter();
-        packages.filter(|package| package.is_conda()).collect()
-    }
-
-    /// Whether the lock has conda's gcc, which source builds then use in place of this machine's.
-    pub fn has_compiler(&self) -> bool {
-        self.conda_packages()
-            .iter()
-            .any(|package| package.name.starts_with("gcc_impl_"))
-    }
-
-    /// The package's entry in `[pypi]`. A package that only others need has none.
-    pub fn dependency(&self, package: &Package) -> Option<&Dependency> {
-        self.manifest().pypi.get(&package.normal_name())
-    }
-
-    /// Where the project is in the package's source, if that is not the root.
-    pub fn subdirectory(&self, package: &Package) -> Option<&str> {
-        self.dependency(package)?.subdirectory.as_deref()
     }
 }

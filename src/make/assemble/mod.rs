@@ -23,7 +23,7 @@ mod own_edits;
 #[cfg(test)]
 mod pack_digest;
 mod prepare;
-mod source;
+pub(super) mod source;
 mod write;
 
 pub use draft::{Draft, assemble};

@@ -10,9 +10,9 @@ use rayon::prelude::*;
 
 use super::assembler::Assembler;
 use super::bytecode::CompilingSink;
-use super::source::machine_digest;
+use super::source::{BuildStack, SourceBuilder, own_copy_findings};
 use crate::base::text::count;
-use crate::base::{Error, Result, Sha256, threads};
+use crate::base::{Error, Result, threads};
 use crate::context::store::{Key, Pack};
 use crate::make::packages::conda::CondaArchive;
 use crate::make::packages::pypi::Wheel;
@@ -39,11 +39,12 @@ type Arrival = (usize, PathBuf);
 impl Assembler<'_> {
     /// A pack for each package, in the same order, and the findings about source builds.
     pub fn prepare(&self, packages: &[&Package]) -> Result<(Vec<Pack>, Vec<Finding>)> {
-        let machine = machine_digest(self.tools.context, self.manifest(), self.lock)?;
+        let stack = BuildStack::new(self.environment, &self.tools, &self.lock.packages);
+        let builder = SourceBuilder::new(&stack, &self.lock.packages);
         let mut findings = Vec::new();
         let mut tasks = Vec::new();
         for package in packages {
-            tasks.push(self.pack_task(package, machine, &mut findings)?);
+            tasks.push(self.pack_task(package, &builder, &mut findings)?);
         }
 
         let store = &self.tools.context.store;
@@ -65,7 +66,7 @@ impl Assembler<'_> {
     fn pack_task<'t>(
         &'t self,
         package: &'t Package,
-        machine: Option<Sha256>,
+        builder: &SourceBuilder,
         findings: &mut Vec<Finding>,
     ) -> Result<PackTask<'t>> {
         if !package.needs_build()
@@ -80,9 +81,12 @@ impl Assembler<'_> {
             });
         }
 
-        let (path, built) = self
-            .build(package, machine)
-            .map_err(|error| error.context(format!("cannot build `{}`", package.name)))?;
+        let (path, built) = builder.wheel(package)?;
+        findings.extend(own_copy_findings(
+            self.manifest(),
+            package,
+            &self.lock.packages,
+        ));
         findings.extend(built.reproducibility_finding(&package.name));
         Ok(PackTask {
             package,

@@ -13,4 +13,4 @@ mod tools;
 
 pub use fetch::source_mismatch;
 pub use indexes::named_index;
-pub use tools::{Tools, uv_digest};
+pub use tools::{Tools, WheelFile};

@@ -10,14 +10,15 @@ use std::sync::OnceLock;
 use url::Url;
 
 use super::conda::CondaArchive;
-use super::pypi::{BuildEnvironment, Uv};
+use super::pypi::{Uv, Wheel};
 use super::relocate::{Installer, Relocation};
 use crate::base::process::path_variable;
-use crate::base::{Error, IoContext, Result, Sha256};
+use crate::base::text::count;
+use crate::base::{Error, IoContext, Result};
 use crate::context::Context;
 use crate::context::host::machine;
-use crate::context::store::{DirectorySink, Key, LocalBucket, Store};
-use crate::model::lock::{BuildRequirement, Package, conda_closure};
+use crate::context::store::{DirectorySink, Key, LocalBucket};
+use crate::model::lock::{Archive, Package, conda_closure};
 use crate::model::target::{Arch, Platform};
 use crate::model::{Manifest, lock};
 
@@ -26,14 +27,12 @@ const UV_PACKAGES: &str = include_str!("uv.toml");
 /// Names a uv program to use in place of the pinned one.
 const UV_VARIABLE: &str = "ENVBUILD_UV";
 
-/// What identifies the uv that would be used, without fetching it.
-pub fn uv_digest(store: &Store) -> Result<Option<Sha256>> {
-    match path_variable(UV_VARIABLE) {
-        // Anything but a file is refused when uv is needed.
-        Some(chosen) if !chosen.is_file() => Ok(None),
-        Some(chosen) => store.digest_of(&chosen),
-        None => Ok(Some(Sha256::of(UV_PACKAGES))),
-    }
+/// A wheel in the store.
+pub struct WheelFile {
+    pub archive: Archive,
+    pub path: PathBuf,
+    /// The prefix that it was built in, if it holds that path.
+    pub build_prefix: Option<String>,
 }
 
 /// Fetches packages for one manifest, and provides the programs that work on them.
@@ -81,31 +80,60 @@ impl<'a> Tools<'a> {
 
     /// A directory on the local disk with these conda packages installed. Later runs reuse it.
     pub fn prefix(&self, packages: &[&Package]) -> Result<PathBuf> {
-        let archives: Vec<_> = packages
-            .iter()
-            .filter_map(|package| package.archive())
+        self.prefix_with(packages, &[])
+    }
+
+    /// Like [`Self::prefix`], with wheels as well.
+    pub fn prefix_with(&self, packages: &[&Package], wheels: &[WheelFile]) -> Result<PathBuf> {
+        let archives = packages.iter().filter_map(|package| package.archive());
+        let archives: Vec<_> = archives
+            .chain(wheels.iter().map(|one| &one.archive))
             .collect();
         let key = Key::ToolPrefix {
             archives: &archives,
         };
-
-        let install = |root: &Path| {
-            let prefix = root.to_string_lossy();
-            let relocation = Relocation {
-                platform: self.host,
-                prefix: &prefix,
-                disposable: true,
-            };
-            let mut sink = DirectorySink::new(root);
-            let paths = self.fetch(packages)?;
-            for (path, archive) in paths.iter().zip(&archives) {
-                let mut installer = Installer::new(relocation, &mut sink);
-                CondaArchive::new(path, &archive.file).install(&mut installer)?;
-            }
-            sink.finish()
-        };
         let local = &self.context.local;
-        local.get_or_fill(LocalBucket::Tools, &key.digest(), install)
+        local.get_or_fill(LocalBucket::Tools, &key.digest(), |root| {
+            if !wheels.is_empty() {
+                let subject = format!("{} to build against", count(archives.len(), "package"));
+                self.context.report.status("Unpacking", &subject);
+            }
+            self.install(root, packages, wheels)
+        })
+    }
+
+    /// Installs conda packages and then wheels in the directory `root`.
+    pub fn install(&self, root: &Path, packages: &[&Package], wheels: &[WheelFile]) -> Result<()> {
+        let prefix = root.to_string_lossy();
+        let relocation = Relocation {
+            platform: self.host,
+            prefix: &prefix,
+            disposable: true,
+        };
+        let mut sink = DirectorySink::new(root);
+        let archives = packages.iter().filter_map(|package| package.archive());
+        for (path, archive) in self.fetch(packages)?.iter().zip(archives) {
+            let mut installer = Installer::new(relocation, &mut sink);
+            CondaArchive::new(path, &archive.file).install(&mut installer)?;
+        }
+        for file in wheels {
+            let mut installer = Installer::new(relocation, &mut sink);
+            let mut wheel = Wheel::open(&file.path, &file.archive.file)?;
+            wheel.install(&mut installer, file.build_prefix.as_deref())?;
+        }
+        sink.finish()
+    }
+
+    /// Fetches packages that come as wheels.
+    pub fn wheel_files(&self, packages: &[&Package]) -> Result<Vec<WheelFile>> {
+        let archives = packages.iter().filter_map(|package| package.archive());
+        let files = self.fetch(packages)?.into_iter().zip(archives);
+        let wheels = files.map(|(path, archive)| WheelFile {
+            archive: archive.clone(),
+            path,
+            build_prefix: None,
+        });
+        Ok(wheels.collect())
     }
 
     /// The locked interpreter, with only its standard library.
@@ -173,18 +201,5 @@ impl<'a> Tools<'a> {
             uv_pins: UV_PACKAGES,
         };
         self.context.store.memoize(&key, ask)
-    }
-
-    /// A virtual environment of `python` with these wheels.
-    pub fn build_environment(
-        &self,
-        python: &Path,
-        wheels: &[BuildRequirement],
-    ) -> Result<BuildEnvironment<'_>> {
-        let packages: Vec<_> = wheels.iter().map(BuildRequirement::to_package).collect();
-        let paths = self.fetch(&Vec::from_iter(&packages))?;
-        let names = wheels.iter().map(|wheel| wheel.archive.file.as_str());
-        let files: Vec<_> = names.zip(paths).collect();
-        BuildEnvironment::new(self.context, self.uv()?, python, &files)
     }
 }

@@ -8,42 +8,70 @@ use pep508_rs::VersionOrUrl;
 use url::Url;
 
 use super::resolver::Resolver;
-use super::source::{Inspection, SourceInfo};
-use crate::base::{Error, IoContext, Result, Sha256};
-use crate::context::project::checkout;
+use super::source::{Sources, index_version};
+use crate::base::{Error, Result, Sha256};
 use crate::make::packages::pypi::filename::WheelName;
-use crate::make::packages::pypi::{Wheel, git, index, sdist};
-use crate::model::PackageName;
+use crate::make::packages::pypi::{Wheel, index};
 use crate::model::lock::{Archive, Package, Source};
 use crate::model::manifest::pypi::{
     DeclaredMetadata, Dependency, DependencySource, GitReference, is_commit,
 };
 use crate::model::package::{Metadata, is_optional, requirement};
+use crate::model::{Manifest, PackageName};
 
 /// The build requirements of a commit that is not cloned, unless the manifest lists its own.
 const COMMON_BACKENDS: [&str; 4] = ["setuptools", "wheel", "hatchling", "flit-core"];
 
+/// The version of a source until it has said what it is.
+const UNKNOWN_VERSION: &str = "0";
+
 pub struct DirectPackage {
     /// Its dependencies and build requirements are still empty, since they take a solve.
     pub package: Package,
-    pub metadata: Metadata,
-    pub build_requires: Vec<String>,
+    /// `None` until its backend has been asked.
+    pub metadata: Option<Metadata>,
+    /// Whether the metadata holds in any image.
+    pub is_final: bool,
 }
 
 pub type DirectPackages = BTreeMap<PackageName, DirectPackage>;
 
+impl DirectPackage {
+    pub fn set_metadata(&mut self, metadata: Metadata) {
+        self.package.version.clone_from(&metadata.version);
+        self.metadata = Some(metadata);
+    }
+
+    /// What the solver is told about it.
+    pub fn stub(&self) -> Metadata {
+        self.metadata.clone().unwrap_or_else(|| Metadata {
+            name: self.package.normal_name(),
+            version: self.package.version.clone(),
+            ..Metadata::default()
+        })
+    }
+}
+
 impl Resolver<'_> {
-    pub fn direct_packages(&self) -> Result<DirectPackages> {
+    /// Runs no backend, since that takes a solve to say what the image holds.
+    pub fn direct_packages(&self, sources: &Sources) -> Result<DirectPackages> {
         let mut packages = DirectPackages::new();
         for (name, dependency) in &self.manifest().pypi {
-            let found = self
-                .direct_package(name, dependency)
-                .map_err(|error| error.context(format!("`{name}`")).at(&dependency.span))?;
-            if let Some(package) = found {
+            let found = self.direct_package(name, dependency, sources);
+            if let Some(package) = found.map_err(|error| self.about(name, error))? {
                 packages.insert(name.clone(), package);
             }
         }
         Ok(packages)
+    }
+
+    /// Names the package in front of the error, and points at its entry if it has one.
+    pub fn about(&self, name: &PackageName, error: Error) -> Error {
+        let error = error.context(format!("`{name}`"));
+        match self.manifest().pypi.get(name) {
+            Some(entry) => error.at(&entry.span),
+            None => error,
+        }
     }
 
     /// `None` for a package from an index.
@@ -51,49 +79,58 @@ impl Resolver<'_> {
         &self,
         name: &PackageName,
         dependency: &Dependency,
+        sources: &Sources,
     ) -> Result<Option<DirectPackage>> {
         // The lock leaves out a URL that is on this machine.
-        let locked_url = dependency.source.remote_url().map(str::to_owned);
-        let (source, info) = match &dependency.source {
+        let url = dependency.source.remote_url().map(str::to_owned);
+        let package = |source| Package::new(name.as_str(), UNKNOWN_VERSION, source);
+        let package = match &dependency.source {
             DependencySource::Index { .. } => return Ok(None),
-            DependencySource::Path(path) if path.is_dir() => self.read_tree(name, path)?,
-            DependencySource::Path(path) => self.read_local_archive(name, path)?,
-            DependencySource::Url { url, sha256 } => {
-                let (archive, info) = self.read_remote_archive(name, url, *sha256)?;
-                let url = locked_url;
-                (Source::Url { url, archive }, info)
+            DependencySource::Path(path) if path.is_dir() => package(self.read_tree(path)?),
+            DependencySource::Path(path) => package(self.read_local_archive(path)?),
+            DependencySource::Url {
+                url: origin,
+                sha256,
+            } => {
+                let archive = self.read_remote_archive(name, origin, *sha256)?;
+                package(Source::Url { url, archive })
             }
             DependencySource::Git {
-                url,
+                url: origin,
                 reference,
-                declared,
-            } => {
-                let (commit, info) = match declared {
-                    Some(declared) => {
-                        let info = as_declared(name, dependency, declared);
-                        (declared.commit.clone(), info)
-                    }
-                    None => self.read_repository(name, url, reference)?,
-                };
-                let url = locked_url;
-                (Source::Git { url, commit }, info)
-            }
+                ..
+            } => match self.known_commit(name, reference) {
+                Some(commit) => package(Source::Git { url, commit }),
+                None => {
+                    let (commit, project) = sources.clone_repository(name, origin, reference)?;
+                    let package = package(Source::Git { url, commit });
+                    sources.put_back(&package, project);
+                    package
+                }
+            },
         };
 
-        let metadata = self.validate_metadata(name, info.metadata.unwrap_or_default())?;
-        Ok(Some(DirectPackage {
-            package: Package::new(name.as_str(), &metadata.version, source),
-            metadata,
-            build_requires: info.build_requires,
-        }))
+        let metadata = match (declared(dependency), package.archive()) {
+            (Some(declared), _) => Some(as_declared(name, declared)),
+            (_, Some(archive)) if archive.is_wheel() => Some(self.read_wheel(&package, archive)?),
+            _ => sources.static_metadata(&package)?,
+        };
+        let mut found = DirectPackage {
+            package,
+            metadata: None,
+            is_final: metadata.is_some(),
+        };
+        if let Some(metadata) = metadata {
+            found.set_metadata(self.validate_metadata(&found.package, metadata)?);
+        }
+        Ok(Some(found))
     }
 
-    fn read_local_archive(&self, name: &PackageName, path: &Path) -> Result<(Source, SourceInfo)> {
-        let (stored, content) = self.tools.context.store.import(path)?;
+    fn read_local_archive(&self, path: &Path) -> Result<Source> {
+        let (_, content) = self.tools.context.store.import(path)?;
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
         let archive = Archive::new(file_name, content);
-        let info = self.read_archive(name, &stored, &archive)?;
-        Ok((Source::Path { archive }, info))
+        Ok(Source::Path { archive })
     }
 
     fn read_remote_archive(
@@ -101,7 +138,7 @@ impl Resolver<'_> {
         name: &PackageName,
         url: &Url,
         stated_sha256: Option<Sha256>,
-    ) -> Result<(Archive, SourceInfo)> {
+    ) -> Result<Archive> {
         let file_name = index::file_name(url).ok_or_else(|| {
             Error::usage("its URL ends in no file name").hint("give the URL of a wheel or an sdist")
         })?;
@@ -110,27 +147,12 @@ impl Resolver<'_> {
         let expected = stated_sha256.or(locked.map(|archive| archive.sha256));
 
         let context = self.tools.context;
-        let (stored, content) =
-            context.download_unless_cached(url, &file_name, expected.as_ref())?;
-        let archive = Archive::new(file_name, content);
-        let info = self.read_archive(name, &stored, &archive)?;
-        Ok((archive, info))
+        let (_, content) = context.download_unless_cached(url, &file_name, expected.as_ref())?;
+        Ok(Archive::new(file_name, content))
     }
 
-    /// Reads a wheel or an sdist, which is in the store at `path`.
-    fn read_archive(
-        &self,
-        name: &PackageName,
-        path: &Path,
-        archive: &Archive,
-    ) -> Result<SourceInfo> {
+    fn read_wheel(&self, package: &Package, archive: &Archive) -> Result<Metadata> {
         let file = &archive.file;
-        if !archive.is_wheel() {
-            let digest = archive.sha256.to_string();
-            let unpack = |into: &Path| sdist::unpack(path, file, into);
-            return self.inspect_source(name, &digest, Inspection::WithMetadata, unpack);
-        }
-
         let platform = &self.target;
         let fit = WheelName::parse(file).and_then(|wheel| wheel.fit(platform));
         if fit.is_none() {
@@ -142,76 +164,36 @@ impl Resolver<'_> {
                         or the source";
             return Err(Error::refused(format!("`{file}` is not a wheel for {target}")).hint(hint));
         }
-        Ok(SourceInfo {
-            metadata: Some(Wheel::open(path, file)?.metadata()?),
-            build_requires: Vec::new(),
-        })
+        Wheel::open(&self.tools.fetch(&[package])?[0], file)?.metadata()
     }
 
-    fn read_tree(&self, name: &PackageName, path: &Path) -> Result<(Source, SourceInfo)> {
+    fn read_tree(&self, path: &Path) -> Result<Source> {
         let tree = self.environment.tree(path)?;
         for warning in &tree.warnings {
             self.tools.context.report.warn(warning);
         }
         let nar_hash = tree.nar_hash()?;
-
-        // Some backends take the version from git.
-        let history = path.join(".git").canonicalize().ok();
-        let mut source_id = nar_hash.clone();
-        if history.is_some() {
-            source_id += &checkout::describe(path);
-        }
-        let info = self.inspect_source(name, &source_id, Inspection::WithMetadata, |into| {
-            tree.copy_to(into)?;
-            if let Some(history) = history {
-                std::os::unix::fs::symlink(history, into.join(".git")).on("write in", into)?;
-            }
-            Ok(into.to_owned())
-        })?;
-        Ok((Source::Tree { nar_hash }, info))
+        Ok(Source::Tree { nar_hash })
     }
 
-    /// Returns the commit that `reference` stands for, and what its source says.
-    fn read_repository(
-        &self,
-        name: &PackageName,
-        url: &str,
-        reference: &GitReference,
-    ) -> Result<(String, SourceInfo)> {
-        let context = self.tools.context;
-        // A branch stays at its locked commit until it is updated.
-        let reference = match self.previous.unchanged(name).and_then(Package::commit) {
-            Some(commit) => &GitReference::Rev(commit.to_owned()),
-            None => reference,
-        };
-
-        // A full commit is its own cache key, so a cached answer needs no clone.
-        if let GitReference::Rev(commit) = reference
-            && is_commit(commit)
-        {
-            let info = self.inspect_source(name, commit, Inspection::WithMetadata, |into| {
-                git::clone(context, url, reference, into)?;
-                Ok(into.to_owned())
-            })?;
-            return Ok((commit.clone(), info));
+    /// The commit that `reference` stands for, if it takes no clone to tell.
+    fn known_commit(&self, name: &PackageName, reference: &GitReference) -> Option<String> {
+        match reference {
+            GitReference::Rev(commit) if is_commit(commit) => Some(commit.clone()),
+            // A branch stays at its locked commit until it is updated.
+            _ => Some(self.previous.unchanged(name)?.commit()?.to_owned()),
         }
-
-        let clone = context.local.scratch()?;
-        let commit = git::clone(context, url, reference, clone.path())?;
-        let use_clone = |_: &Path| Ok(clone.path().to_owned());
-        let info = self.inspect_source(name, &commit, Inspection::WithMetadata, use_clone)?;
-        Ok((commit, info))
     }
 
-    /// Checks that the metadata is for the package `name`, and puts it in the form that uv gets.
-    fn validate_metadata(&self, name: &PackageName, mut metadata: Metadata) -> Result<Metadata> {
-        if metadata.name != *name {
+    /// Checks that the metadata is that of `package`, and puts it in the form that uv gets.
+    pub fn validate_metadata(&self, package: &Package, mut metadata: Metadata) -> Result<Metadata> {
+        if !metadata.name.is(&package.name) {
             let message = format!("the source holds the package `{}`", metadata.name);
             let hint = "give the entry that name, or point it at the right source";
             return Err(Error::refused(message).hint(hint));
         }
 
-        let stated = &metadata.version;
+        let stated = index_version(package).unwrap_or(&metadata.version);
         let version = stated.parse::<Version>().map_err(|cause| {
             invalid_metadata(&format!("the invalid version `{stated}`")).caused_by(cause)
         })?;
@@ -253,24 +235,27 @@ fn invalid_metadata(what: &str) -> Error {
         .hint("fix the project, or use another release")
 }
 
+fn declared(dependency: &Dependency) -> Option<&DeclaredMetadata> {
+    match &dependency.source {
+        DependencySource::Git { declared, .. } => declared.as_ref(),
+        _ => None,
+    }
+}
+
 /// Takes the manifest's word for a commit, so that locking needs no clone. The build checks it.
-fn as_declared(
-    name: &PackageName,
-    dependency: &Dependency,
-    declared: &DeclaredMetadata,
-) -> SourceInfo {
-    let metadata = Metadata {
+fn as_declared(name: &PackageName, declared: &DeclaredMetadata) -> Metadata {
+    Metadata {
         name: name.clone(),
         version: declared.version.to_string(),
         requires: declared.requires.clone(),
         ..Metadata::default()
-    };
-    let build_requires = match &dependency.build_requires {
-        Some(requirements) => requirements.clone(),
-        None => COMMON_BACKENDS.map(str::to_owned).to_vec(),
-    };
-    SourceInfo {
-        metadata: Some(metadata),
-        build_requires,
     }
+}
+
+/// The build requirements of the package `name`, if it is a commit that is locked without a clone.
+pub fn declared_build_requires(manifest: &Manifest, name: &PackageName) -> Option<Vec<String>> {
+    let dependency = manifest.pypi.get(name)?;
+    declared(dependency)?;
+    let common = || COMMON_BACKENDS.map(str::to_owned).to_vec();
+    Some(dependency.build_requires.clone().unwrap_or_else(common))
 }

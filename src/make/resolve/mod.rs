@@ -8,7 +8,8 @@
 //! - `python` drives the PyPI half, whose steps share a `resolver`. `direct` reads the packages
 //!   that come from a path, a URL or git, and `problem` states what uv is to solve. `conflict`
 //!   deals with a failed solve, and `packages` and `files` turn a solution into lock entries.
-//! - `source` finds out what a source package needs, to run and to be built.
+//! - `source` keeps the copies of source packages and their answers. `inspect` asks their backends
+//!   in the `solution` so far, and `requirements` decides what each is built with.
 //! - `bindings` keeps AMD's Python bindings in step with the environment's ROCm.
 //! - `toolkit` adds the parts of conda's CUDA that the chosen frameworks need, and `undeclared` the
 //!   Python packages that they forget to ask for.
@@ -18,11 +19,14 @@ mod conda;
 mod conflict;
 mod direct;
 mod files;
+mod inspect;
 mod packages;
 mod previous;
 mod problem;
 mod python;
+mod requirements;
 mod resolver;
+mod solution;
 mod source;
 mod toolkit;
 mod undeclared;
@@ -35,8 +39,11 @@ use crate::context::project::Environment;
 use crate::make::packages::{Tools, named_index};
 use crate::model::{Lock, Manifest, lock};
 use conda::CondaSolution;
+use inspect::Inspector;
 use previous::PreviousLock;
 use resolver::Resolver;
+use solution::Solution;
+use source::Sources;
 
 /// Solves the environment's manifest. The choices of the lock `old` stay where they can, except for
 /// those that `update` releases. `vet` sees an outline of the solution, and can refuse it before
@@ -94,13 +101,16 @@ fn solve(
             previous: &previous,
             target: lock::platform(manifest, &conda.packages),
             constraints,
+            is_preview: vet.is_none(),
         };
-        let (direct, pins) = resolver.solve_pypi(&mut conda)?;
+        let sources = Sources::new(&resolver);
+        let (direct, pins) = resolver.solve_pypi(&mut conda, &sources)?;
         packages = resolver.outline_packages(&conda, &direct, &pins)?;
         if let Some(vet) = vet {
             let outline = [packages.as_slice(), &conda.packages].concat();
             vet(&Lock::new(manifest, inputs.clone(), outline))?;
-            packages = resolver.lock_packages(&conda, direct, &pins)?;
+            let solution = Solution::new(&resolver, &conda, &direct, &pins)?;
+            packages = Inspector::new(&resolver, &sources, &solution, []).lock_packages()?;
         }
     }
     toolkit::complete(manifest, &mut conda, &mut packages)?;

@@ -14,46 +14,6 @@ use crate::model::lock::{Archive, Package, Source};
 use crate::model::manifest::pypi::DependencySource;
 
 impl Resolver<'_> {
-    pub fn lock_packages(
-        &self,
-        conda: &CondaSolution,
-        mut direct: DirectPackages,
-        pins: &Pins,
-    ) -> Result<Vec<Package>> {
-        let is_real = |name: &PackageName| self.is_real(conda, name);
-        direct.retain(|name, _| is_real(name));
-        let releases = pins
-            .iter()
-            .filter(|(name, _)| is_real(name) && !direct.contains_key(*name))
-            .map(|(name, pin)| self.chosen_release(name, pin))
-            .collect::<Result<Vec<_>>>()?;
-        let archives = self.choose_files(&releases, self.target)?;
-
-        // Each package, with its build requirements if those are known already.
-        let mut found = Vec::new();
-        for direct in direct.into_values() {
-            found.push((direct.package, Some(direct.build_requires)));
-        }
-        for (release, archive) in releases.iter().zip(archives) {
-            let index = release.index.map(str::to_owned);
-            let source = Source::Pypi { index, archive };
-            let package = Package::new(release.name.as_str(), release.version, source);
-            found.push((package, None));
-        }
-
-        let mut packages = Vec::new();
-        for (mut package, build_requires) in found {
-            package.dependencies = self.dependencies_of(&package, conda, pins);
-            if package.needs_build() {
-                package.build_requires =
-                    self.lock_build_requires(&package, build_requires, pins)
-                        .map_err(|error| error.context(format!("`{}`", package.name)))?;
-            }
-            packages.push(package);
-        }
-        Ok(packages)
-    }
-
     /// The packages with their versions and dependencies, but with no real files: choosing those
     /// takes a download from an index that states no sizes. Each is taken to have a wheel.
     pub fn outline_packages(
@@ -87,7 +47,7 @@ impl Resolver<'_> {
         !conda.distributions.contains_key(name) && !self.manifest().substitute.contains_key(name)
     }
 
-    fn chosen_release<'r>(
+    pub fn chosen_release<'r>(
         &'r self,
         name: &'r PackageName,
         pin: &'r Pin,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pep440_rs::Version;
 
 use super::conda::CondaSolution;
-use super::direct::DirectPackages;
+use super::direct::{DirectPackage, DirectPackages};
 use super::resolver::Resolver;
 use crate::base::{Error, Result};
 use crate::make::packages::pypi::Problem;
@@ -26,9 +26,18 @@ impl Resolver<'_> {
         problem.refresh = self.previous.refresh;
         problem.constraints = self.constraints.to_vec();
 
-        let from_conda = conda.distributions.values().map(|found| &found.metadata);
-        let from_sources = direct.values().map(|found| &found.metadata);
-        problem.stubs = from_conda.chain(from_sources).cloned().collect();
+        let from_conda = conda.distributions.values();
+        let from_conda = from_conda.map(|found| found.metadata.clone());
+        problem.stubs = from_conda
+            .chain(direct.values().map(DirectPackage::stub))
+            .collect();
+        // No bound can be checked on a source that has yet to tell its version.
+        let is_unread = |name: &&PackageName| {
+            let found = direct.get(self.substituted(name));
+            found.is_some_and(|found| found.metadata.is_none())
+        };
+        let names = direct.keys().chain(manifest.substitute.keys());
+        problem.unbounded = names.filter(is_unread).cloned().collect();
 
         for (name, dependency) in &manifest.pypi {
             check_not_provided_twice(conda, name, dependency)?;

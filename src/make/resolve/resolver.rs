@@ -19,6 +19,8 @@ pub struct Resolver<'a> {
     pub target: Platform,
     /// Limits on packages' versions beyond the manifest's, as requirement lines.
     pub constraints: &'a [String],
+    /// Whether only the versions are wanted, and no lock.
+    pub is_preview: bool,
 }
 
 impl Resolver<'_> {

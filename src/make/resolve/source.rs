@@ -1,230 +1,200 @@
-//! Finds out what a source project needs: to run, and to be built.
+//! Keeps track of the packages that are built from source, and of what each has said about itself.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{ChosenRelease, pinned_version};
-use super::resolver::{Resolver, versions_of};
-use crate::base::{Error, Result, Sha256};
-use crate::context::host::BuildFiles;
+use super::resolver::Resolver;
+use crate::base::{IoContext, Result, Sha256};
+use crate::context::project::checkout;
 use crate::context::store::Key;
-use crate::make::packages::pypi::conflict::summary;
-use crate::make::packages::pypi::{Pins, Problem, SolveOutcome, SourceProject, sdist};
+use crate::make::assemble::source::BuildStack;
+use crate::make::packages::pypi::{SourceProject, git};
 use crate::model::PackageName;
-use crate::model::lock::{BuildRequirement, Package};
-use crate::model::manifest::pypi::DependencySource;
+use crate::model::lock::{Package, Source};
+use crate::model::manifest::pypi::{DependencySource, GitReference};
 use crate::model::package::Metadata;
-use crate::model::target::Platform;
 
-/// What a source says about itself.
-#[derive(Serialize, Deserialize)]
-pub struct SourceInfo {
-    /// May be `None` if only the build requirements were asked for.
+/// What a source has said about itself, as the cache holds it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Answer {
+    /// A digest of what the backend could see, other than its build requirements.
+    pub machine: Option<Sha256>,
     pub metadata: Option<Metadata>,
-    pub build_requires: Vec<String>,
+    /// Whether the metadata is written in the source, and so holds in any environment.
+    pub is_static: bool,
+    /// `None` until the backend has been asked.
+    pub build_requires: Option<Vec<String>>,
+    /// The image's packages that the backend uses without declaring them.
+    pub implied: Vec<PackageName>,
+    /// For each package that the backend used or looked for, which release it had.
+    pub seen: BTreeMap<PackageName, Option<String>>,
 }
 
-/// A source's answer in the cache.
-#[derive(Serialize, Deserialize)]
-struct CachedInfo {
-    /// A digest of the files that the backend could reach when it gave the answer.
-    machine: Option<Sha256>,
-    #[serde(flatten)]
-    info: SourceInfo,
+pub struct Sources<'r> {
+    resolver: &'r Resolver<'r>,
+    /// It has no packages, since those change from one solve to the next.
+    pub stack: BuildStack<'r>,
+    /// Copies in which no backend has run, which saves unpacking or cloning them again.
+    unused_copies: RefCell<BTreeMap<String, SourceProject>>,
+    /// The sources that have been read in this run.
+    read: RefCell<BTreeSet<String>>,
 }
 
-/// What to find out about a source. Its metadata may cost a whole build.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Inspection {
-    BuildRequires,
-    WithMetadata,
-}
+impl<'r> Sources<'r> {
+    pub fn new(resolver: &'r Resolver<'r>) -> Self {
+        Self {
+            resolver,
+            stack: BuildStack::new(resolver.environment, &resolver.tools, &[]),
+            unused_copies: RefCell::default(),
+            read: RefCell::default(),
+        }
+    }
 
-impl Resolver<'_> {
-    /// Asks the project's backend, and caches the answer under `source_id`: a digest or a commit.
-    /// `unpack` puts the source in a directory and returns its root.
-    pub fn inspect_source(
-        &self,
-        name: &PackageName,
-        source_id: &str,
-        inspection: Inspection,
-        unpack: impl FnOnce(&Path) -> Result<PathBuf>,
-    ) -> Result<SourceInfo> {
-        let context = self.tools.context;
-        let dependency = self.manifest().pypi.get(name);
-        let subdirectory = dependency.and_then(|entry| entry.subdirectory.as_deref());
-        let build_requires = dependency.and_then(|entry| entry.build_requires.as_deref());
-        let key = Key::SourceMetadata {
-            source: source_id,
-            with_metadata: inspection == Inspection::WithMetadata,
-            subdirectory,
-            build_requires,
-            host: self.tools.host,
-        };
+    fn local_tree(&self, package: &Package) -> Option<&Path> {
+        let entry = self.resolver.manifest().pypi.get(&package.normal_name())?;
+        match (&package.source, &entry.source) {
+            (Source::Tree { .. }, DependencySource::Path(path)) => Some(path),
+            _ => None,
+        }
+    }
 
-        // A backend may ask for CMake only if the machine has none, or name itself after a ROCm.
-        let machine = Some(BuildFiles::new(self.manifest())?.digest(&context.store)?);
-        if let Some(cached) = context.store.memo::<CachedInfo>(&key) {
-            // An update also brings in new tags and new releases of the backend.
-            let is_updated = self.previous.refresh && self.previous.unchanged(name).is_none();
-            // Asking again may need a clone or a download, so an older answer has to do offline.
-            let source = dependency.map(|entry| &entry.source);
-            let cannot_ask =
-                context.net.offline && !matches!(source, Some(DependencySource::Path(_)));
-            if (cached.machine == machine && !is_updated) || cannot_ask {
-                return Ok(cached.info);
+    /// An archive's digest, a commit, or a tree's hash with its place in git's history.
+    fn id(&self, package: &Package) -> String {
+        match (&package.source, self.local_tree(package)) {
+            (Source::Tree { nar_hash }, Some(path)) if path.join(".git").exists() => {
+                format!("{nar_hash}{}", checkout::describe(path))
             }
+            (Source::Tree { nar_hash }, _) => nar_hash.clone(),
+            (Source::Git { commit, .. }, _) => commit.clone(),
+            _ => package
+                .archive()
+                .map_or(String::new(), |one| one.sha256.to_string()),
         }
-
-        let subject = format!("the source of `{name}`");
-        context.report.status("Inspecting", &subject);
-        let scratch = context.local.scratch()?;
-        let root = unpack(&scratch.join("source"))?;
-        let project = SourceProject::open(&root, subdirectory)?;
-        project.warn_of_links(name, &*context.report);
-        let info = self.ask_backend(name, &project, build_requires, inspection)?;
-
-        let cached = CachedInfo { machine, info };
-        context.store.remember(&key, &cached)?;
-        Ok(cached.info)
     }
 
-    /// `from_manifest` is the entry's `build-requires`, which replaces all that the project states.
-    fn ask_backend(
-        &self,
-        name: &PackageName,
-        project: &SourceProject,
-        from_manifest: Option<&[String]>,
-        inspection: Inspection,
-    ) -> Result<SourceInfo> {
-        // The backend runs here, so its wheels are for this machine and not for the target.
-        let install = |requirements: &[String]| {
-            let host = self.tools.host;
-            let wheels = self.solve_build_requires(name, requirements, host, BTreeMap::new())?;
-            self.tools.build_environment(self.tools.python()?, &wheels)
-        };
-
-        let mut build_requires = match from_manifest {
-            Some(requirements) => requirements.to_vec(),
-            None => project.build_requires(),
-        };
-        let mut backend = install(&build_requires)?;
-        let installed_count = build_requires.len();
-        if from_manifest.is_none() {
-            build_requires.extend(backend.further_requirements(project)?);
-        }
-
-        let mut metadata = project.static_metadata();
-        if inspection == Inspection::WithMetadata && metadata.is_none() {
-            if build_requires.len() > installed_count {
-                backend = install(&build_requires)?;
-            }
-            metadata = Some(backend.metadata(project)?);
-        }
-        Ok(SourceInfo {
-            metadata,
-            build_requires,
-        })
+    /// Two packages may come from one source, in different subdirectories.
+    fn label(&self, package: &Package) -> String {
+        format!("{} {}", package.name, self.id(package))
     }
 
-    /// The wheels to build `package` with. `known` is `None` for an sdist from an index, which only
-    /// uv has looked at so far.
-    pub fn lock_build_requires(
-        &self,
-        package: &Package,
-        known: Option<Vec<String>>,
-        pins: &Pins,
-    ) -> Result<Vec<BuildRequirement>> {
-        let requirements = match known {
-            Some(requirements) => requirements,
-            None => self.sdist_build_requires(package)?,
-        };
-        // An extension is best built against the NumPy that it will run with.
-        let preferences = versions_of(pins);
-        self.solve_build_requires(
-            &package.normal_name(),
-            &requirements,
-            self.target,
-            preferences,
-        )
-    }
-
-    fn sdist_build_requires(&self, package: &Package) -> Result<Vec<String>> {
-        let Some(archive) = package.archive() else {
-            return Ok(Vec::new());
-        };
+    fn with_key<T>(&self, package: &Package, apply: impl FnOnce(&Key) -> T) -> Result<T> {
         let name = package.normal_name();
-        let digest = archive.sha256.to_string();
-        let info = self.inspect_source(&name, &digest, Inspection::BuildRequires, |into| {
-            let paths = self.tools.fetch(&[package])?;
-            sdist::unpack(&paths[0], &archive.file, into)
-        })?;
-        Ok(info.build_requires)
+        let entry = self.resolver.manifest().pypi.get(&name);
+        let mut source = self.id(package);
+        source.extend(
+            self.stack
+                .settings_digest(&name)?
+                .map(|digest| digest.tagged()),
+        );
+        Ok(apply(&Key::SourceMetadata {
+            source: &source,
+            subdirectory: entry.and_then(|entry| entry.subdirectory.as_deref()),
+            build_requires: entry.and_then(|entry| entry.build_requires.as_deref()),
+            host: self.resolver.tools.host,
+        }))
     }
 
-    /// Solves the build requirements of the package `name`, with wheels only.
-    fn solve_build_requires(
+    /// The source's last answer, unless `--update` asks for a new one.
+    pub fn cached(&self, package: &Package) -> Result<Option<Answer>> {
+        let previous = self.resolver.previous;
+        // An update also brings in new tags and new releases of the backend.
+        let is_updated = previous.refresh && previous.unchanged(&package.normal_name()).is_none();
+        let is_read = self.read.borrow().contains(&self.label(package));
+        if is_updated && !is_read && !self.takes_any_answer(package) {
+            return Ok(None);
+        }
+        let store = &self.resolver.tools.context.store;
+        self.with_key(package, |key| store.memo(key))
+    }
+
+    /// Whether an answer from another environment has to do. Asking again may take a clone or a
+    /// download, which is impossible offline, and too dear for a preview.
+    pub fn takes_any_answer(&self, package: &Package) -> bool {
+        let entry = self.resolver.manifest().pypi.get(&package.normal_name());
+        let is_local = entry.is_some_and(|one| matches!(one.source, DependencySource::Path(_)));
+        self.resolver.is_preview || (self.resolver.tools.context.net.offline && !is_local)
+    }
+
+    pub fn remember(&self, package: &Package, answer: &Answer) -> Result<()> {
+        self.read.borrow_mut().insert(self.label(package));
+        let store = &self.resolver.tools.context.store;
+        self.with_key(package, |key| store.remember(key, answer))?
+    }
+
+    /// The metadata that the source states with no need for its backend, if it does.
+    pub fn static_metadata(&self, package: &Package) -> Result<Option<Metadata>> {
+        if let Some(answer) = self.cached(package)? {
+            return Ok(answer.metadata.filter(|_| answer.is_static));
+        }
+        let project = self.open(package)?;
+        let metadata = project.static_metadata(index_version(package));
+        let answer = Answer {
+            is_static: metadata.is_some(),
+            metadata,
+            ..Answer::default()
+        };
+        self.remember(package, &answer)?;
+        self.put_back(package, project);
+        Ok(answer.metadata)
+    }
+
+    /// A patched copy of the source. It has git's history, from which some backends take a version.
+    pub fn open(&self, package: &Package) -> Result<SourceProject> {
+        if let Some(project) = self.unused_copies.borrow_mut().remove(&self.label(package)) {
+            return Ok(project);
+        }
+        let name = package.normal_name();
+        let entry = self.resolver.manifest().pypi.get(&name);
+        if let Some(commit) = package.commit()
+            && let Some(DependencySource::Git { url, .. }) = entry.map(|entry| &entry.source)
+        {
+            let reference = GitReference::Rev(commit.to_owned());
+            return Ok(self.clone_repository(&name, url, &reference)?.1);
+        }
+
+        let project = self.stack.open(package)?;
+        let tree = self.local_tree(package);
+        if let Some(history) = tree.and_then(|tree| tree.join(".git").canonicalize().ok()) {
+            let link = project.root.join(".git");
+            std::os::unix::fs::symlink(history, &link).on("create", &link)?;
+        }
+        project.warn_of_links(&name, &*self.resolver.tools.context.report);
+        Ok(project)
+    }
+
+    /// Returns the commit that `reference` stands for, and a patched copy of it.
+    pub fn clone_repository(
         &self,
         name: &PackageName,
-        requirements: &[String],
-        platform: Platform,
-        mut preferences: BTreeMap<PackageName, String>,
-    ) -> Result<Vec<BuildRequirement>> {
-        if requirements.is_empty() {
-            return Ok(Vec::new());
+        url: &str,
+        reference: &GitReference,
+    ) -> Result<(String, SourceProject)> {
+        let context = self.resolver.tools.context;
+        let manifest = self.resolver.manifest();
+        let mut commit = String::new();
+        let project = SourceProject::open(context, manifest, name, |into| {
+            commit = git::clone(context, url, reference, into)?;
+            Ok(into.to_owned())
+        })?;
+        if manifest.build_settings.contains_key(name) {
+            git::hide_changes(&project.root)?;
         }
-        let kept = self.previous.build_requires(name);
-        for wheel in &kept {
-            preferences.insert(wheel.name.clone(), wheel.version.clone());
-        }
-
-        let mut problem = Problem::new(platform, self.tools.index(None)?, requirements.to_vec());
-        problem.wheels_only = true;
-        problem.preferences = preferences;
-        match self.tools.uv()?.solve(self.tools.context, &problem)? {
-            SolveOutcome::Solved(pins) => self.choose_build_wheels(&pins, &kept, platform),
-            SolveOutcome::Unsatisfiable(explanation) => {
-                let explanation = summary(&explanation);
-                let message =
-                    format!("its build requirements cannot be met with wheels:\n{explanation}");
-                Err(Error::refused(message).hint("list ones that can in its `build-requires`"))
-            }
-        }
+        project.warn_of_links(name, &*context.report);
+        Ok((commit, project))
     }
 
-    fn choose_build_wheels(
-        &self,
-        pins: &Pins,
-        kept: &[&BuildRequirement],
-        platform: Platform,
-    ) -> Result<Vec<BuildRequirement>> {
-        let mut releases = Vec::new();
-        for (name, pin) in pins {
-            let version = pinned_version(name, pin)?;
-            let same_release = kept
-                .iter()
-                .find(|wheel| wheel.name == *name && wheel.version == version);
-            releases.push(ChosenRelease {
-                name,
-                version,
-                index: None,
-                sdist_only: false,
-                previous_file: same_release.map(|wheel| &wheel.archive),
-            });
-        }
-
-        let archives = self.choose_files(&releases, platform)?;
-        let mut wheels = Vec::new();
-        for (release, archive) in releases.iter().zip(archives) {
-            wheels.push(BuildRequirement {
-                name: release.name.clone(),
-                version: release.version.to_owned(),
-                index: release.index.map(str::to_owned),
-                archive,
-            });
-        }
-        Ok(wheels)
+    /// Keeps a copy in which no backend has run for the next [`Self::open`].
+    pub fn put_back(&self, package: &Package, project: SourceProject) {
+        let label = self.label(package);
+        self.unused_copies.borrow_mut().insert(label, project);
     }
+}
+
+/// The version of a package from an index. Any other source has to be asked for its version.
+pub fn index_version(package: &Package) -> Option<&str> {
+    matches!(package.source, Source::Pypi { .. }).then_some(&package.version)
 }

@@ -20,6 +20,7 @@ mod ran;
 pub mod registry;
 pub mod scripted;
 pub mod server;
+mod setup;
 pub mod slurm;
 pub mod tracer;
 pub mod user;

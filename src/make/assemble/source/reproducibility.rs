@@ -44,7 +44,7 @@ impl WheelContents {
 }
 
 /// The cache's record of a wheel that was built on this machine.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct BuiltWheel {
     pub archive: Archive,
     /// The build prefix, if some file holds its path. Installing treats it as a placeholder.

@@ -6,16 +6,22 @@
 use pep440_rs::{Version, VersionSpecifiers};
 use pep508_rs::{Requirement, VersionOrUrl};
 
+use super::mismatch::held;
+use super::stack::BuildStack;
 use crate::base::text::quoted;
 use crate::base::{Error, Result};
-use crate::make::assemble::assembler::Assembler;
 use crate::make::packages::pypi::SourceProject;
-use crate::model::lock::{BuildRequirement, Package};
-use crate::model::manifest::pypi::{DeclaredMetadata, DependencySource};
+use crate::model::lock::Package;
+use crate::model::manifest::pypi::{DeclaredMetadata, Dependency, DependencySource};
 use crate::model::package::{Metadata, is_optional, requirement};
-use crate::model::{Code, Finding, Severity};
+use crate::model::{Code, Finding, PackageName, Severity};
 
-impl Assembler<'_> {
+impl BuildStack<'_> {
+    /// The package's entry in `[pypi]`. A package that only others need has none.
+    pub(super) fn dependency(&self, package: &Package) -> Option<&Dependency> {
+        self.tools.manifest.pypi.get(&package.normal_name())
+    }
+
     /// What the manifest declares about a commit that was locked without a clone.
     fn declared(&self, package: &Package) -> Option<&DeclaredMetadata> {
         match &self.dependency(package)?.source {
@@ -29,6 +35,7 @@ impl Assembler<'_> {
         &self,
         package: &Package,
         project: &SourceProject,
+        image: &[Package],
     ) -> Result<()> {
         let Some(dependency) = self.dependency(package) else {
             return Ok(());
@@ -40,7 +47,7 @@ impl Assembler<'_> {
 
         let requires = project.build_requires();
         for line in &requires {
-            if requirement(line).is_ok_and(|needed| !is_met(&needed, &package.build_requires)) {
+            if requirement(line).is_ok_and(|needed| !is_met(&needed, package, image)) {
                 let message = format!("it is built with `{line}`, which the lock lacks");
                 let hint = format!(
                     "add `build-requires = {requires:?}` to its entry, and run `envbuild lock`"
@@ -53,7 +60,10 @@ impl Assembler<'_> {
 
     /// The wheel that was built must be the one that the lock was solved for.
     pub(super) fn verify_wheel(&self, package: &Package, built: &Metadata) -> Result<()> {
-        let same_version = built.version.parse::<Version>().ok() == package.version.parse().ok();
+        let version = built.version.parse::<Version>().ok();
+        let locked = package.version.parse().ok();
+        // An index's sdist may add what it was built for, as in `1.0+rocm6.4`.
+        let same_version = version == locked || version.map(Version::without_local) == locked;
         if !built.name.is(&package.name) || !same_version {
             let message = format!(
                 "the source gives `{}` {}, and the lock has `{}` {}",
@@ -72,7 +82,7 @@ impl Assembler<'_> {
 
     /// A mismatch is a finding and not an error, so that `[allow]` can accept it.
     fn verify_python(&self, package: &Package, built: &Metadata) -> Result<()> {
-        let python = self.target.python;
+        let python = self.tools.host.python;
         let stated = built.requires_python.as_deref();
         let Some(Ok(supported)) = stated.map(str::parse::<VersionSpecifiers>) else {
             return Ok(());
@@ -81,7 +91,7 @@ impl Assembler<'_> {
             return Ok(());
         }
 
-        let manifest = self.manifest();
+        let manifest = self.tools.manifest;
         let name = &package.name;
         let message = format!(
             "`{name}` {} needs Python {supported}, and the environment has {python}",
@@ -132,10 +142,16 @@ impl Assembler<'_> {
     }
 }
 
-fn is_met(needed: &Requirement, locked: &[BuildRequirement]) -> bool {
-    let name = needed.name.as_ref();
-    let wheel = locked.iter().find(|wheel| wheel.name.is(name));
-    let version = wheel.and_then(|wheel| wheel.version.parse::<Version>().ok());
+fn is_met(needed: &Requirement, package: &Package, image: &[Package]) -> bool {
+    let name = PackageName::new(&needed.name);
+    let own = package.build_requires.iter().find(|one| one.name == name);
+    let is_seen =
+        |(copy, _): &(&Package, _)| copy.is_conda() || package.built_against.contains(&name);
+    let from_image = held(image, &name)
+        .filter(is_seen)
+        .map(|(_, version)| version);
+    let version = own.map(|wheel| wheel.version.as_str()).or(from_image);
+    let version = version.and_then(|text| text.parse::<Version>().ok());
 
     match (version, &needed.version_or_url) {
         (Some(version), Some(VersionOrUrl::VersionSpecifier(allowed))) => {

@@ -162,24 +162,36 @@ fn archive_work_tree(root: &Path, blob: NewBlob) -> Result<NewBlob> {
 
 /// Makes a directory a repository with one commit, which is the same for the same files.
 pub fn commit_all(dir: &Path) -> Result<()> {
+    local_git(dir, &["init", "--quiet"])?;
+    local_git(dir, &["add", "--all", "--force"])?;
+    local_git(dir, &["commit", "--quiet", "--message=source"])?;
+    Ok(())
+}
+
+/// Has git overlook the patches in a clone. A backend would otherwise take a release for work in
+/// progress, and give it the next version.
+pub fn hide_changes(clone: &Path) -> Result<()> {
+    let changed = local_git(clone, &["ls-files", "--modified", "-z"])?;
+    let mut arguments = vec!["update-index", "--assume-unchanged", "--"];
+    arguments.extend(changed.split_terminator('\0'));
+    local_git(clone, &arguments)?;
+    Ok(())
+}
+
+/// Runs git with none of the user's settings, and returns what it prints.
+fn local_git(dir: &Path, arguments: &[&str]) -> Result<String> {
     const DATE: &str = "1980-01-02T00:00:00Z";
 
-    let git = |arguments: &[&str]| {
-        let mut command = Command::new("git");
-        scrub(&mut command, |name| name == "PATH")
-            .env("GIT_CONFIG_NOSYSTEM", "1")
-            .env("GIT_AUTHOR_DATE", DATE)
-            .env("GIT_COMMITTER_DATE", DATE)
-            .current_dir(dir)
-            .args(["-c", "user.name=envbuild"])
-            .args(["-c", "user.email=envbuild@localhost"])
-            .args(arguments);
-        check(&mut command, |output| {
-            Error::outside(format!("git failed:\n{output}")).hint("check that `git` works here")
-        })
-    };
-    git(&["init", "--quiet"])?;
-    git(&["add", "--all", "--force"])?;
-    git(&["commit", "--quiet", "--message=source"])?;
-    Ok(())
+    let mut command = Command::new("git");
+    scrub(&mut command, |name| name == "PATH")
+        .env("GIT_CONFIG_NOSYSTEM", "1")
+        .env("GIT_AUTHOR_DATE", DATE)
+        .env("GIT_COMMITTER_DATE", DATE)
+        .current_dir(dir)
+        .args(["-c", "user.name=envbuild"])
+        .args(["-c", "user.email=envbuild@localhost"])
+        .args(arguments);
+    check(&mut command, |output| {
+        Error::outside(format!("git failed:\n{output}")).hint("check that `git` works here")
+    })
 }

@@ -5,14 +5,14 @@
 //! - `index` lists a package's files from the pages that `page` reads, and `filename` says which
 //!   version and platform each file is for.
 //! - `wheel` installs a wheel.
-//! - `sdist` and `git` provide source trees. `project` reads one, and `backend` builds its wheel.
+//! - `sdist` and `git` provide source trees. `project` reads one, after `patch` has changed it.
 
-mod backend;
 pub mod conflict;
 pub mod filename;
 pub mod git;
 pub mod index;
 mod page;
+mod patch;
 mod problem;
 mod project;
 pub mod sdist;
@@ -20,7 +20,6 @@ mod solve;
 mod uv;
 mod wheel;
 
-pub use backend::BuildEnvironment;
 pub use problem::Problem;
 pub use project::SourceProject;
 pub use solve::{Pin, Pins, SolveOutcome};

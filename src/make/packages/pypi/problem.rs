@@ -34,6 +34,10 @@ pub struct Problem {
     pub stubs: Vec<Metadata>,
     /// Made-up releases that hide any real package of their name.
     pub aliases: Vec<Metadata>,
+    /// Packages on which every bound is ignored.
+    pub unbounded: Vec<PackageName>,
+    /// What releases on an index require, where uv is not to find that out itself.
+    pub sdists: Vec<Metadata>,
     pub sdist_only: Vec<PackageName>,
     pub wheels_only: bool,
     /// Whether uv must ask the indexes again, whatever it has cached.
@@ -51,6 +55,8 @@ impl Problem {
             indexes: BTreeMap::new(),
             stubs: Vec::new(),
             aliases: Vec::new(),
+            unbounded: Vec::new(),
+            sdists: Vec::new(),
             sdist_only: Vec::new(),
             wheels_only: false,
             refresh: false,
@@ -76,7 +82,12 @@ impl Problem {
         indexes.push(json!({ "url": self.default_index, "default": true }));
 
         write_toml(&dir.join("project/pyproject.toml"), &self.pyproject())?;
-        write_toml(&dir.join("settings.toml"), &json!({ "index": indexes }))?;
+        let settings = json!({
+            "index": indexes,
+            "override-dependencies": self.unbounded,
+            "dependency-metadata": Vec::from_iter(self.sdists.iter().map(metadata_json)),
+        });
+        write_toml(&dir.join("settings.toml"), &settings)?;
         fs::write(&dir.join("constraints.txt"), constraints.join("\n"))?;
 
         // This is uv's output file, and uv prefers the versions that it finds there.
@@ -121,6 +132,19 @@ impl Problem {
             "tool": { "uv": { "sources": sources, "index": indexes } },
         })
     }
+}
+
+fn metadata_json(metadata: &Metadata) -> serde_json::Value {
+    let mut fields = json!({
+        "name": metadata.name,
+        "version": metadata.version,
+        "requires-dist": metadata.requires,
+        "provides-extra": metadata.extras,
+    });
+    if let Some(python) = &metadata.requires_python {
+        fields["requires-python"] = json!(python);
+    }
+    fields
 }
 
 fn write_toml(path: &Path, value: &serde_json::Value) -> Result<()> {

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::{Command, Output};
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::problem::{PROJECT, Problem};
 use super::uv::{Uv, uv_failed};
@@ -14,10 +17,15 @@ use crate::context::Context;
 use crate::context::net::not_cached;
 use crate::context::store::Bucket;
 use crate::model::PackageName;
+use crate::model::package::Metadata;
 use crate::model::target::{Arch, Platform};
 
 /// The glibc releases for which uv knows a platform.
 const UV_GLIBC_MINORS: [u64; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
+
+static FAILED_BUILD: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"Failed to (?:download and )?build `([^`=]+)==([^`]+)`").expect("a valid pattern")
+});
 
 /// A package that uv has chosen.
 #[derive(Debug)]
@@ -25,6 +33,8 @@ pub struct Pin {
     /// `None` for a stub, and for any other package that is required by its URL.
     pub version: Option<String>,
     pub needed_by: Vec<PackageName>,
+    /// Only its backend knows what it requires, and the solve took it to require nothing.
+    pub is_unread: bool,
 }
 
 pub type Pins = BTreeMap<PackageName, Pin>;
@@ -41,20 +51,31 @@ impl Uv {
             return Err(Error::refused("uv cannot solve for ppc64le")
                 .hint("move the `[pypi]` packages to `[conda]`"));
         }
-        let scratch = context.local.scratch()?;
-        problem.write(scratch.path())?;
-        let mut command = self.compile_command(context, problem, scratch.path())?;
-
         let cache = context.store.dir(Bucket::Uv);
         let _in_use = temp::mark_in_use(&cache)?;
-        let output = capture(&mut command)?;
+        let mut problem = problem.clone();
+        let known = problem.sdists.len();
+        let output = loop {
+            let scratch = context.local.scratch()?;
+            problem.write(scratch.path())?;
+            let output = capture(&mut self.compile_command(context, &problem, scratch.path())?)?;
+            match unread_sdist(&output) {
+                Some(sdist) if !problem.sdists.contains(&sdist) => problem.sdists.push(sdist),
+                _ => break output,
+            }
+        };
         if !output.status.success() {
             let explanation = explain_failure(&output, &cache, context.net.offline)?;
             return Ok(SolveOutcome::Unsatisfiable(explanation));
         }
 
         let printed = String::from_utf8_lossy(&output.stdout);
-        let pins = printed.lines().filter_map(parse_pin).collect();
+        let mut pins: Pins = printed.lines().filter_map(parse_pin).collect();
+        for sdist in &problem.sdists[known..] {
+            if let Some(pin) = pins.get_mut(&sdist.name) {
+                pin.is_unread |= pin.version.as_ref() == Some(&sdist.version);
+            }
+        }
         Ok(SolveOutcome::Solved(pins))
     }
 
@@ -72,6 +93,10 @@ impl Uv {
             .arg(format!("--python-version={}", platform.python))
             .arg("--python")
             .arg(&self.python);
+
+        // uv would run an sdist's backend without the image's packages or the site. With this home,
+        // the Python that it starts for that dies at once. Its other calls ignore the variable.
+        command.arg("--no-build-isolation").env("PYTHONHOME", dir);
 
         for name in &problem.sdist_only {
             command.arg(format!("--no-binary={name}"));
@@ -94,6 +119,17 @@ fn platform_name(platform: &Platform) -> String {
         .max()
         .unwrap_or(UV_GLIBC_MINORS[0]);
     format!("{}-manylinux_2_{minor}", platform.arch)
+}
+
+/// The sdist whose backend uv has tried to run, with no requirements.
+fn unread_sdist(output: &Output) -> Option<Metadata> {
+    let printed = String::from_utf8_lossy(&output.stderr);
+    let (_, [name, version]) = FAILED_BUILD.captures(&printed)?.extract();
+    Some(Metadata {
+        name: PackageName::new(name),
+        version: version.to_owned(),
+        ..Metadata::default()
+    })
 }
 
 /// Returns uv's explanation if the requirements conflict, and an error for any other failure.
@@ -139,7 +175,14 @@ fn parse_pin(line: &str) -> Option<(PackageName, Pin)> {
         .filter(|name| !name.is_empty() && !name.contains(' '))
         .map(PackageName::new)
         .collect();
-    Some((PackageName::new(name), Pin { version, needed_by }))
+    Some((
+        PackageName::new(name),
+        Pin {
+            version,
+            needed_by,
+            is_unread: false,
+        },
+    ))
 }
 
 /// uv's explanation, without credentials and without hints about flags that envbuild lacks.

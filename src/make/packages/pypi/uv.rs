@@ -14,22 +14,21 @@ use crate::context::{Context, net};
 use crate::model::config::with_trailing_slash;
 
 /// Flags for every call. Each also passes `--no-config` or a configuration of its own.
-pub(super) const COMMON_FLAGS: [&str; 3] =
-    ["--no-python-downloads", "--no-progress", "--color=never"];
+const COMMON_FLAGS: [&str; 3] = ["--no-python-downloads", "--no-progress", "--color=never"];
 
 /// Flags for work on local files. uv would otherwise unpack those into its cache, where they count
 /// against the user's file quota.
-pub(super) const LOCAL_FLAGS: [&str; 3] = ["--no-config", "--no-cache", "--offline"];
+const LOCAL_FLAGS: [&str; 3] = ["--no-config", "--no-cache", "--offline"];
 
 pub struct Uv {
     pub program: PathBuf,
-    /// uv needs an interpreter even to solve, since it may run a `setup.py`.
+    /// uv needs an interpreter even to solve.
     pub python: PathBuf,
 }
 
 impl Uv {
     /// A command whose home and working directory is `scratch`.
-    pub(super) fn isolated(&self, scratch: &Path) -> Command {
+    fn isolated(&self, scratch: &Path) -> Command {
         let mut command = Command::new(&self.program);
         // uv would obey `UV_*` variables even under `--no-config`.
         scrub(&mut command, is_network_variable)

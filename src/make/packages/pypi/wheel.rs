@@ -80,6 +80,19 @@ impl Wheel {
         metadata.ok_or_else(|| invalid(&self.name, "its `METADATA` has no name or no version"))
     }
 
+    /// Whether it has a top-level module or package of this name.
+    pub fn has_module(&self, name: &str) -> bool {
+        let mut members = self.members.keys();
+        members.any(|member| member.split(['/', '.']).next() == Some(name))
+    }
+
+    pub fn has_program(&mut self, name: &str) -> Result<bool> {
+        let entry_points = self.read_dist_info("entry_points.txt")?;
+        let file = format!(".data/scripts/{name}");
+        Ok(scripts(&entry_points).iter().any(|script| script.0 == name)
+            || self.members.keys().any(|member| member.ends_with(&file)))
+    }
+
     /// Visits each file that gets installed, with its name and whether it is executable.
     pub fn walk(
         &mut self,

@@ -66,7 +66,6 @@ impl GitReference {
 /// A commit's metadata as the manifest declares it, so that locking does not need to clone.
 #[derive(Debug)]
 pub struct DeclaredMetadata {
-    pub commit: String,
     pub version: Version,
     pub requires: Vec<String>,
 }

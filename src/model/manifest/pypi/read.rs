@@ -243,7 +243,6 @@ fn read_declared(
         && let Some(version) = exact_version(version)
     {
         return Ok(DeclaredMetadata {
-            commit: commit.clone(),
             version: version.clone(),
             requires: read_requirements(requires)?,
         });

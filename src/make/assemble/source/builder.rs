@@ -1,0 +1,267 @@
+//! Builds the wheels of an image's source packages, each after those that it is built against.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::environment::BuildEnvironment;
+use super::failure::{Missing, build_requires_edit};
+use super::knowledge::KNOWLEDGE_TEXT;
+use super::machine::Machine;
+use super::reproducibility::{BuiltWheel, WheelContents};
+use super::stack::{BuildStack, Variables};
+use super::variables::ReadVariables;
+use crate::base::{Error, Result, Sha256};
+use crate::context::store::Key;
+use crate::make::packages::WheelFile;
+use crate::make::packages::pypi::{SourceProject, Wheel, git};
+use crate::model::PackageName;
+use crate::model::lock::{Archive, Package};
+
+pub struct SourceBuilder<'a> {
+    stack: &'a BuildStack<'a>,
+    /// The image's packages, among which are those that each source is built against.
+    packages: &'a [Package],
+    done: RefCell<BTreeMap<PackageName, (PathBuf, BuiltWheel)>>,
+}
+
+impl<'a> SourceBuilder<'a> {
+    pub fn new(stack: &'a BuildStack, packages: &'a [Package]) -> Self {
+        Self {
+            stack,
+            packages,
+            done: RefCell::default(),
+        }
+    }
+
+    /// The wheel of a source package, from the store if it has been built with the same inputs.
+    pub fn wheel(&self, package: &Package) -> Result<(PathBuf, BuiltWheel)> {
+        let name = package.normal_name();
+        if let Some(done) = self.done.borrow().get(&name) {
+            return Ok(done.clone());
+        }
+
+        let against = self.wheel_files(&package.built_against)?;
+        let build = || {
+            let (path, built) = self.cached_or_built(package, &against)?;
+            // A cached wheel is verified too, since its key does not cover the entry's `requires`.
+            let metadata = Wheel::open(&path, &built.archive.file)?.metadata()?;
+            self.stack.verify_wheel(package, &metadata)?;
+            Ok((path, built))
+        };
+        let done =
+            build().map_err(|error: Error| error.context(format!("cannot build `{name}`")))?;
+        self.done.borrow_mut().insert(name, done.clone());
+        Ok(done)
+    }
+
+    /// The wheels of the image's packages with these names. Those from conda need none.
+    pub fn wheel_files(&self, names: &[PackageName]) -> Result<Vec<WheelFile>> {
+        let (sources, binaries): (Vec<_>, Vec<_>) = self
+            .packages
+            .iter()
+            .filter(|package| !package.is_conda() && names.contains(&package.normal_name()))
+            .partition(|package| package.needs_build());
+
+        let mut wheels = self.stack.tools.wheel_files(&binaries)?;
+        for package in sources {
+            let (path, built) = self.wheel(package)?;
+            wheels.push(WheelFile {
+                path,
+                archive: built.archive,
+                build_prefix: built.recorded_prefix,
+            });
+        }
+        Ok(wheels)
+    }
+
+    fn cached_or_built(
+        &self,
+        package: &Package,
+        against: &[WheelFile],
+    ) -> Result<(PathBuf, BuiltWheel)> {
+        let tools = self.stack.tools;
+        let store = &tools.context.store;
+        let name = package.normal_name();
+        let recipe = self.recipe(package, against)?;
+        let key = |machine: &Machine, read: &ReadVariables| -> Result<Key> {
+            let machine = machine.digest(&self.needed_variables(&name, read))?;
+            Ok(Key::BuiltWheel { recipe, machine })
+        };
+
+        let read = store.memo(&Key::ReadVariables { recipe });
+        if let Some(read) = &read
+            && let Some(built) = store.memo::<BuiltWheel>(&key(&self.stack.machine, read)?)
+            && let Some(path) = store.blob(&built.archive.sha256)
+        {
+            return Ok((path, built));
+        }
+
+        // Another value may lead a build to look up other names, so the names only ever grow.
+        let mut read = read.unwrap_or_default();
+        let variables = self.stack.variables(&name);
+        let before = self.stack.machine.digest(&variables)?;
+        let (path, built) = self.build_twice(package, against, &mut read)?;
+
+        // A wheel that was built while the site changed belongs to neither state of it.
+        let after = Machine::new(tools.context, tools.manifest);
+        let key = key(&after, &read)?;
+        if after.digest(&variables)? == before {
+            store.remember(&Key::ReadVariables { recipe }, &read)?;
+            store.remember(&key, &built)?;
+        }
+        Ok((path, built))
+    }
+
+    /// A digest of all that the lock and the manifest put into a build, except for `[env]`.
+    fn recipe(&self, package: &Package, against: &[WheelFile]) -> Result<Sha256> {
+        let name = package.normal_name();
+        let entry = self.stack.dependency(package);
+        let against: Vec<_> = against.iter().map(|wheel| &wheel.archive).collect();
+        Ok(Sha256::of_json(&(
+            (&package.version, &package.source),
+            entry.and_then(|entry| entry.subdirectory.as_ref()),
+            (&package.build_requires, against),
+            self.stack.settings_digest(&name)?,
+            self.stack.declared_digest(),
+            KNOWLEDGE_TEXT,
+        )))
+    }
+
+    /// The package's own `env`, and as much of `[env]` as its build may have `read`.
+    fn needed_variables(&self, name: &PackageName, read: &ReadVariables) -> Variables {
+        let settings = self.stack.tools.manifest.build_settings.get(name);
+        let is_own = |variable| settings.is_some_and(|own| own.env.contains_key::<str>(variable));
+        let variables = self.stack.variables(name);
+        let needed = variables.iter();
+        needed
+            .filter(|(variable, _)| is_own(variable) || read.include(variable))
+            .map(|(variable, value)| (variable.clone(), value.clone()))
+            .collect()
+    }
+
+    /// Only a second build, in another directory and a little later, shows whether a build is
+    /// reproducible. The first wheel is the one that is kept.
+    fn build_twice(
+        &self,
+        package: &Package,
+        against: &[WheelFile],
+        read: &mut ReadVariables,
+    ) -> Result<(PathBuf, BuiltWheel)> {
+        let context = self.stack.tools.context;
+        let name = package.normal_name();
+        let subject = format!("`{}` {}", package.name, package.version);
+        let report = &*context.report;
+        report.status("Building", &format!("{subject} from source"));
+
+        let project = self.open(package)?;
+        project.warn_of_links(&name, report);
+        read.add_source(&project.root, &project.dir)?;
+        let (path, archive, first) = self.build(package, against, project, read)?;
+
+        let purpose = "a second time, to see whether the bytes are the same";
+        report.status("Building", &format!("{subject} {purpose}"));
+        let (_, _, second) = self.build(package, against, self.open(package)?, read)?;
+
+        let variables = self.stack.variables(&name);
+        let prefix = self.stack.tools.prefix_with(&self.stack.conda, against)?;
+        for program in self.stack.machine.programs(&variables, &prefix)? {
+            read.add_program(&program);
+        }
+        let has_compiler = self.stack.has_compiler();
+        let built = BuiltWheel::new(archive, &first, &second, &prefix, has_compiler);
+        Ok((path, built))
+    }
+
+    fn open(&self, package: &Package) -> Result<SourceProject> {
+        let project = self.stack.open(package)?;
+        if needs_git_repository(package) {
+            git::commit_all(&project.root)?;
+        }
+        self.stack
+            .verify_build_requires(package, &project, self.packages)?;
+        Ok(project)
+    }
+
+    /// Builds once, and puts the wheel in the store.
+    fn build(
+        &self,
+        package: &Package,
+        against: &[WheelFile],
+        project: SourceProject,
+        read: &mut ReadVariables,
+    ) -> Result<(PathBuf, Archive, WheelContents)> {
+        let name = package.normal_name();
+        let version = Some(package.version.as_str());
+        let own = &package.build_requires;
+        let environment = BuildEnvironment::new(self.stack, &name, version, against, own)?;
+        let built = environment.wheel(&project);
+        let (wheel, _dir) = built.map_err(|error| self.with_hint(error, package, &project))?;
+        read.add_lookups(&environment.lookups())?;
+
+        let contents = WheelContents::read(&wheel, &environment.prefix)?;
+        let (path, content) = self.stack.tools.context.store.import(&wheel)?;
+        Ok((path, Archive::new(file_name(&wheel), content), contents))
+    }
+
+    /// `lock` finds what a backend needs to describe a project, but compiling may take more.
+    fn with_hint(&self, mut error: Error, package: &Package, project: &SourceProject) -> Error {
+        let Some(missing) = Missing::take(&mut error) else {
+            return error;
+        };
+        let manifest = self.stack.tools.manifest;
+        let name = package.normal_name();
+        let entry = manifest.pypi.get(&name);
+        let listed = entry.and_then(|entry| entry.build_requires.clone());
+        let requirements = listed.unwrap_or_else(|| locked_requirements(package, project));
+
+        let namesake = missing.namesake();
+        let provider = if self
+            .packages
+            .iter()
+            .any(|one| !one.is_conda() && namesake.is(&one.name))
+        {
+            Some(namesake)
+        } else {
+            let found = missing.provider(self.stack.tools, self.packages);
+            found.ok().flatten()
+        };
+        match provider {
+            Some(provider) if provider == name || package.built_against.contains(&provider) => {
+                error
+            }
+            Some(provider) => {
+                let edit = build_requires_edit(manifest, &name, &requirements, &provider);
+                error.hint(format!(
+                    "to build it against the image's `{provider}`, {edit}"
+                ))
+            }
+            None => error.hint(missing.hint(manifest, &name, &requirements)),
+        }
+    }
+}
+
+/// What to write as `build-requires` for the build that is locked. The image's packages are named
+/// without the project's bounds, which would otherwise have to be met.
+fn locked_requirements(package: &Package, project: &SourceProject) -> Vec<String> {
+    let own = package.build_requires.iter().map(|wheel| &wheel.name);
+    let mut lines = Vec::new();
+    for name in own.chain(&package.built_against) {
+        let stated = project.build_requirement_on(name);
+        let stated = stated.filter(|_| !package.built_against.contains(name));
+        lines.push(stated.unwrap_or_else(|| name.to_string()));
+    }
+    lines
+}
+
+fn file_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
+/// setuptools-scm asks git for the package's data files. An sdist lists them itself.
+fn needs_git_repository(package: &Package) -> bool {
+    let own = package.build_requires.iter().map(|wheel| &wheel.name);
+    let mut names = own.chain(&package.built_against);
+    package.archive().is_none() && names.any(|name| name.is("setuptools-scm"))
+}
