@@ -24,7 +24,7 @@ pub struct Args {
     /// Take the packages from a requirements.txt or a conda environment.yml
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
-    /// The site to extend: tuolumne, frontier, lumi, beverin, or a site file
+    /// The site to extend: tuolumne, frontier, lumi, alps, beverin, or a site file
     #[arg(long, value_name = "NAME|FILE")]
     site: Option<PathBuf>,
 }

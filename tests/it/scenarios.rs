@@ -139,7 +139,7 @@ fn a_rule_of_one_s_own_can_look_at_a_commit() {
 #[test]
 fn each_shipped_site_passes_the_checks() {
     let project = Project::shipped();
-    for site in ["tuolumne", "frontier", "lumi", "beverin"] {
+    for site in ["tuolumne", "frontier", "lumi", "alps", "beverin"] {
         project.write(
             "case.toml",
             format!("extends = 'environments/sites/{site}.toml'\nenvironment.python = '3.11'"),

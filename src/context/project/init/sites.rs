@@ -5,7 +5,11 @@ use std::path::Path;
 use crate::base::spelling::suggest;
 use crate::base::{Error, Result};
 
-const SITES: [(&str, &str); 4] = [
+const SITES: [(&str, &str); 5] = [
+    (
+        "alps",
+        include_str!("../../../../environments/sites/alps.toml"),
+    ),
     (
         "beverin",
         include_str!("../../../../environments/sites/beverin.toml"),
