@@ -16,12 +16,14 @@ use crate::base::shell::shell_quote;
 use crate::base::temp::{AtomicFile, write_atomic};
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::context::Context;
+use crate::context::host::machine;
 use crate::context::store::Bucket;
 use crate::formats::image::Image;
 use crate::formats::squashfs::Reader;
 use crate::model::files::FileNode;
 use crate::model::image::{IMAGE_NAME, INFO, ImageInfo, program_name};
 use crate::model::runtime::Provider;
+use crate::model::target::Arch;
 
 /// The hidden command that a wrapper runs.
 pub const COMMAND: &str = "start-program";
@@ -62,7 +64,7 @@ pub fn programs(reader: &Reader) -> impl Iterator<Item = (String, FileNode<usize
 
 /// Fills [`PUBLISHED_DIR`]. The wrappers find the version's directory from their own path, so the
 /// destination can be moved as a whole. A copy, as in a virtualenv, works only inside the image.
-pub fn write_published(version_dir: &Path, names: BTreeSet<String>) -> Result<()> {
+pub fn write_published(version_dir: &Path, arch: Arch, names: BTreeSet<String>) -> Result<()> {
     let paths = format!(
         r#"_envbuild_image=${{ENVBUILD_IMAGE:-}} _envbuild_program=${{ENVBUILD_PROGRAM:-envbuild}}
 _envbuild_self=$(command -p realpath -- "$0")
@@ -71,7 +73,13 @@ if [[ $_envbuild_self == */{PUBLISHED_DIR}/{SCRIPT} ]]; then
     _envbuild_program=${{_envbuild_self%/{PUBLISHED_DIR}/*}}/{PUBLISHED_ENVBUILD}
 fi"#
     );
-    write(&version_dir.join(PUBLISHED_DIR), &paths, names)
+    let refusal = format!(
+        r#"echo "error: this module is for {arch}, and this node is $_envbuild_node" >&2
+    echo "hint: run it on an {arch} node, or load a module that is for $_envbuild_node" >&2
+    exit 126"#
+    );
+    let script = script(&paths, arch, &refusal);
+    write(&version_dir.join(PUBLISHED_DIR), &script, names)
 }
 
 /// The image's wrappers, which are written if need be.
@@ -122,7 +130,19 @@ fn update(base: &Path, image: &Image, path: &Path) -> Result<PathBuf> {
         quote(path)?,
         quote(&current_exe()?)?
     );
-    let dir = fit_for_path(base.join(Sha256::of(script(&paths)).short()))?;
+    // A login node may start tasks on nodes of another processor, which need their own envbuild.
+    let arch = machine::arch()?;
+    let switch = format!(
+        r#"_envbuild_program=${{_envbuild_program%/*}}/envbuild-$_envbuild_node
+    if [ ! -x "$_envbuild_program" ]; then
+        echo "error: this node is $_envbuild_node, and the envbuild that starts the image is for {arch}" >&2
+        echo "hint: use an {arch} node; or, if the image is for $_envbuild_node, install an envbuild for that" \
+            "as $_envbuild_program" >&2
+        exit 126
+    fi"#
+    );
+    let script = script(&paths, arch, &switch);
+    let dir = fit_for_path(base.join(Sha256::of(&script).short()))?;
     // This goes on `PATH`, so nobody else may be able to change it.
     fs::create_private_dir(base)?;
 
@@ -135,23 +155,27 @@ fn update(base: &Path, image: &Image, path: &Path) -> Result<PathBuf> {
         let reader = Reader::open(path)?;
         let names = programs(&reader).map(|(name, _)| name);
         let info = ImageInfo::parse(&reader.read(INFO)?)?;
-        write(&dir, &paths, names.chain(stand_ins(&info)).collect())?;
+        write(&dir, &script, names.chain(stand_ins(&info)).collect())?;
         write_atomic(&dir.join(STATE_FILE), state())?;
     }
     Ok(dir)
 }
 
-/// `paths` is shell code that says where the image and envbuild are.
-fn script(paths: &str) -> String {
-    let template = include_str!("wrapper.sh").replace("@COMMAND@", COMMAND);
-    template.replace("@PATHS@", paths)
+/// `paths` is shell code that says where the image and envbuild are. That envbuild is for `arch`,
+/// and `on_other_processor` is the code for a node that cannot start it.
+fn script(paths: &str, arch: Arch, on_other_processor: &str) -> String {
+    include_str!("wrapper.sh")
+        .replace("@COMMAND@", COMMAND)
+        .replace("@ARCH@", &arch.to_string())
+        .replace("@ON_OTHER_PROCESSOR@", on_other_processor)
+        .replace("@PATHS@", paths)
 }
 
 /// Leaves `dir` with a wrapper for each of `names`. Many ranks may do this at once.
-fn write(dir: &Path, paths: &str, names: BTreeSet<String>) -> Result<()> {
+fn write(dir: &Path, script: &str, names: BTreeSet<String>) -> Result<()> {
     let path = dir.join(SCRIPT);
     if !path.exists() {
-        let file = AtomicFile::holding(&path, script(paths).as_bytes())?;
+        let file = AtomicFile::holding(&path, script.as_bytes())?;
         fs::set_mode(file.path(), 0o555)?;
         file.commit(&path)?;
     }

@@ -15,7 +15,7 @@ use super::format_version::check_format;
 use super::inputs::Inputs;
 use super::manifest::pypi::is_commit;
 use super::runtime::Provider;
-use super::target::Platform;
+use super::target::{Arch, Platform};
 use super::vendor::Vendor;
 use super::version::Release;
 use crate::base::span::SourceFile;
@@ -26,6 +26,11 @@ use crate::base::{Error, Result, Sha256, Span};
 const VERSION: u32 = 2;
 /// Raised for an addition that an older release can ignore.
 const REVISION: u32 = 0;
+/// The revision of a lock that has `cross_python`.
+const CROSS_REVISION: u32 = 1;
+
+/// The processor of the machines that build images for other processors too.
+pub const CROSS_BUILDER: Arch = Arch::X86_64;
 
 /// The default conda channel, which is the only one in a lock of version 1.
 pub const CHANNEL: &str = super::manifest::DEFAULT_CHANNEL;
@@ -40,6 +45,11 @@ pub struct Lock {
     pub site: Vec<SitePackage>,
     #[serde(rename = "package")]
     pub packages: Vec<Package>,
+    /// The same release of Python for [`CROSS_BUILDER`], with all that it needs, if the target has
+    /// another processor. None of it goes into the image.
+    #[serde(rename = "cross-python")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cross_python: Vec<Package>,
 }
 
 /// A runtime that the site provides, and that is therefore not in the image.
@@ -309,8 +319,18 @@ impl Lock {
             inputs,
             site: Vec::new(),
             packages,
+            cross_python: Vec::new(),
         };
         lock.with_site_of(manifest)
+    }
+
+    pub fn with_cross_python(self, mut cross_python: Vec<Package>) -> Self {
+        cross_python.sort_by(|a, b| a.name.cmp(&b.name));
+        Self {
+            revision: self.revision.max(CROSS_REVISION),
+            cross_python,
+            ..self
+        }
     }
 
     /// Records what the site provides. Much of that does not affect solving, so it can change
@@ -369,7 +389,7 @@ impl Lock {
 
     /// Checks what parsing cannot. The error says what is wrong with the lock.
     fn validate(&self) -> Result<(), String> {
-        for package in &self.packages {
+        for package in self.packages.iter().chain(&self.cross_python) {
             if !package.has_safe_names() {
                 let name = &package.name;
                 return Err(format!(
@@ -377,8 +397,12 @@ impl Lock {
                 ));
             }
         }
-        if conda_release(&self.packages, "python").is_none() {
+        let python = conda_release(&self.packages, "python");
+        if python.is_none() {
             return Err("it has no Python".to_owned());
+        }
+        if !self.cross_python.is_empty() && conda_release(&self.cross_python, "python") != python {
+            return Err("its `cross-python` is another release than its Python".to_owned());
         }
 
         let names: BTreeSet<_> = self.packages.iter().map(|package| &package.name).collect();

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::base::text::join;
 use crate::base::threads::with_workers;
 use crate::base::{Error, IoContext, Result};
-use crate::context::host::machine;
+use crate::context::host::{machine, processor};
 use crate::context::{Context, project};
 use crate::diagnose::audit::{self, Audit, Deployment, Tree, Visibility};
 use crate::formats::image;
@@ -21,7 +21,8 @@ use crate::model::{Code, Finding, Severity};
 
 pub struct AuditOptions<'a> {
     pub path: &'a Path,
-    /// A site file or a manifest. Without one, the target is this machine.
+    /// A site file or a manifest. Without one, the target is this machine, or the image's own if
+    /// that has another processor.
     pub target: Option<&'a Path>,
     pub imports: &'a [String],
     pub mount_point: Option<&'a str>,
@@ -112,12 +113,26 @@ fn audit_tree(options: &AuditOptions, tree: &Tree, location: Option<&str>) -> Re
         .read(UENV)
         .and_then(|json| serde_json::from_slice(&json).ok());
 
-    let (mut site, mut allow, visibility) = match options.target {
-        Some(file) => {
+    let mut notes = Vec::new();
+    let (mut site, mut allow, visibility) = match (options.target, &info) {
+        (Some(file), _) => {
             let (site, allow) = project::load_site(file)?;
             (site, allow, Visibility::Site)
         }
-        None => {
+        // This machine says nothing about one that could run the image.
+        (None, Some(info)) if let Some(mismatch) = processor::mismatch(info.target.arch)? => {
+            let message = format!("{mismatch}, so it is audited for its own `[target]`");
+            let subjects = [info.target.arch];
+            notes.push(Finding::new(
+                Code::NotChecked,
+                Severity::Note,
+                subjects,
+                message,
+            ));
+            let site = Site::bare(info.target.clone());
+            (site, Allow::default(), Visibility::Site)
+        }
+        (None, _) => {
             let site = Site::bare(machine::target()?);
             (site, Allow::default(), Visibility::ThisMachine)
         }
@@ -164,8 +179,10 @@ fn audit_tree(options: &AuditOptions, tree: &Tree, location: Option<&str>) -> Re
     if let Some(uenv) = &uenv {
         deployment.activate(uenv);
     }
+    let mut audit = audit::audit(tree, &deployment, &allow);
+    audit.findings.extend(notes);
     Ok(Unreported {
-        audit: audit::audit(tree, &deployment, &allow),
+        audit,
         target,
         allow,
     })

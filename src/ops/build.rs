@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::context::project::Environment;
 use crate::context::store::Key;
 use crate::formats::image;
-use crate::make::assemble::{assemble, image_id, machine_digest, write};
+use crate::make::assemble::{assemble, build_python, image_id, machine_digest, write};
 use crate::model::files::Entry;
 use crate::model::image::{BuildRecord, ImageInfo};
 use crate::model::{Compression, Finding, Lock, Manifest};
@@ -81,6 +81,8 @@ pub fn build(
     image::read_build_record(&path)?;
     let manifest = &environment.manifest;
     let lock = environment.fresh_lock()?.with_site_of(manifest);
+    // Looking over this machine for a source build takes a while, and is in vain if it is refused.
+    build_python(environment, &lock)?;
     let checks = enforce_checks(context, manifest, Some(&lock))?;
 
     let absolute = std::path::absolute(&path).on("find", &path)?;

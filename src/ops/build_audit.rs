@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::{Result, Sha256};
 use crate::context::Context;
+use crate::context::host::processor::is_native;
 use crate::diagnose::audit::{self, Deployment, Tree, Visibility};
 use crate::make::assemble::Draft;
 use crate::model::{Code, Finding, Manifest, PackageName, Severity};
@@ -52,7 +53,11 @@ pub fn audit_draft(
     let mut site_files = BTreeMap::new();
     for path in with_site.site_files {
         let probed = || manifest.probe.as_ref()?.libraries.get(&path)?.sha256;
-        if let Some(digest) = context.store.digest_of(path.as_ref())?.or_else(probed) {
+        let mut local = None;
+        if is_native(manifest.target.arch) {
+            local = context.store.digest_of(path.as_ref())?;
+        }
+        if let Some(digest) = local.or_else(probed) {
             site_files.insert(path, digest);
         }
     }

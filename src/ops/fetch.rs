@@ -15,11 +15,12 @@ use crate::base::limits::EntryCounter;
 use crate::base::temp::AtomicFile;
 use crate::base::{Error, IoContext, Result};
 use crate::context::Context;
+use crate::context::host::processor::is_native;
 use crate::context::project::Environment;
 use crate::context::store::Bucket;
 use crate::make::packages::pypi::git;
 use crate::make::packages::{Tools, source_mismatch};
-use crate::model::lock::{BuildRequirement, Source};
+use crate::model::lock::{BuildRequirement, CROSS_BUILDER, Source};
 use crate::model::manifest::pypi::{DependencySource, is_commit};
 use crate::model::{Lock, Manifest};
 
@@ -54,7 +55,8 @@ pub fn fetch(
     })
 }
 
-/// Fetches the packages, their build requirements, and uv if anything is built from source.
+/// Fetches the packages, their build requirements, and the tools that the build needs: uv if
+/// anything is built from source, or else any Python with which this machine builds for another.
 fn fetch_archives(context: &Context, manifest: &Manifest, lock: &Lock) -> Result<CachedFiles> {
     let tools = Tools::new(context, manifest, &lock.packages)?;
     let mut packages = lock.packages.clone();
@@ -63,7 +65,12 @@ fn fetch_archives(context: &Context, manifest: &Manifest, lock: &Lock) -> Result
         packages.extend(requirements.map(BuildRequirement::to_package));
     }
     if lock.packages.iter().any(|package| package.needs_build()) {
-        packages.extend(tools.uv_packages()?);
+        // Only a machine with the target's processor builds from source.
+        packages.extend(Tools::uv_packages(manifest.target.arch)?);
+    } else if is_native(CROSS_BUILDER) {
+        let mut own = lock.cross_python.clone();
+        own.retain(|package| !packages.contains(package));
+        packages.extend(own);
     }
     let with_archives: Vec<_> = packages
         .iter()

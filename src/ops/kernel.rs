@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::Subject;
-use crate::base::process::{current_exe, path_variable};
+use crate::base::process::path_variable;
 use crate::base::temp::write_json;
 use crate::base::{Error, Result};
+use crate::context::host::processor;
 use crate::deliver::wrappers::PUBLISHED_ENVBUILD;
 use crate::model::manifest::Name;
 
@@ -27,7 +28,9 @@ pub fn kernel(subject: &Subject, name: Option<&Name>) -> Result<PathBuf> {
     let program = if published_copy.is_file() {
         published_copy
     } else {
-        current_exe()?
+        let arch = info.target.arch;
+        let alternative = format!("register it from an {arch} machine");
+        processor::envbuild_for(arch, "the kernel", &alternative)?
     };
     let specification = serde_json::json!({
         "argv": [

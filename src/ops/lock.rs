@@ -13,7 +13,7 @@ use crate::base::temp::write_atomic;
 use crate::context::Context;
 use crate::context::project::{self, Environment, LockState};
 use crate::diagnose::check;
-use crate::make::resolve::{Update, resolve};
+use crate::make::resolve::{Update, resolve, with_cross_python};
 use crate::model::{Code, Finding, Lock, Manifest};
 
 pub enum LockMode {
@@ -86,6 +86,7 @@ fn solve(context: &Context, environment: &Environment, update: &Update) -> Resul
     };
     let findings = hints.improve(Some(&new), all_findings(manifest, Some(&new))?)?;
     context.report_findings(&manifest.allow, findings)?;
+    let new = with_cross_python(context, manifest, new, old.as_ref(), update)?;
 
     let changed = old.as_ref() != Some(&new);
     if changed {

@@ -8,6 +8,7 @@ use super::Subject;
 use crate::base::serialize::lossy_path;
 use crate::base::{Error, Result};
 use crate::context::Context;
+use crate::context::host::processor;
 use crate::deliver::mount::MountMethod;
 use crate::deliver::mount::persistent::{self, PersistentMount};
 
@@ -26,6 +27,13 @@ pub fn mount(
     dir: Option<&Path>,
 ) -> Result<MountPoint> {
     let mount = persistent::mount(context, &subject.image, method, dir)?;
+    // Mounting asks nothing of the image's description, which may be of a later format.
+    if let Ok(info) = subject.image.info()
+        && let Some(mismatch) = processor::mismatch(info.target.arch)?
+    {
+        let warning = format!("{mismatch}, so its programs do not run here");
+        context.report.warn(&warning);
+    }
     tracing::debug!("the way of mounting is `{}`", mount.method);
     Ok(MountPoint {
         path: mount.root,

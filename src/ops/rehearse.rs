@@ -12,6 +12,7 @@ use super::run::warn_about_waiver;
 use crate::base::process::{describe, supervise_and_copy};
 use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::context::Context;
+use crate::context::host::processor;
 use crate::deliver::rehearse::Rehearsal;
 use crate::deliver::run::{Caller, RunOptions, enter};
 use crate::diagnose::explain::explain;
@@ -36,6 +37,11 @@ pub fn rehearse(
         return Err(Error::usage("a rehearsal needs an AMD GPU to compile for")
             .hint("name one, as in `--gpu gfx942`"));
     };
+
+    if let Some(mismatch) = processor::mismatch(info.target.arch)? {
+        let hint = format!("rehearse on an {} machine", info.target.arch);
+        return Err(Error::usage(mismatch).hint(hint));
+    }
 
     let rehearsal = Rehearsal::new(context, gpu)?;
     warn_about_waiver(context, &subject.image)?;

@@ -10,21 +10,23 @@ use super::Subject;
 use super::smoke_record::Recorder;
 use super::smoke_verdict::verdict;
 use crate::base::fs::{parent, remove_tree, with_suffix};
+use crate::base::shell::shell_line;
 use crate::base::temp::write_atomic;
 use crate::base::time::now;
 use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::context::Context;
-use crate::context::host::machine;
+use crate::context::host::{machine, processor};
 use crate::context::store::Bucket;
 use crate::deliver::mount::MountMethod;
 use crate::deliver::smoke::scheduler::{self, JobPosition};
 use crate::deliver::smoke::{
-    Emulation, ImageTask, Journal, Session, Stack, Task, TaskSubject, junit,
+    Emulation, ImageTask, Journal, Session, Stack, Task, TaskSubject, jobs, junit,
 };
 use crate::formats::image::Measurement;
 use crate::model::image::ImageInfo;
 use crate::model::manifest::{Launcher, LauncherKind};
 use crate::model::receipt::{Receipt, TestResult};
+use crate::model::target::Arch;
 
 pub struct SmokeOptions<'a> {
     /// Leave out the tests that need a GPU.
@@ -87,6 +89,7 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
         None => record.unwrap_or_default().launcher,
     };
     let launcher = choose_launcher(context, configured, options)?;
+    check_processor(info.target.arch, &launcher, &image.path)?;
     let logs = log_dir(context, &path, is_published);
     let image_task = ImageTask {
         journal: Journal::of(context, image, sha256)?,
@@ -153,6 +156,20 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
         tests: results,
         receipt: Some(Receipt::path_for(&image.path).display().to_string()),
     })))
+}
+
+/// Refuses tests that could only fail for want of the right processor, before any is recorded.
+fn check_processor(arch: Arch, launcher: &Launcher, image: &Path) -> Result<()> {
+    let Some(mismatch) = processor::mismatch(arch)? else {
+        return Ok(());
+    };
+    if launcher.kind != LauncherKind::Local {
+        return jobs::envbuild_for_nodes(arch).map(drop);
+    }
+    let message = format!("{mismatch}, so no test can run here");
+    let command = shell_line(&["envbuild", "smoke", &image.to_string_lossy()]);
+    let hint = format!("run `{command}` on an {arch} machine, or reach one with `--launcher`");
+    Err(Error::new(ErrorKind::Incomplete, message).hint(hint))
 }
 
 /// The template for each job's task. `logs` is the run's directory.

@@ -12,6 +12,7 @@ use crate::context::host::machine;
 use crate::context::store::Bucket;
 use crate::context::{Context, project};
 use crate::deliver::smoke::{Directory, Session, TaskSubject, junit};
+use crate::formats::elf;
 use crate::model::finding::Allow;
 use crate::model::gpu::GpuArch;
 use crate::model::image::INFO;
@@ -118,6 +119,14 @@ fn refuse_unsupported(path: &Path, root: &Path, options: &SmokeOptions) -> Resul
             "give a venv, or a conda prefix with Python in it",
         );
     }
+    let python = std::fs::read(root.join("bin/python")).unwrap_or_default();
+    let own = machine::arch()?;
+    if let Some(arch) = elf::processor(&python).filter(|arch| *arch != own) {
+        return refuse(
+            &format!("is for {arch}, and this machine is {own}"),
+            &format!("test it on an {arch} machine"),
+        );
+    }
     if std::env::join_paths([root]).is_err() {
         return refuse("cannot go on `PATH`", "move it to a path with no `:` in it");
     }
@@ -136,6 +145,8 @@ fn site(context: &Context, described: &DirectoryOptions) -> Result<(Site, Allow)
         Some(file) => project::load_site(file)?,
         None => (Site::bare(machine::bare_target()?), Allow::default()),
     };
+    // The directory's Python starts here, whatever the file says or leaves at its default.
+    site.target.arch = machine::arch()?;
     let gpus = &mut site.target.gpus;
     if !described.gpus.is_empty() {
         *gpus = described.gpus.to_vec();

@@ -140,7 +140,7 @@ class Job:
                         pass_fds=[pmi.fileno()],
                         preexec_fn=os.setpgrp,
                     )
-                except FileNotFoundError as error:
+                except OSError as error:
                     program = self.options.command[0]
                     self.exception("exec", f"task {rank} (host n{rank}): start failed: {program}: {error.strerror}")
                     return 127

@@ -368,10 +368,6 @@ fn the_solve_is_for_the_target_and_not_for_this_machine() {
         assert_eq!(field("python", "subdir"), subdir.into());
         assert_eq!(field("pillow", "file"), pillow.into());
     }
-    project
-        .run("build")
-        .exits(2)
-        .says("the image is for aarch64");
 }
 
 #[test]

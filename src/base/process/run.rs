@@ -29,7 +29,9 @@ pub const THREAD_VARIABLES: [&str; 9] = [
 /// That also clears whatever the user has set to stay within `ulimit -u`, so where that limit is
 /// near, the command is told how many threads it may start.
 pub fn scrub(command: &mut Command, keep: impl Fn(&str) -> bool) -> &mut Command {
-    let kept = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(&keep));
+    // Under QEMU, no program starts without the variable that says where its loader is.
+    let keep = |name: &str| name == "QEMU_LD_PREFIX" || keep(name);
+    let kept = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(keep));
     command.env_clear();
     if let Some(threads) = limit_for_tools() {
         command.envs(THREAD_VARIABLES.map(|name| (name, threads.to_string())));

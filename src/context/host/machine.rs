@@ -26,7 +26,7 @@ pub fn arch() -> Result<Arch> {
     let name = std::env::consts::ARCH;
     name.replace("powerpc64", "ppc64le").parse().map_err(|_| {
         Error::usage(format!("envbuild does not know the processor {name}"))
-            .hint("use an x86_64 machine")
+            .hint("use an x86_64 or aarch64 machine")
     })
 }
 

@@ -3,7 +3,8 @@
 //! `machine` describes its hardware and kernel, `installations` finds its ROCm, CUDA and MPI, and
 //! `toolchain` selects its programs for source builds. `build_files` hashes the files that such a
 //! build can reach. `command` prepares the processes that run in an activated environment. `job`
-//! tells which job this is, and `disk` what a directory is on.
+//! tells which job this is, and `disk` what a directory is on. `processor` deals with images for
+//! another processor.
 
 mod build_files;
 mod command;
@@ -11,6 +12,7 @@ pub mod disk;
 pub mod installations;
 pub mod job;
 pub mod machine;
+pub mod processor;
 pub mod toolchain;
 
 pub use build_files::{BuildFiles, SeenRoots, paths_in};

@@ -56,6 +56,7 @@ pub fn publish(publication: &Publication, destination: &Path) -> Result<bool> {
 /// The directory is filled under another name and then renamed. It therefore appears completely or
 /// not at all, and only one of two simultaneous publishers can win.
 fn add_version(publication: &Publication, image: &Path) -> Result<bool> {
+    let envbuild = modulefile::envbuild_for(publication.info)?;
     let version_dir = fs::parent(image);
     let name_dir = fs::parent(version_dir);
     create_readable_dir(name_dir)?;
@@ -79,7 +80,7 @@ fn add_version(publication: &Publication, image: &Path) -> Result<bool> {
         set_mode(&path, READ_ONLY)?;
     }
     set_mode(&staged_image, READ_ONLY)?;
-    modulefile::write_commands(&staged, &staged_image, publication.info)?;
+    modulefile::write_commands(&staged, &envbuild, publication.info)?;
     close_to_others(&staged)?;
 
     (publication.confirm)()?;

@@ -6,15 +6,16 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::version::Publication;
 use crate::base::process::running_exe;
 use crate::base::{IoContext, Result, fs};
+use crate::context::host::processor;
 use crate::deliver::wrappers::{self, PUBLISHED_DIR, PUBLISHED_ENVBUILD, SCRIPT};
 use crate::formats::squashfs::Reader;
 use crate::model::files::FileNode;
-use crate::model::image::ImageInfo;
+use crate::model::image::{IMAGE_NAME, ImageInfo};
 
 /// The directory of a destination that users pass to `module use`.
 pub const DIR: &str = "modulefiles";
@@ -22,10 +23,20 @@ pub const DIR: &str = "modulefiles";
 /// How much of a script is searched for the name of its interpreter.
 const SHEBANG_BYTES: u64 = 300;
 
-/// Fills `bin/` and `libexec/` in a version's directory. The latter gets a copy of envbuild, so
-/// that the module's users need not install it.
-pub fn write_commands(version_dir: &Path, image: &Path, info: &ImageInfo) -> Result<()> {
-    let reader = Reader::open(image)?;
+/// The envbuild that starts the module's programs, which must suit the image's processor.
+pub fn envbuild_for(info: &ImageInfo) -> Result<PathBuf> {
+    let arch = info.target.arch;
+    if processor::is_native(arch) {
+        return running_exe();
+    }
+    let alternative = format!("publish from an {arch} machine");
+    processor::envbuild_for(arch, "the module", &alternative)
+}
+
+/// Fills `bin/` and `libexec/` in a version's directory. The latter gets a copy of the envbuild at
+/// `program`, so that the module's users need not install it.
+pub fn write_commands(version_dir: &Path, program: &Path, info: &ImageInfo) -> Result<()> {
+    let reader = Reader::open(&version_dir.join(IMAGE_NAME))?;
     let mut offered: BTreeSet<_> = wrappers::stand_ins(info).collect();
     let mut all = offered.clone();
     for (name, node) in wrappers::programs(&reader) {
@@ -35,11 +46,11 @@ pub fn write_commands(version_dir: &Path, image: &Path, info: &ImageInfo) -> Res
         }
         all.insert(name);
     }
-    wrappers::write_published(version_dir, all)?;
+    wrappers::write_published(version_dir, info.target.arch, all)?;
 
     let envbuild = version_dir.join(PUBLISHED_ENVBUILD);
     let libexec = fs::parent(&envbuild);
-    std::fs::copy(running_exe()?, &envbuild)
+    std::fs::copy(program, &envbuild)
         .and_then(|_| File::open(&envbuild)?.sync_all())
         .on("write in", libexec)?;
     fs::set_mode(&envbuild, 0o555)?;

@@ -2,8 +2,8 @@
 //!
 //! The command is bash, which activates the image (`activate.bash`) and then becomes the program.
 //! For a [wrapper](super::wrappers), `program.bash` finds that program, and `inherited` takes over
-//! an activation from another node. `caches` empties the run-time caches, and `shell` writes the
-//! start-up file of an interactive bash.
+//! an activation from another node. `processor.bash` stops a program that is for another processor.
+//! `caches` empties the run-time caches, and `shell` writes the start-up file of an interactive bash.
 
 mod caches;
 mod inherited;
@@ -24,6 +24,7 @@ pub use shell::write_bashrc;
 
 // The parts of the script, which gets the mount point and then the command line.
 const READ_ARGUMENTS: &str = r#"_envbuild_root=$1 _envbuild_line=("${@:2}")"#;
+const CHECK_PROCESSOR: &str = include_str!("processor.bash");
 const ACTIVATE: &str = include_str!("activate.bash");
 const FIND_PROGRAM: &str = include_str!("program.bash");
 const EXEC: &str = r#"exec -- "${_envbuild_line[@]}""#;
@@ -98,7 +99,12 @@ pub fn enter(
     }
 
     let is_active = has_variables && caller == Caller::Wrapper && inherited::is_intact();
-    let mut script = vec![READ_ARGUMENTS];
+    let facts = format!(
+        "_envbuild_machine={} _envbuild_by_wrapper={}",
+        host::machine::arch()?,
+        caller == Caller::Wrapper
+    );
+    let mut script = vec![READ_ARGUMENTS, &facts, CHECK_PROCESSOR];
     if is_nested {
         // Activation has cleared it once, so this value is meant for the image.
         script.push("_envbuild_keep=1");

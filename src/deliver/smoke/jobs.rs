@@ -15,13 +15,15 @@ use super::plan::node_name;
 use super::runner;
 use super::scheduler::{JobRequest, SchedulerExit, Submission};
 use super::task::Task;
-use crate::base::process::{current_exe, stop_when_orphaned};
+use crate::base::process::stop_when_orphaned;
 use crate::base::temp::write_json;
 use crate::base::text::count;
 use crate::base::{Error, ErrorKind, IoContext, Result};
 use crate::context::Context;
+use crate::context::host::processor;
 use crate::model::receipt::{Status, TestResult};
 use crate::model::report::Unit;
+use crate::model::target::Arch;
 
 /// The hidden command that runs [`serve`].
 pub const COMMAND: &str = "smoke-node";
@@ -48,9 +50,15 @@ fn job_dir(task: &Task) -> PathBuf {
     }
 }
 
+/// The envbuild that a job starts on nodes with this processor.
+pub fn envbuild_for_nodes(arch: Arch) -> Result<PathBuf> {
+    let alternative = format!("run `envbuild smoke` on an {arch} machine");
+    processor::envbuild_for(arch, "the job", &alternative)
+}
+
 /// The command line that each of the job's processes runs.
 pub fn node_command(task: &Task) -> Result<Vec<OsString>> {
-    let envbuild = current_exe()?;
+    let envbuild = envbuild_for_nodes(task.stack.target.arch)?;
     Ok(vec![envbuild.into(), COMMAND.into(), job_dir(task).into()])
 }
 

@@ -9,6 +9,7 @@ use super::task::Task;
 use super::{jobs, runner};
 use crate::base::Result;
 use crate::context::Context;
+use crate::context::host::processor::is_native;
 use crate::model::manifest::Launcher;
 use crate::model::receipt::{Status, TestOutcome, TestResult};
 use crate::model::{Code, Finding};
@@ -158,7 +159,7 @@ impl Session<'_> {
             is_before_queue: true,
             ..self.task.with_tests(early)
         };
-        if task.tests.is_empty() {
+        if task.tests.is_empty() || !is_native(task.stack.target.arch) {
             return Ok(());
         }
         runner::run_here(context, &task, |result| {

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::paths::strip_dir;
+use crate::context::host::processor::is_native;
 use crate::model::manifest::Site;
 use crate::model::probe::{Installation, Probe};
 use crate::model::runtime::{Provider, RuntimeKind, Supply};
@@ -14,7 +15,8 @@ use crate::model::runtime::{Provider, RuntimeKind, Supply};
 pub enum Visibility {
     /// Everything, since the target is this machine.
     ThisMachine,
-    /// The site's prefixes if they exist on this machine, and otherwise the probe.
+    /// The site's prefixes if they exist on this machine, and otherwise the probe. For a target
+    /// with another processor, it is only the probe.
     Site,
     /// Nothing, so that the findings are the same on every machine.
     Nothing,
@@ -77,6 +79,16 @@ impl Deployment {
         match self.visibility {
             Visibility::Site => self.site.probe.as_ref(),
             Visibility::ThisMachine | Visibility::Nothing => None,
+        }
+    }
+
+    /// Whether this machine's files say anything of the target. A cluster's nodes of another
+    /// processor have other files, often under the same paths.
+    pub fn may_read_this_machine(&self) -> bool {
+        match self.visibility {
+            Visibility::ThisMachine => true,
+            Visibility::Site => is_native(self.site.target.arch),
+            Visibility::Nothing => false,
         }
     }
 
@@ -188,8 +200,7 @@ impl Deployment {
             .probe()
             .and_then(|probe| probe.runtimes.iter().find(|found| declared.matches(found)));
         let exists = |prefix: &String| Path::new(prefix).is_dir();
-        let is_local =
-            self.visibility != Visibility::Nothing && declared.prefix.as_ref().is_some_and(exists);
+        let is_local = self.may_read_this_machine() && declared.prefix.as_ref().is_some_and(exists);
         let uses_modules = !declared.supply.modules.is_empty() || declared.supply.prefix.is_none();
         let module_dirs = match probed {
             Some(found) if uses_modules => found.library_dirs.clone(),

@@ -145,7 +145,7 @@ impl<'a> TargetFs<'a> {
 
     /// Whether a path outside the tree is looked up in this machine's own file system.
     pub fn is_read_locally(&self, path: &str) -> bool {
-        if self.deployment.visibility == Visibility::Nothing {
+        if !self.deployment.may_read_this_machine() {
             return false;
         }
         // The directories above a local prefix count too, since resolving a path passes them.
@@ -348,6 +348,7 @@ impl<'a> TargetFs<'a> {
         self.ld_cache.get_or_init(|| {
             let bytes = match self.tree_path(ld_cache::PATH) {
                 Some(tree_path) => self.tree.read(tree_path),
+                None if !self.deployment.may_read_this_machine() => None,
                 None => self.if_readable(std::fs::read(ld_cache::PATH)),
             };
             ld_cache::parse(&bytes.unwrap_or_default(), self.arch())

@@ -75,13 +75,22 @@ fn classify(source: &mut dyn ReadSeek, known: SymbolFilter) -> io::Result<Scan> 
         return Ok(Scan::Foreign("a 32-bit processor".to_owned()));
     }
 
-    let arch = match machine {
+    match processor(&head) {
+        Some(arch) => scan_segments(&mut input, &header, arch, known),
+        None => Ok(Scan::Foreign(format!("ELF machine {}", machine.0))),
+    }
+}
+
+/// The processor of the ELF file that starts with these bytes, if it is one that envbuild knows.
+pub fn processor(bytes: &[u8]) -> Option<Arch> {
+    let (header, _) = object::pod::from_bytes::<FileHeader64<Le>>(bytes).ok()?;
+    let arch = match header.e_machine.get(Le) {
         elf::EM_X86_64 => Arch::X86_64,
         elf::EM_AARCH64 => Arch::Aarch64,
         elf::EM_PPC64 => Arch::Ppc64le,
-        other => return Ok(Scan::Foreign(format!("ELF machine {}", other.0))),
+        _ => return None,
     };
-    scan_segments(&mut input, &header, arch, known)
+    is_elf(bytes).then_some(arch)
 }
 
 /// The first word of the line that follows `#!`.

@@ -22,5 +22,5 @@ pub use code_object::CodeObject;
 #[cfg(any(test, fuzzing))]
 pub use fatbin::gpu_code_of;
 pub use input::ReadSeek;
-pub use linkage::{CAPSULE_READER, Scan, is_elf, scan};
+pub use linkage::{CAPSULE_READER, Scan, is_elf, processor, scan};
 pub use llvm::llvm_version;

@@ -1,6 +1,7 @@
 //! The inputs that all steps of a build share. Each step adds its methods in its own file.
 
-use crate::base::{Error, Result, Sha256};
+use super::cross::build_python;
+use crate::base::{Result, Sha256};
 use crate::context::Context;
 use crate::context::project::Environment;
 use crate::context::store::Key;
@@ -18,20 +19,11 @@ pub struct Assembler<'a> {
 }
 
 impl<'a> Assembler<'a> {
-    /// Fails if this machine cannot run the image's Python.
+    /// Fails if this machine cannot build the image.
     pub fn new(context: &'a Context, environment: &'a Environment, lock: &'a Lock) -> Result<Self> {
         let manifest = &environment.manifest;
         let target = lock::platform(manifest, &lock.packages);
-        let tools = Tools::new(context, manifest, &lock.packages)?;
-
-        if tools.host.arch != target.arch {
-            let message = format!(
-                "the image is for {}, and this machine is {}",
-                target.arch, tools.host.arch
-            );
-            return Err(Error::usage(message)
-                .hint("a build runs the image's own Python; build on a machine of that kind"));
-        }
+        let tools = Tools::new(context, manifest, build_python(environment, lock)?)?;
         Ok(Self {
             environment,
             lock,

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use rayon::prelude::*;
 
 use crate::base::limits::{IN_MEMORY_BYTES, read_whole, too_large};
-use crate::base::process::{cannot_start, output_tail};
+use crate::base::process::{cannot_start, output_tail, scrub};
 use crate::base::{Error, IoContext, Result, Sha256};
 use crate::model::files::{Content, FileSink, ImagePath};
 use crate::model::target::Platform;
@@ -195,10 +195,9 @@ fn compile(python: &Path, modules: &[PythonModule]) -> Result<Vec<Vec<u8>>> {
 /// Each process must start alike: no `site`, no bytecode read or written, and a fixed hash seed.
 fn compiler_command(python: &Path) -> Command {
     let mut command = Command::new(python);
-    command
+    scrub(&mut command, |_| false)
         .args(["-S", "-s", "-B", "-Xutf8", "-Xpycache_prefix=/dev/null"])
         .args(["-c", include_str!("compile.py")])
-        .env_clear()
         .env("PYTHONHASHSEED", "0")
         .current_dir("/")
         .stdin(Stdio::piped())

@@ -15,6 +15,7 @@ mod activation;
 mod assembler;
 mod bytecode;
 mod commands;
+mod cross;
 mod draft;
 mod edit;
 mod merge;
@@ -26,6 +27,7 @@ mod prepare;
 pub(super) mod source;
 mod write;
 
+pub use cross::build_python;
 pub use draft::{Draft, assemble};
 pub use meta::{image_id, smoke_files};
 pub use source::machine_digest;

@@ -145,17 +145,17 @@ impl<'a> Tools<'a> {
         Ok(python)
     }
 
-    /// The conda packages that hold the pinned uv. There are none if the user names another uv.
-    pub fn uv_packages(&self) -> Result<Vec<Package>> {
+    /// The conda packages that hold the pinned uv for a processor. There are none if the user names
+    /// another uv.
+    pub fn uv_packages(arch: Arch) -> Result<Vec<Package>> {
         if path_variable(UV_VARIABLE).is_some() {
             return Ok(Vec::new());
         }
         let mut pins: BTreeMap<Arch, Vec<Package>> =
             toml::from_str(UV_PACKAGES).expect("uv's pins are valid");
-        let arch = self.host.arch;
         pins.remove(&arch).ok_or_else(|| {
             Error::usage(format!("envbuild cannot lock or build on {arch} yet"))
-                .hint("use an x86_64 machine")
+                .hint("use an x86_64 or aarch64 machine")
         })
     }
 
@@ -170,7 +170,7 @@ impl<'a> Tools<'a> {
 
     fn uv_program(&self) -> Result<PathBuf> {
         let Some(chosen) = path_variable(UV_VARIABLE) else {
-            let packages = self.uv_packages()?;
+            let packages = Self::uv_packages(self.host.arch)?;
             return Ok(self.prefix(&Vec::from_iter(&packages))?.join("bin/uv"));
         };
         if !chosen.is_file() {

@@ -13,10 +13,12 @@
 //! - `bindings` keeps AMD's Python bindings in step with the environment's ROCm.
 //! - `toolkit` adds the parts of conda's CUDA that the chosen frameworks need, and `undeclared` the
 //!   Python packages that they forget to ask for.
+//! - `cross` adds the Python with which another processor can build the image.
 
 mod bindings;
 mod conda;
 mod conflict;
+mod cross;
 mod direct;
 mod files;
 mod inspect;
@@ -31,6 +33,7 @@ mod source;
 mod toolkit;
 mod undeclared;
 
+pub use cross::with_cross_python;
 pub use previous::Update;
 
 use crate::base::Result;

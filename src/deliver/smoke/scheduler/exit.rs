@@ -14,6 +14,9 @@ use crate::model::manifest::LauncherKind;
 const CANNOT_EXECUTE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
+/// How a scheduler passes on the kernel's refusal of a program for another processor.
+const WRONG_PROCESSOR: &str = "Exec format error";
+
 /// How many lines of the scheduler's output an error shows.
 const QUOTED_LINES: usize = 8;
 
@@ -61,6 +64,10 @@ impl SchedulerExit {
             (_, Some(EndCause::TaskKilled)) => {
                 Error::new(ErrorKind::Incomplete, "a task of the job was killed")
                     .hint("check that its node has enough memory, and run `envbuild smoke` again")
+            }
+            (_, Some(EndCause::CannotStart)) if self.printed.contains(WRONG_PROCESSOR) => {
+                Error::outside("the job's nodes have another processor than the tests need")
+                    .hint("choose other nodes, with `queue` in `[launcher]` or with `--queue`")
             }
             (_, Some(EndCause::CannotStart)) => Error::outside("the job could not start its tests")
                 .hint("keep envbuild and the image on a file system that the compute nodes share"),
