@@ -83,6 +83,22 @@ fn slow_envbuild_for_aarch64_tests_that_image_and_builds_the_same() {
         .exits(126)
         .says("this module is for aarch64");
 
+    // A wrapper that was written on one processor looks for the other's envbuild beside its own.
+    let print = "bin/envbuild-aarch64 run aarch64 -- printenv ENVBUILD_WRAPPERS";
+    let wrappers = emulated(&project, print).exits(0).stdout;
+    let python = format!("{}/python -V", wrappers.trim());
+    project
+        .shell(&python)
+        .exits(126)
+        .says("bin/envbuild-x86_64");
+    project
+        .shell("ln bin/envbuild bin/envbuild-x86_64")
+        .exits(0);
+    let refused = project
+        .shell(&format!("ENVBUILD_MOUNT=extract {python}"))
+        .exits(126);
+    refused.says("the image is for aarch64, and this machine is x86_64");
+
     // An empty cache makes the image's own Python compile every module again.
     let crossed = project.digest("images/aarch64.sqfs");
     let project = project.with_own_cache();
