@@ -74,10 +74,11 @@ pub struct Package {
     /// The Python distributions in a conda package, with their versions.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub provides: BTreeMap<PackageName, String>,
-    /// The distributions in the image that a source is built against.
+    /// The distributions in the image that a source is built against, except for wheels from the
+    /// default index. Those are among `build_requires`, where every release looks for them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub built_against: Vec<PackageName>,
-    /// The other wheels with which a source is built.
+    /// The wheels with which a source is built.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub build_requires: Vec<BuildRequirement>,
 }
@@ -213,6 +214,11 @@ impl Package {
     /// Whether a wheel has to be built from source first.
     pub fn needs_build(&self) -> bool {
         !self.is_conda() && !self.archive().is_some_and(Archive::is_wheel)
+    }
+
+    pub fn is_built_with(&self, name: &PackageName) -> bool {
+        let wheels = self.build_requires.iter().map(|wheel| &wheel.name);
+        wheels.chain(&self.built_against).any(|one| one == name)
     }
 
     /// The oldest version of the lock's format whose readers understand this entry. A lock gets no

@@ -27,12 +27,9 @@ fn project_with_tools() -> Project {
     project
 }
 
-fn built_against(project: &Project, name: &str) -> String {
-    let package = project.locked("env", name).unwrap();
-    package
-        .get("built-against")
-        .map(ToString::to_string)
-        .unwrap_or_default()
+/// A key of a package's entry in the lock.
+fn field(project: &Project, name: &str, key: &str) -> String {
+    project.locked("env", name).unwrap()[key].to_string()
 }
 
 #[test]
@@ -114,7 +111,7 @@ fn an_extension_is_built_against_the_vendor_s_torch_that_the_image_holds() {
     assert_eq!(project.lock("env")["version"].as_integer(), Some(2));
     project.run("build").exits(0).never_says(MISMATCH);
     for name in ["ext", "scatter"] {
-        assert_eq!(built_against(&project, name), r#"["filelock", "torch"]"#);
+        assert_eq!(field(&project, name, "built-against"), r#"["torch"]"#);
         assert_eq!(project.seen(name), "2.7.0+rocm6.3");
     }
 }
@@ -262,7 +259,9 @@ fn a_missing_module_is_found_in_the_image_or_else_gets_the_exact_edit() {
 
     let manifest = format!("{EXT}py-parser = '*'\nlate = '*'\n");
     project.lock_with(&manifest).exits(0);
-    assert_eq!(built_against(&project, "ext"), r#"["py-parser"]"#);
+    assert!(field(&project, "ext", "build-requires").contains("py_parser-1"));
+    // An older release builds this just the same.
+    assert_eq!(project.lock("env")["version"].as_integer(), Some(1));
 
     let edit = r#"build-requires = ["py-parser", "late"]"#;
     project.run("build").exits(1).says(edit);
@@ -287,5 +286,5 @@ fn slow_the_real_torch_scatter_locks_with_no_further_key() {
     let project = Project::online();
     let manifest = format!("{BASE}[pypi]\ntorch = '2.5.1'\ntorch-scatter = '2.1.2'\n");
     project.write("env.toml", manifest).run("lock").exits(0);
-    assert!(built_against(&project, "torch-scatter").contains("\"torch\""));
+    assert!(field(&project, "torch-scatter", "build-requires").contains("torch-2.5.1"));
 }

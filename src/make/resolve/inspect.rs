@@ -15,7 +15,8 @@ use crate::make::assemble::source::{
 };
 use crate::make::packages::pypi::SourceProject;
 use crate::model::PackageName;
-use crate::model::lock::Package;
+use crate::model::lock::{BuildRequirement, Package, Source};
+use crate::model::manifest::pypi::DependencySource;
 use crate::model::package::{Metadata, applies, requirement};
 use crate::model::target::Platform;
 
@@ -105,10 +106,39 @@ impl<'i> Inspector<'i> {
         let context = self.resolver.tools.context;
         context.report_findings(&manifest.allow, plan.findings)?;
 
-        package.build_requires = plan.own;
-        package.built_against = Vec::from_iter(plan.from_image);
+        self.record(&mut package, plan.own, &plan.from_image)?;
         self.locked.borrow_mut().insert(name, package.clone());
         Ok(package)
+    }
+
+    /// Writes down in `package` what it is built with.
+    fn record(
+        &self,
+        package: &mut Package,
+        own: Vec<BuildRequirement>,
+        from_image: &BTreeSet<PackageName>,
+    ) -> Result<()> {
+        package.build_requires = own;
+        package.built_against = from_image.iter().cloned().collect();
+        for copy in self.solution.packages(from_image)? {
+            let name = copy.normal_name();
+            if let Source::Pypi {
+                index: None,
+                archive,
+            } = copy.source
+                && archive.is_wheel()
+            {
+                package.built_against.retain(|other| *other != name);
+                package.build_requires.push(BuildRequirement {
+                    name,
+                    version: copy.version,
+                    index: None,
+                    archive,
+                });
+            }
+        }
+        package.build_requires.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(())
     }
 
     fn working_on<T>(&self, name: &PackageName, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -207,7 +237,8 @@ impl<'i> Inspector<'i> {
         let mut project = self.sources.open(package)?;
         let mut attempt = self.first_attempt(&name, &project);
         while let Err(error) = self.ask(package, &project, &mut attempt) {
-            self.widen(&name, &mut attempt, error)?;
+            let widened = self.widen(&name, &mut attempt, error);
+            widened.map_err(|error| self.offer_wheel(package, error))?;
             // The failed backend may have left files that would mislead the next.
             project = self.sources.open(package)?;
         }
@@ -271,13 +302,13 @@ impl<'i> Inspector<'i> {
             return Ok(());
         }
 
-        let mut environment = self.environment(&name, version, attempt)?;
+        let mut environment = self.environment(package, attempt)?;
         if listed.is_none() {
             let further = environment.further_requirements(project)?;
             let has_grown = !further.is_empty();
             attempt.answer.build_requires = Some([requirements, further].concat());
             if has_grown && !attempt.answer.is_static {
-                environment = self.environment(&name, version, attempt)?;
+                environment = self.environment(package, attempt)?;
             }
         }
         if !attempt.answer.is_static {
@@ -288,10 +319,10 @@ impl<'i> Inspector<'i> {
 
     fn environment<'e>(
         &'e self,
-        name: &'e PackageName,
-        version: Option<&'e str>,
+        package: &'e Package,
         attempt: &mut Attempt,
     ) -> Result<BuildEnvironment<'e>> {
+        let name = package.normal_name();
         // The image's packages cannot run on another processor, so the same releases stand in.
         let host = self.resolver.tools.host;
         let can_run = host.arch == self.resolver.target.arch;
@@ -300,7 +331,7 @@ impl<'i> Inspector<'i> {
         } else {
             HeldPackages::new()
         };
-        let plan = self.plan(name, &attempt.answer, host, held)?;
+        let plan = self.plan(&name, &attempt.answer, host, held)?;
         if let Some(unread) = plan.from_image.intersection(&self.unread).next() {
             return Err(Unread(unread.clone()).into());
         }
@@ -318,20 +349,25 @@ impl<'i> Inspector<'i> {
         let sources: Vec<_> = packages.extract_if(.., |one| one.needs_build()).collect();
         attempt.lacks_sources = !attempt.builds_sources && !sources.is_empty();
         if attempt.builds_sources && !sources.is_empty() {
-            let mut needed = plan.from_image.clone();
             for source in sources {
                 self.lock_build(source)?;
             }
             // Each of those is built against packages of its own.
             let locked = self.locked.borrow();
-            needed.extend(locked.values().flat_map(|one| one.built_against.clone()));
-            packages = self.solution.packages(&needed)?;
+            let is_needed = |name: &&PackageName| {
+                plan.from_image.contains(name) || locked.values().any(|one| one.is_built_with(name))
+            };
+            packages = self
+                .solution
+                .packages(self.solution.names().filter(is_needed))?;
             packages.retain(|package| !package.needs_build());
             packages.extend(locked.values().cloned());
         }
-        let builder = SourceBuilder::new(&self.stack, &packages);
-        let against = builder.wheel_files(&Vec::from_iter(plan.from_image))?;
-        BuildEnvironment::new(&self.stack, name, version, &against, &plan.own)
+
+        let mut planned = package.clone();
+        self.record(&mut planned, plan.own, &plan.from_image)?;
+        let inputs = SourceBuilder::new(&self.stack, &packages).inputs(&planned)?;
+        BuildEnvironment::new(&self.stack, name, index_version(package), &inputs)
     }
 
     /// Gives the next attempt what this one lacked, if the image has it. Otherwise returns `error`.
@@ -360,11 +396,44 @@ impl<'i> Inspector<'i> {
                 Ok(())
             }
             _ => {
-                let requirements = answer.build_requires.as_deref().unwrap_or_default();
-                let hint = missing.hint(self.resolver.manifest(), name, requirements);
+                let requirements = self.as_build_requires(name, answer);
+                let hint = missing.hint(self.resolver.manifest(), name, &requirements);
                 Err(error.hint(hint))
             }
         }
+    }
+
+    /// What the entry would have to list for the build that `answer` describes. A bound there must
+    /// be met, so those on the packages that extensions link to are left out.
+    fn as_build_requires(&self, name: &PackageName, answer: &Answer) -> Vec<String> {
+        if let Some(listed) = self.listed_requirements(name) {
+            return listed.clone();
+        }
+        let held = self.held();
+        let without_bound = |line: &String| {
+            let needed = PackageName::new(&requirement(line).ok()?.name);
+            let needed = KNOWLEDGE.stands_for.get(&needed).unwrap_or(&needed);
+            held.get(needed)?.is_linked.then(|| needed.to_string())
+        };
+        let stated = answer.build_requires.iter().flatten();
+        let stated = stated.map(|line| without_bound(line).unwrap_or(line.clone()));
+        let implied = answer.implied.iter().map(ToString::to_string);
+        Vec::from_iter(stated.chain(implied).collect::<BTreeSet<_>>())
+    }
+
+    /// The user may not know that the package is built at all.
+    fn offer_wheel(&self, package: &Package, mut error: Error) -> Error {
+        let entry = self.resolver.manifest().pypi.get(&package.normal_name());
+        let is_asked_for = entry.is_some_and(|entry| {
+            !matches!(entry.source, DependencySource::Index { sdist: false, .. })
+        });
+        if !is_asked_for && let Some(hint) = &mut error.hint {
+            let version = &package.version;
+            *hint += &format!(
+                "; or, since {version} has no wheel for the target, ask for a release that has"
+            );
+        }
+        error
     }
 }
 

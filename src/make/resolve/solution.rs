@@ -90,8 +90,8 @@ impl<'s> Solution<'s> {
         })
     }
 
-    /// `names`, and the packages outside conda that they need in order to run. The search does not
-    /// enter those that are `left_out`.
+    /// `names`, and the distributions that they need in order to run. The search does not enter
+    /// those that are `left_out`, nor go on among conda's, which every build has.
     pub fn with_dependencies(
         &self,
         names: &BTreeSet<PackageName>,
@@ -100,14 +100,16 @@ impl<'s> Solution<'s> {
         let mut found = names.clone();
         let mut queue: Vec<_> = names
             .iter()
-            .filter_map(|name| self.outline.get(name))
+            .filter(|name| self.outline.contains_key(name))
             .collect();
-        while let Some(package) = queue.pop() {
-            for name in package.dependencies.iter().map(PackageName::new) {
-                if let Some(needed) = self.outline.get(&name)
-                    && !left_out.contains(&name)
-                    && found.insert(name)
-                {
+        while let Some(name) = queue.pop() {
+            let pins = self
+                .pins
+                .iter()
+                .filter(|(_, pin)| pin.needed_by.contains(name));
+            for needed in pins.map(|(needed, _)| self.resolver.substituted(needed)) {
+                let is_new = !left_out.contains(needed) && found.insert(needed.clone());
+                if is_new && self.outline.contains_key(needed) {
                     queue.push(needed);
                 }
             }

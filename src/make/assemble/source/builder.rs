@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::environment::BuildEnvironment;
-use super::failure::{Missing, build_requires_edit};
+use super::environment::{BuildEnvironment, BuildInputs};
+use super::failure::explain_failure;
 use super::knowledge::KNOWLEDGE_TEXT;
 use super::machine::Machine;
+use super::mismatch::is_linked;
 use super::reproducibility::{BuiltWheel, WheelContents};
 use super::stack::{BuildStack, Variables};
 use super::variables::ReadVariables;
@@ -16,7 +17,7 @@ use crate::context::store::Key;
 use crate::make::packages::WheelFile;
 use crate::make::packages::pypi::{SourceProject, Wheel, git};
 use crate::model::PackageName;
-use crate::model::lock::{Archive, Package};
+use crate::model::lock::{Archive, BuildRequirement, Package};
 
 pub struct SourceBuilder<'a> {
     stack: &'a BuildStack<'a>,
@@ -41,9 +42,9 @@ impl<'a> SourceBuilder<'a> {
             return Ok(done.clone());
         }
 
-        let against = self.wheel_files(&package.built_against)?;
+        let inputs = self.inputs(package)?;
         let build = || {
-            let (path, built) = self.cached_or_built(package, &against)?;
+            let (path, built) = self.cached_or_built(package, &inputs)?;
             // A cached wheel is verified too, since its key does not cover the entry's `requires`.
             let metadata = Wheel::open(&path, &built.archive.file)?.metadata()?;
             self.stack.verify_wheel(package, &metadata)?;
@@ -55,35 +56,45 @@ impl<'a> SourceBuilder<'a> {
         Ok(done)
     }
 
-    /// The wheels of the image's packages with these names. Those from conda need none.
-    pub fn wheel_files(&self, names: &[PackageName]) -> Result<Vec<WheelFile>> {
-        let (sources, binaries): (Vec<_>, Vec<_>) = self
-            .packages
-            .iter()
-            .filter(|package| !package.is_conda() && names.contains(&package.normal_name()))
-            .partition(|package| package.needs_build());
+    /// The wheels that the build of `package` gets. Any that are from source are built first.
+    pub fn inputs(&self, package: &Package) -> Result<BuildInputs> {
+        let mut own = package.build_requires.clone();
+        let is_same =
+            |wheel: &BuildRequirement, copy: &Package| copy.archive() == Some(&wheel.archive);
+        let mut held: Vec<_> = self.packages.iter().filter(|one| !one.is_conda()).collect();
+        held.retain(|copy| {
+            package.built_against.contains(&copy.normal_name())
+                || own.iter().any(|wheel| is_same(wheel, copy))
+        });
+        // Each set of wheels takes a prefix of its own, which a few tools are not worth.
+        if !held.iter().any(|copy| is_linked(&copy.normal_name(), copy)) {
+            held.clear();
+        }
+        own.retain(|wheel| !held.iter().any(|copy| is_same(wheel, copy)));
 
-        let mut wheels = self.stack.tools.wheel_files(&binaries)?;
-        for package in sources {
-            let (path, built) = self.wheel(package)?;
-            wheels.push(WheelFile {
+        let sources: Vec<_> = held.extract_if(.., |copy| copy.needs_build()).collect();
+        let mut from_image = self.stack.tools.wheel_files(&held)?;
+        for source in sources {
+            let (path, built) = self.wheel(source)?;
+            from_image.push(WheelFile {
                 path,
                 archive: built.archive,
                 build_prefix: built.recorded_prefix,
             });
         }
-        Ok(wheels)
+        from_image.sort_by(|a, b| a.archive.file.cmp(&b.archive.file));
+        Ok(BuildInputs { from_image, own })
     }
 
     fn cached_or_built(
         &self,
         package: &Package,
-        against: &[WheelFile],
+        inputs: &BuildInputs,
     ) -> Result<(PathBuf, BuiltWheel)> {
         let tools = self.stack.tools;
         let store = &tools.context.store;
         let name = package.normal_name();
-        let recipe = self.recipe(package, against)?;
+        let recipe = self.recipe(package, inputs)?;
         let key = |machine: &Machine, read: &ReadVariables| -> Result<Key> {
             let machine = machine.digest(&self.needed_variables(&name, read))?;
             Ok(Key::BuiltWheel { recipe, machine })
@@ -101,7 +112,7 @@ impl<'a> SourceBuilder<'a> {
         let mut read = read.unwrap_or_default();
         let variables = self.stack.variables(&name);
         let before = self.stack.machine.digest(&variables)?;
-        let (path, built) = self.build_twice(package, against, &mut read)?;
+        let (path, built) = self.build_twice(package, inputs, &mut read)?;
 
         // A wheel that was built while the site changed belongs to neither state of it.
         let after = Machine::new(tools.context, tools.manifest);
@@ -114,10 +125,14 @@ impl<'a> SourceBuilder<'a> {
     }
 
     /// A digest of all that the lock and the manifest put into a build, except for `[env]`.
-    fn recipe(&self, package: &Package, against: &[WheelFile]) -> Result<Sha256> {
+    fn recipe(&self, package: &Package, inputs: &BuildInputs) -> Result<Sha256> {
         let name = package.normal_name();
         let entry = self.stack.dependency(package);
-        let against: Vec<_> = against.iter().map(|wheel| &wheel.archive).collect();
+        let against: Vec<_> = inputs
+            .from_image
+            .iter()
+            .map(|wheel| &wheel.archive)
+            .collect();
         Ok(Sha256::of_json(&(
             (&package.version, &package.source),
             entry.and_then(|entry| entry.subdirectory.as_ref()),
@@ -145,7 +160,7 @@ impl<'a> SourceBuilder<'a> {
     fn build_twice(
         &self,
         package: &Package,
-        against: &[WheelFile],
+        inputs: &BuildInputs,
         read: &mut ReadVariables,
     ) -> Result<(PathBuf, BuiltWheel)> {
         let context = self.stack.tools.context;
@@ -157,14 +172,17 @@ impl<'a> SourceBuilder<'a> {
         let project = self.open(package)?;
         project.warn_of_links(&name, report);
         read.add_source(&project.root, &project.dir)?;
-        let (path, archive, first) = self.build(package, against, project, read)?;
+        let (path, archive, first) = self.build(package, inputs, project, read)?;
 
         let purpose = "a second time, to see whether the bytes are the same";
         report.status("Building", &format!("{subject} {purpose}"));
-        let (_, _, second) = self.build(package, against, self.open(package)?, read)?;
+        let (_, _, second) = self.build(package, inputs, self.open(package)?, read)?;
 
         let variables = self.stack.variables(&name);
-        let prefix = self.stack.tools.prefix_with(&self.stack.conda, against)?;
+        let prefix = self
+            .stack
+            .tools
+            .prefix_with(&self.stack.conda, &inputs.from_image)?;
         for program in self.stack.machine.programs(&variables, &prefix)? {
             read.add_program(&program);
         }
@@ -187,71 +205,23 @@ impl<'a> SourceBuilder<'a> {
     fn build(
         &self,
         package: &Package,
-        against: &[WheelFile],
+        inputs: &BuildInputs,
         project: SourceProject,
         read: &mut ReadVariables,
     ) -> Result<(PathBuf, Archive, WheelContents)> {
         let name = package.normal_name();
         let version = Some(package.version.as_str());
-        let own = &package.build_requires;
-        let environment = BuildEnvironment::new(self.stack, &name, version, against, own)?;
+        let environment = BuildEnvironment::new(self.stack, name, version, inputs)?;
         let built = environment.wheel(&project);
-        let (wheel, _dir) = built.map_err(|error| self.with_hint(error, package, &project))?;
+        let (wheel, _dir) = built.map_err(|error| {
+            explain_failure(error, self.stack.tools, package, &project, self.packages)
+        })?;
         read.add_lookups(&environment.lookups())?;
 
         let contents = WheelContents::read(&wheel, &environment.prefix)?;
         let (path, content) = self.stack.tools.context.store.import(&wheel)?;
         Ok((path, Archive::new(file_name(&wheel), content), contents))
     }
-
-    /// `lock` finds what a backend needs to describe a project, but compiling may take more.
-    fn with_hint(&self, mut error: Error, package: &Package, project: &SourceProject) -> Error {
-        let Some(missing) = Missing::take(&mut error) else {
-            return error;
-        };
-        let manifest = self.stack.tools.manifest;
-        let name = package.normal_name();
-        let entry = manifest.pypi.get(&name);
-        let listed = entry.and_then(|entry| entry.build_requires.clone());
-        let requirements = listed.unwrap_or_else(|| locked_requirements(package, project));
-
-        let namesake = missing.namesake();
-        let provider = if self
-            .packages
-            .iter()
-            .any(|one| !one.is_conda() && namesake.is(&one.name))
-        {
-            Some(namesake)
-        } else {
-            let found = missing.provider(self.stack.tools, self.packages);
-            found.ok().flatten()
-        };
-        match provider {
-            Some(provider) if provider == name || package.built_against.contains(&provider) => {
-                error
-            }
-            Some(provider) => {
-                let edit = build_requires_edit(manifest, &name, &requirements, &provider);
-                error.hint(format!(
-                    "to build it against the image's `{provider}`, {edit}"
-                ))
-            }
-            None => error.hint(missing.hint(manifest, &name, &requirements)),
-        }
-    }
-}
-
-/// What to write as `build-requires` for the build that is locked. The image's packages are named
-/// without the project's bounds, which would otherwise have to be met.
-fn locked_requirements(package: &Package, project: &SourceProject) -> Vec<String> {
-    let own = package.build_requires.iter().map(|wheel| &wheel.name);
-    let mut lines = Vec::new();
-    for name in own.chain(&package.built_against) {
-        let stated = project.build_requirement_on(name);
-        let stated = stated.filter(|_| !package.built_against.contains(name));
-        lines.push(stated.unwrap_or_else(|| name.to_string()));
-    }
-    lines
 }
 
 fn file_name(path: &Path) -> String {
@@ -261,7 +231,5 @@ fn file_name(path: &Path) -> String {
 
 /// setuptools-scm asks git for the package's data files. An sdist lists them itself.
 fn needs_git_repository(package: &Package) -> bool {
-    let own = package.build_requires.iter().map(|wheel| &wheel.name);
-    let mut names = own.chain(&package.built_against);
-    package.archive().is_none() && names.any(|name| name.is("setuptools-scm"))
+    package.archive().is_none() && package.is_built_with(&PackageName::new("setuptools-scm"))
 }

@@ -38,10 +38,18 @@ enum Hook {
     Wheel,
 }
 
+/// The wheels that one build gets.
+pub struct BuildInputs {
+    /// These go in the prefix, where they are beside the conda packages as they are in the image.
+    pub from_image: Vec<WheelFile>,
+    /// These go in the virtual environment, and hide any other copy.
+    pub own: Vec<BuildRequirement>,
+}
+
 /// The environment for one package. Dropping it removes all but the prefix, which is cached.
 pub struct BuildEnvironment<'a> {
     stack: &'a BuildStack<'a>,
-    name: &'a PackageName,
+    name: PackageName,
     /// The package's version, if that is settled.
     version: Option<&'a str>,
     pub prefix: PathBuf,
@@ -49,27 +57,27 @@ pub struct BuildEnvironment<'a> {
 }
 
 impl<'a> BuildEnvironment<'a> {
-    /// `against` are packages of the image, and `own` the wheels that only this build has.
     pub fn new(
         stack: &'a BuildStack<'a>,
-        name: &'a PackageName,
+        name: PackageName,
         version: Option<&'a str>,
-        against: &[WheelFile],
-        own: &[BuildRequirement],
+        inputs: &BuildInputs,
     ) -> Result<Self> {
         let tools = stack.tools;
         let environment = Self {
             stack,
             name,
             version,
-            prefix: tools.prefix_with(&stack.conda, against)?,
+            prefix: tools.prefix_with(&stack.conda, &inputs.from_image)?,
             scratch: tools.context.local.scratch()?,
         };
-        environment.create_venv(own)?;
+        environment.create_venv(&inputs.own)?;
 
         let has_file = |path: &str| environment.prefix.join(path).exists();
         let activation = Activation::new(tools.manifest, "build", has_file);
-        let script = activation.with_env(&stack.variables(name)).script();
+        let script = activation
+            .with_env(&stack.variables(&environment.name))
+            .script();
         fs::write(&environment.scratch.join("activate"), script)?;
 
         let system_programs = environment.scratch.join("system");
@@ -138,7 +146,7 @@ impl<'a> BuildEnvironment<'a> {
     /// Runs `backend.py`. The answer comes in a file, since a backend may print anything.
     fn call(&self, project: &SourceProject, hook: Hook) -> Result<(String, ScratchDir)> {
         let tools = self.stack.tools;
-        let settings = tools.manifest.build_settings.get(self.name);
+        let settings = tools.manifest.build_settings.get(&self.name);
         let config_settings = settings
             .filter(|settings| !settings.config_settings.is_empty())
             .map(|settings| settings.config_json(&self.prefix.to_string_lossy()));

@@ -7,11 +7,12 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::knowledge::KNOWLEDGE;
+use super::mismatch::held;
 use crate::base::error::disk_full;
 use crate::base::{Error, Result};
 use crate::context::host::toolchain::{is_compiler, runtime_of};
 use crate::make::packages::Tools;
-use crate::make::packages::pypi::Wheel;
+use crate::make::packages::pypi::{SourceProject, Wheel};
 use crate::model::lock::Package;
 use crate::model::package::requirement;
 use crate::model::runtime::{Provider, RuntimeKind};
@@ -68,6 +69,58 @@ pub fn backend_failed(output: &str, dir: &Path) -> Error {
         (_, Some(program)) => error.caused_by(Missing::Program(program.to_owned())),
         _ => error,
     }
+}
+
+/// Improves the hint of a failed build. `lock` has found what the backend needs to describe the
+/// project, but compiling may take more.
+pub fn explain_failure(
+    mut error: Error,
+    tools: &Tools,
+    package: &Package,
+    project: &SourceProject,
+    image: &[Package],
+) -> Error {
+    let Some(missing) = Missing::take(&mut error) else {
+        return error;
+    };
+    let manifest = tools.manifest;
+    let name = package.normal_name();
+    let listed = manifest
+        .pypi
+        .get(&name)
+        .and_then(|entry| entry.build_requires.clone());
+    let requirements = listed.unwrap_or_else(|| locked_requirements(package, project, image));
+
+    let is_held = |name: &PackageName| held(image, name).is_some_and(|(copy, _)| !copy.is_conda());
+    let namesake = Some(missing.namesake()).filter(is_held);
+    match namesake.or_else(|| missing.provider(tools, image).ok()?) {
+        Some(provider) if provider == name || package.is_built_with(&provider) => error,
+        Some(provider) => {
+            let edit = build_requires_edit(manifest, &name, &requirements, &provider);
+            error.hint(format!(
+                "to build it against the image's `{provider}`, {edit}"
+            ))
+        }
+        None => error.hint(missing.hint(manifest, &name, &requirements)),
+    }
+}
+
+/// What to write as `build-requires` for the build that is locked. The image's packages are named
+/// without the project's bounds, which would otherwise have to be met.
+fn locked_requirements(
+    package: &Package,
+    project: &SourceProject,
+    image: &[Package],
+) -> Vec<String> {
+    let mut lines = Vec::from_iter(package.built_against.iter().map(ToString::to_string));
+    for wheel in &package.build_requires {
+        let is_held = held(image, &wheel.name).is_some_and(|(_, version)| version == wheel.version);
+        let stated = project
+            .build_requirement_on(&wheel.name)
+            .filter(|_| !is_held);
+        lines.push(stated.unwrap_or_else(|| wheel.name.to_string()));
+    }
+    lines
 }
 
 impl Missing {
@@ -165,7 +218,7 @@ fn is_for(line: &str, name: &str) -> bool {
 }
 
 /// The edit that builds the package `name` with `added` as well as `requirements`.
-pub fn build_requires_edit(
+fn build_requires_edit(
     manifest: &Manifest,
     name: &PackageName,
     requirements: &[String],

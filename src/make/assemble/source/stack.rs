@@ -31,10 +31,13 @@ impl<'a> BuildStack<'a> {
         } else {
             &tools.python_packages
         };
+        // A solve and a lock list them in different orders, and must lead to the same keys.
+        let mut conda: Vec<_> = packages.iter().filter(|one| one.is_conda()).collect();
+        conda.sort_by_key(|package| &package.name);
         Self {
             environment,
             tools,
-            conda: packages.iter().filter(|one| one.is_conda()).collect(),
+            conda,
             machine: Rc::new(Machine::new(tools.context, manifest)),
         }
     }
