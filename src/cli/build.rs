@@ -5,23 +5,25 @@ use std::path::PathBuf;
 use indicatif::DecimalBytes;
 
 use super::Output;
-use super::args::EnvArg;
-use crate::base::Result;
+use super::several::EnvArgs;
 use crate::base::text::count;
+use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::model::report::Reporter;
 use crate::ops::{self, BuildOptions, Built};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-It never solves, and refuses a stale lock. The image's path goes to standard output.
+It never solves, and refuses a stale lock. The image's path goes to standard output, or for
+several environments a table.
 
 Examples:
   envbuild build
+  envbuild build --all
   envbuild build mcdc-cpu -j 8 -o /scratch/mcdc.sqfs")]
 pub struct Args {
     #[command(flatten)]
-    env: EnvArg,
+    envs: EnvArgs,
     #[command(flatten)]
     flags: Flags,
 }
@@ -45,15 +47,31 @@ pub struct Flags {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let environment = self.env.find(context)?;
-        let built = ops::build(context, &environment, &self.flags.options())?;
-        print(output, &built);
-        output.data(built.path.display());
-        Ok(())
+        self.flags.check_output(&self.envs)?;
+        self.envs.run(context, output, |environment| {
+            let built = ops::build(context, &environment, &self.flags.options())?;
+            print(output, &built);
+            let path = built.path.display();
+            if !self.envs.are_several() {
+                output.data(&path);
+            }
+            let state = if built.unchanged { ", unchanged" } else { "" };
+            Ok(format!("{path}, {}{state}", DecimalBytes(built.size)))
+        })
     }
 }
 
 impl Flags {
+    pub fn check_output(&self, envs: &EnvArgs) -> Result<()> {
+        if self.output.is_some() && envs.are_several() {
+            let message = "`--output` names one file, and there are several environments";
+            return Err(Error::usage(message).hint(
+                "leave it out, so that each image goes to `images/`, or build one at a time",
+            ));
+        }
+        Ok(())
+    }
+
     pub fn options(&self) -> BuildOptions<'_> {
         BuildOptions {
             output: self.output.as_deref(),

@@ -1,7 +1,7 @@
 //! `envbuild check`.
 
 use super::Output;
-use super::args::EnvArg;
+use super::several::EnvArgs;
 use crate::base::Result;
 use crate::context::Context;
 use crate::model::report::Reporter;
@@ -13,20 +13,21 @@ It checks the lock if that is fresh, else the manifest's own pins.
 
 Examples:
   envbuild check tuolumne
-  envbuild check tuolumne --json")]
+  envbuild check --all --json")]
 pub struct Args {
     #[command(flatten)]
-    env: EnvArg,
+    envs: EnvArgs,
 }
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let environment = self.env.find(context)?;
-        let checked = ops::check(context, &environment)?;
-        let stem = &environment.stem;
-        let summary = format!("the {} of `{stem}`: no errors", checked.checked);
-        output.status("Checked", &summary);
-        output.record(&checked);
-        Ok(())
+        self.envs.run(context, output, |environment| {
+            let checked = ops::check(context, &environment)?;
+            let stem = &environment.stem;
+            let summary = format!("the {} of `{stem}`: no errors", checked.checked);
+            output.status("Checked", &summary);
+            output.record(&checked);
+            Ok(format!("checked the {}", checked.checked))
+        })
     }
 }

@@ -1,10 +1,11 @@
 //! `envbuild lock`.
 
-use super::args::EnvArg;
+use super::several::EnvArgs;
 use super::{Output, render};
 use crate::base::Result;
 use crate::base::text::count;
 use crate::context::Context;
+use crate::context::project::Environment;
 use crate::make::resolve::Update;
 use crate::model::PackageName;
 use crate::model::report::Reporter;
@@ -15,10 +16,11 @@ use crate::ops::{self, LockMode, Locked};
 Examples:
   envbuild lock tuolumne.toml
   envbuild lock tuolumne --update numpy scipy
-  envbuild lock tuolumne --check")]
+  envbuild lock tuolumne frontier
+  envbuild lock --all --check")]
 pub struct Args {
     #[command(flatten)]
-    env: EnvArg,
+    envs: EnvArgs,
     #[command(flatten)]
     flags: Flags,
 }
@@ -36,15 +38,37 @@ pub struct Flags {
 
 impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
-        let environment = self.env.find(context)?;
-        let locked = ops::lock(context, &environment, &self.flags.mode())?;
-        print(output, &locked);
-        Ok(())
+        self.flags.check_names(&self.envs)?;
+        self.envs.run(context, output, |environment| {
+            let mode = self.flags.mode_for(&environment, &self.envs);
+            let locked = ops::lock(context, &environment, &mode)?;
+            print(output, &locked);
+            Ok(summary(&locked))
+        })
     }
 }
 
 impl Flags {
-    pub fn mode(&self) -> LockMode {
+    /// Of several locks, one is enough to have a package that is to be updated.
+    pub fn check_names(&self, envs: &EnvArgs) -> Result<()> {
+        match self.mode() {
+            LockMode::Solve(Update::Only(names)) if envs.are_several() => {
+                ops::check_some_lock_has(&envs.manifests()?, &names)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn mode_for(&self, environment: &Environment, envs: &EnvArgs) -> LockMode {
+        match self.mode() {
+            LockMode::Solve(Update::Only(names)) if envs.are_several() => {
+                LockMode::Solve(ops::update_among(environment, names))
+            }
+            mode => mode,
+        }
+    }
+
+    fn mode(&self) -> LockMode {
         if self.check {
             return LockMode::Check;
         }
@@ -53,6 +77,15 @@ impl Flags {
             Some(names) if names.is_empty() => Update::All,
             Some(names) => Update::Only(names.iter().map(PackageName::new).collect()),
         })
+    }
+}
+
+fn summary(locked: &Locked) -> String {
+    let packages = count(locked.packages, "package");
+    match locked.changes.len() {
+        _ if !locked.changed => format!("{packages}, unchanged"),
+        0 => packages,
+        changes => format!("{packages}, {changes} changed"),
     }
 }
 

@@ -27,6 +27,7 @@ mod pull;
 mod render;
 mod run;
 mod sbom;
+mod several;
 mod smoke;
 mod text;
 mod umount;

@@ -43,12 +43,44 @@ pub struct Output {
 /// What is kept until the command ends.
 #[derive(Default)]
 struct Recorded {
-    fields: Map<String, Value>,
-    findings: Vec<Value>,
+    part: Part,
     /// A document in a format of its own, which is printed instead of the fields and findings.
     document: Option<Value>,
     /// Why some of the result could not be written.
     write_error: Option<Error>,
+}
+
+/// What a command has recorded about one environment, or about all that it has done.
+#[derive(Default)]
+pub struct Part {
+    fields: Map<String, Value>,
+    pub findings: Vec<Value>,
+}
+
+impl Part {
+    /// The code of each finding of this severity.
+    pub fn codes(&self, severity: Severity) -> Vec<&str> {
+        let findings = self.findings.iter();
+        findings
+            .filter(|finding| finding["severity"] == json!(severity))
+            .filter_map(|finding| finding["code"].as_str())
+            .collect()
+    }
+
+    pub fn into_document(self, error: Option<&Error>) -> Value {
+        let mut document = Value::Object(self.fields);
+        document["ok"] = error.is_none().into();
+        document["findings"] = self.findings.into();
+        if let Some(error) = error {
+            document["error"] = json!({
+                "kind": error.kind,
+                "message": error.message,
+                "hint": error.hint,
+                "location": error.span,
+            });
+        }
+        document
+    }
 }
 
 impl Output {
@@ -117,7 +149,7 @@ impl Output {
     /// Adds the fields of a result to the JSON document.
     pub fn record(&self, result: &impl serde::Serialize) {
         if let Value::Object(fields) = json!(result) {
-            self.recorded().fields.extend(fields);
+            self.recorded().part.fields.extend(fields);
         }
     }
 
@@ -131,7 +163,7 @@ impl Output {
     /// `up` runs the same checks in `lock` and in `build`, and should show each finding once.
     pub fn record_finding(&self, finding: &impl serde::Serialize) -> bool {
         let finding = json!(finding);
-        let findings = &mut self.recorded().findings;
+        let findings = &mut self.recorded().part.findings;
         let is_new = !findings.contains(&finding);
         if is_new {
             findings.push(finding);
@@ -139,26 +171,26 @@ impl Output {
         is_new
     }
 
+    /// Ends the work on one of several environments: prints its error, and takes its records.
+    pub fn end_part(&self, error: Option<&Error>) -> Part {
+        if let Some(error) = error {
+            self.print_error(error);
+        }
+        self.write_stderr(Verbosity::Normal, &Text::default());
+        std::mem::take(&mut self.recorded().part)
+    }
+
     /// Prints the error and the JSON document, if there are any, and returns the exit code.
     pub fn finish(&self, result: Result<()>) -> ExitCode {
         let recorded = std::mem::take(&mut *self.recorded());
         let mut error = result.err().or(recorded.write_error);
 
-        let mut fields = recorded.fields;
-        fields.insert("ok".to_owned(), error.is_none().into());
-        fields.insert("findings".to_owned(), recorded.findings.into());
         if let Some(error) = &error {
             self.print_error(error);
-            let as_json = json!({
-                "kind": error.kind,
-                "message": error.message,
-                "hint": error.hint,
-                "location": error.span,
-            });
-            fields.insert("error".to_owned(), as_json);
         }
 
-        let default_document = self.json.then_some(Value::Object(fields));
+        let to_document = || recorded.part.into_document(error.as_ref());
+        let default_document = self.json.then(to_document);
         if let Some(document) = recorded.document.or(default_document) {
             self.write_stdout(&serialize::json(&document));
             let write_error = self.recorded().write_error.take();

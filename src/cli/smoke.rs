@@ -107,7 +107,7 @@ impl Args {
                 imports: &self.imports,
             };
             let smoked = ops::smoke_directory(context, path, &described, &flags.options())?;
-            return finish(output, smoked);
+            return finish(output, smoked).map(drop);
         }
 
         if self.target.is_some() || !self.architectures.is_empty() || !self.imports.is_empty() {
@@ -118,7 +118,7 @@ impl Args {
         }
         let subject = Subject::find(context, argument.as_deref())?;
         let smoked = ops::smoke(context, &subject, &flags.options())?;
-        finish(output, smoked)
+        finish(output, smoked).map(drop)
     }
 }
 
@@ -136,6 +136,16 @@ impl Flags {
             return (flags, argument);
         }
         (flags, argument)
+    }
+
+    /// Gives one of several environments a report of its own: `report.xml` becomes
+    /// `report-STEM.xml`.
+    pub fn name_report_after(&mut self, stem: &str) {
+        if let Some(file) = &mut self.junit {
+            let mut name = file.file_stem().unwrap_or_default().to_owned();
+            name.push(format!("-{stem}.xml"));
+            file.set_file_name(name);
+        }
     }
 
     pub fn options(&self) -> SmokeOptions<'_> {
@@ -160,16 +170,16 @@ impl Flags {
     }
 }
 
-/// Prints the result, and ends the command with its verdict.
-pub fn finish(output: &Output, smoked: Smoked) -> Result<()> {
+/// Prints the result, and ends the command with its verdict, which is a summary if all is well.
+pub fn finish(output: &Output, smoked: Smoked) -> Result<String> {
     match smoked {
         Smoked::Planned(commands) => {
             print_plan(output, &commands);
-            Ok(())
+            Ok("planned, and not tested".to_owned())
         }
         Smoked::Tested(tested) => {
-            print_summary(output, &tested);
-            tested.verdict
+            let summary = print_summary(output, &tested);
+            tested.verdict.map(|()| summary)
         }
     }
 }
@@ -189,7 +199,7 @@ fn print_plan(output: &Output, commands: &[Vec<OsString>]) {
 }
 
 /// Each test has been printed already, when it ended.
-fn print_summary(output: &Output, tested: &Tested) {
+fn print_summary(output: &Output, tested: &Tested) -> String {
     let count = |status| {
         let has_status = |test: &&TestResult| test.outcome.status == status;
         tested.tests.iter().filter(has_status).count()
@@ -203,4 +213,5 @@ fn print_summary(output: &Output, tested: &Tested) {
         output.warn("`publish` does not count the results that are marked as emulated");
     }
     output.record(tested);
+    summary
 }

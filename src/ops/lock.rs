@@ -13,8 +13,8 @@ use crate::base::temp::write_atomic;
 use crate::context::Context;
 use crate::context::project::{self, Environment, LockState};
 use crate::diagnose::check;
-use crate::make::resolve::{Update, resolve, with_cross_python};
-use crate::model::{Code, Finding, Lock, Manifest};
+use crate::make::resolve::{Update, check_names_are_locked, resolve, updatable_names, with_cross_python};
+use crate::model::{Code, Finding, Lock, Manifest, PackageName};
 
 pub enum LockMode {
     /// Solve if the lock is missing or stale, or if packages are to be updated.
@@ -38,6 +38,34 @@ pub fn lock(context: &Context, environment: &Environment, mode: &LockMode) -> Re
     match mode {
         LockMode::Solve(update) => solve(context, environment, update),
         LockMode::Check => check_only(context, environment),
+    }
+}
+
+/// What `--update NAMES` means for one of several environments: the names that its lock has.
+pub fn update_among(environment: &Environment, mut names: Vec<PackageName>) -> Update {
+    if let Some(lock) = existing_lock(environment) {
+        names.retain(|name| updatable_names(&lock).any(|known| name.is(known)));
+    }
+    if names.is_empty() {
+        return Update::Nothing;
+    }
+    Update::Only(names)
+}
+
+/// Refuses a name that none of the manifests' locks has, which would otherwise be ignored.
+pub fn check_some_lock_has(manifests: &[PathBuf], names: &[PackageName]) -> Result<()> {
+    let lock_of = |path: &PathBuf| existing_lock(&Environment::load(path).ok()?);
+    let locks: Vec<_> = manifests.iter().filter_map(lock_of).collect();
+    if locks.is_empty() {
+        return Ok(());
+    }
+    check_names_are_locked(&locks, names)
+}
+
+fn existing_lock(environment: &Environment) -> Option<Lock> {
+    match environment.lock_state().ok()? {
+        LockState::Fresh(lock) | LockState::Stale(lock) => Some(lock),
+        LockState::Missing => None,
     }
 }
 

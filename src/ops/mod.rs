@@ -53,7 +53,7 @@ pub use init::init;
 pub use inspect::{InspectedImage, inspect};
 pub use kernel::kernel;
 pub use list::list;
-pub use lock::{LockMode, Locked, lock};
+pub use lock::{LockMode, Locked, check_some_lock_has, lock, update_among};
 pub use mount::{mount, umount};
 pub use probe::{probe, write_site_file};
 pub use publish::{PublishOptions, publish};

@@ -1,6 +1,6 @@
 //! Notes a request to stop, so that envbuild can end what it has started before it exits.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Once, OnceLock};
 
 use rustix::process::{Pid, getppid};
@@ -13,6 +13,8 @@ use crate::base::{Error, ErrorKind, Result};
 const STOP_SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGALRM];
 
 static SIGNALS_RECEIVED: AtomicUsize = AtomicUsize::new(0);
+/// Whether some code is looking out for a signal, through [`interrupted`].
+static IS_WATCHED: AtomicBool = AtomicBool::new(false);
 static SIGNAL_HOLDS: AtomicUsize = AtomicUsize::new(0);
 static REQUIRED_PARENT: OnceLock<Option<Pid>> = OnceLock::new();
 
@@ -21,6 +23,7 @@ static REQUIRED_PARENT: OnceLock<Option<Pid>> = OnceLock::new();
 /// A second signal ends the process at once, unless there is a [`SignalHold`].
 pub fn interrupted() -> Result<()> {
     static HANDLERS: Once = Once::new();
+    IS_WATCHED.store(true, Ordering::Relaxed);
     HANDLERS.call_once(|| {
         for signal in STOP_SIGNALS {
             if signal == SIGHUP && is_ignored(signal) {
@@ -35,6 +38,16 @@ pub fn interrupted() -> Result<()> {
     let is_orphaned = REQUIRED_PARENT.get().is_some_and(|&pid| pid != getppid());
     if SIGNALS_RECEIVED.load(Ordering::Relaxed) > 0 || is_orphaned {
         return Err(Error::new(ErrorKind::Interrupted, "interrupted"));
+    }
+    Ok(())
+}
+
+/// Lets a signal end envbuild at once again, for work that does not call [`interrupted`]. It fails
+/// if one has arrived already.
+pub fn end_on_next_signal() -> Result<()> {
+    if IS_WATCHED.load(Ordering::Relaxed) {
+        interrupted()?;
+        IS_WATCHED.store(false, Ordering::Relaxed);
     }
     Ok(())
 }
@@ -56,7 +69,8 @@ pub(super) fn is_ignored(signal: i32) -> bool {
 
 fn on_signal(signal: i32) {
     let is_repeated = SIGNALS_RECEIVED.fetch_add(1, Ordering::Relaxed) > 0;
-    if is_repeated && SIGNAL_HOLDS.load(Ordering::Relaxed) == 0 {
+    let ends_now = is_repeated || !IS_WATCHED.load(Ordering::Relaxed);
+    if ends_now && SIGNAL_HOLDS.load(Ordering::Relaxed) == 0 {
         emulate_default_handler(signal).ok();
     }
 }

@@ -1,15 +1,17 @@
-//! Decides which manifest a command means.
+//! Decides which manifests a command means.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
+use super::extends::read_merged;
 use super::layout::{ENVIRONMENTS_DIR, STATE_DIR, find_manifest, project_root};
 use crate::base::fs::{read_optional, read_user_file};
 use crate::base::span::SourceFile;
 use crate::base::spelling::nearest;
 use crate::base::temp::write_atomic;
 use crate::base::text::quoted;
-use crate::base::{Error, Result};
+use crate::base::{Error, IoContext, Result};
 use crate::model::manifest::Fragment;
 use crate::model::report::Reporter;
 
@@ -31,6 +33,72 @@ pub fn find(argument: Option<&Path>, report: &dyn Reporter) -> Result<Environmen
         }
     };
     Environment::load(&path)
+}
+
+/// The manifests that `arguments` name, each once.
+pub fn find_several(arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut manifests = Vec::new();
+    for argument in arguments {
+        manifests.push(find_manifest(argument).ok_or_else(|| not_found(argument))?);
+    }
+    without_repeats(manifests)
+}
+
+/// The project's manifests, less those that exist only for others to extend.
+pub fn all_environments() -> Result<Vec<PathBuf>> {
+    let mut manifests = all_manifests();
+    let extended: BTreeSet<_> = manifests
+        .iter()
+        .flat_map(|path| extended_by(path))
+        .collect();
+    manifests.retain(|path| {
+        let is_extended = path
+            .canonicalize()
+            .is_ok_and(|real| extended.contains(&real));
+        // A file that cannot be read stays, so that the command shows its error.
+        !is_extended || !read_merged(path).is_ok_and(|merged| !merged.names_python())
+    });
+    if manifests.is_empty() {
+        return Err(no_manifest());
+    }
+    without_repeats(manifests)
+}
+
+/// The real paths of the files that a manifest extends directly.
+fn extended_by(path: &Path) -> Vec<PathBuf> {
+    let text = read_user_file(path).ok().flatten().unwrap_or_default();
+    let Ok(fragment) = Fragment::parse(&SourceFile::new(path, &text)) else {
+        return Vec::new();
+    };
+    let entries = fragment.extends.iter();
+    entries
+        .filter_map(|entry| entry.value.canonicalize().ok())
+        .collect()
+}
+
+/// Drops a manifest that is named again. Two with one name in one project are an error, since each
+/// would overwrite the other's lock and image.
+fn without_repeats(manifests: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let real = |path: &Path| path.canonicalize().on("find", path);
+    let mut by_name = BTreeMap::<_, PathBuf>::new();
+    let mut kept = Vec::new();
+    for path in manifests {
+        let root = real(&project_root(&path.with_file_name("")).join("."))?;
+        let name = root.join(path.file_stem().unwrap_or_default());
+        match by_name.get(&name) {
+            None => {
+                by_name.insert(name, path.clone());
+                kept.push(path);
+            }
+            Some(earlier) if real(earlier)? == real(&path)? => {}
+            Some(earlier) => {
+                let both = quoted([earlier.display(), path.display()], "and");
+                let message = format!("{both} would share one lock and one image");
+                return Err(Error::usage(message).hint("rename one of them"));
+            }
+        }
+    }
+    Ok(kept)
 }
 
 /// Makes this environment the default for later commands.
@@ -67,10 +135,7 @@ fn default_manifest() -> Result<(PathBuf, &'static str)> {
     }
 
     match all_manifests().as_slice() {
-        [] => {
-            let message = "there is no manifest here or in `environments/`";
-            Err(Error::usage(message).hint(NO_MANIFEST_HINT))
-        }
+        [] => Err(no_manifest()),
         [only] => Ok((only.clone(), "the only environment here")),
         several => {
             let message = "there are several environments here, and none has been locked yet";
@@ -114,6 +179,10 @@ fn is_manifest(path: &Path) -> bool {
 fn stems(paths: &[PathBuf]) -> Vec<String> {
     let stems = paths.iter().filter_map(|path| path.file_stem());
     stems.map(|stem| stem.display().to_string()).collect()
+}
+
+fn no_manifest() -> Error {
+    Error::usage("there is no manifest here or in `environments/`").hint(NO_MANIFEST_HINT)
 }
 
 fn not_found(argument: &Path) -> Error {

@@ -34,7 +34,7 @@ mod toolkit;
 mod undeclared;
 
 pub use cross::with_cross_python;
-pub use previous::Update;
+pub use previous::{Update, check_names_are_locked, updatable_names};
 
 use crate::base::Result;
 use crate::context::Context;

@@ -33,7 +33,7 @@ impl<'a> PreviousLock<'a> {
             Update::Nothing | Update::All => Vec::new(),
         };
         if let Some(lock) = lock {
-            check_names_are_locked(lock, &to_update)?;
+            check_names_are_locked(std::slice::from_ref(lock), &to_update)?;
         }
         Ok(Self {
             lock: lock.filter(|_| !matches!(update, Update::All)),
@@ -95,16 +95,20 @@ impl<'a> PreviousLock<'a> {
     }
 }
 
-/// A misspelt name after `--update` would otherwise update nothing, and say nothing.
-fn check_names_are_locked(lock: &Lock, names: &[PackageName]) -> Result<()> {
+/// The names that `--update` can take: those of the packages, and of what builds them.
+pub fn updatable_names(lock: &Lock) -> impl Iterator<Item = &str> {
     let packages = lock.packages.iter().map(|package| package.name.as_str());
     let build_tools = lock
         .packages
         .iter()
         .flat_map(|package| &package.build_requires)
         .map(|wheel| wheel.name.as_str());
-    let locked: Vec<_> = packages.chain(build_tools).collect();
+    packages.chain(build_tools)
+}
 
+/// A misspelt name after `--update` would otherwise update nothing, and say nothing.
+pub fn check_names_are_locked(locks: &[Lock], names: &[PackageName]) -> Result<()> {
+    let locked: Vec<_> = locks.iter().flat_map(updatable_names).collect();
     let is_locked = |name: &PackageName| locked.iter().any(|known| name.is(known));
     let Some(unknown) = names.iter().find(|name| !is_locked(name)) else {
         return Ok(());
@@ -115,5 +119,9 @@ fn check_names_are_locked(lock: &Lock, names: &[PackageName]) -> Result<()> {
             "name packages of the lock after `--update`, and the environment before it".to_owned()
         }
     };
-    Err(Error::usage(format!("the lock has no package `{unknown}` to update")).hint(hint))
+    let subject = match locks {
+        [_] => "the lock has",
+        _ => "the locks have",
+    };
+    Err(Error::usage(format!("{subject} no package `{unknown}` to update")).hint(hint))
 }
