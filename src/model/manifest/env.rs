@@ -35,7 +35,7 @@ pub fn read_variables(
     Ok(env)
 }
 
-fn is_variable_name(name: &str) -> bool {
+pub fn is_variable_name(name: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.bytes().all(is_allowed)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use globset::{GlobBuilder, GlobMatcher};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::placeholders::Placeholders;
 use super::values::{absolute_prefix, compile_glob};
@@ -33,7 +33,7 @@ pub struct ImageOptions {
 }
 
 /// An entry of `replace`, which replaces every `old` in one file with `new`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replacement {
     pub file: ImagePath,
     pub old: String,
@@ -51,6 +51,11 @@ pub fn read(root: &Table, target: &Target, placeholders: &Placeholders) -> Resul
             "replace",
             "fixes",
             "commands",
+            // `additions.rs` has merged these away. They are here for the hint about a typo.
+            "extend-exclude",
+            "extend-replace",
+            "extend-fixes",
+            "extend-commands",
         ],
     )?;
     let prefix = table.optional("prefix", absolute_prefix)?;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::additions;
 use super::conda;
 use super::pypi::{REFERENCES, SOURCES};
 use super::values::local_path;
@@ -71,6 +72,12 @@ impl Fragment {
     /// Whether this could be a manifest, as opposed to some other TOML file or a site file.
     pub fn describes_environment(&self) -> bool {
         self.root.get("environment").is_some() || !self.extends.is_empty()
+    }
+
+    /// Whether it has the one key that a manifest requires.
+    pub fn names_python(&self) -> bool {
+        let environment = self.root.get("environment");
+        environment.is_some_and(|section| section.get("python").is_some())
     }
 
     /// Merges `self` over `base`. Tables merge key by key, and any other value is replaced.
@@ -193,7 +200,8 @@ fn merge(base: &mut Node, over: Node, path: &[&str]) {
     }
 }
 
-fn merge_tables(old: &mut Vec<Field>, new: Vec<Field>, path: &[&str]) {
+fn merge_tables(old: &mut Vec<Field>, mut new: Vec<Field>, path: &[&str]) {
+    additions::accumulate(old, &mut new, path);
     if let ["pypi", _] = path {
         drop_superseded(old, &new);
     }

@@ -5,6 +5,7 @@
 //! after it, or to `machine.rs` for the sections that describe the machine. A site file has only
 //! those, and is read as a [`Site`]. `canonical.rs` writes a manifest back out for the image.
 
+mod additions;
 mod allow;
 mod canonical;
 mod channels;
@@ -28,6 +29,7 @@ use std::path::PathBuf;
 pub use super::tree::Located;
 pub use channels::{Channels, DEFAULT_CHANNEL};
 pub use conda::CondaSource;
+pub use env::is_variable_name;
 pub use image::{DEFAULT_PREFIX, ImageOptions, Replacement};
 pub use indexes::Index;
 pub use launcher::{Launcher, LauncherKind};
@@ -92,7 +94,8 @@ impl Manifest {
     /// `stem` is the name of the manifest's file without `.toml`, which is the default name.
     pub fn read(merged: &Fragment, stem: &str) -> Result<Self> {
         channels::refuse_misplaced(&merged.root)?;
-        let root = merged.root.table("the manifest", SECTIONS)?;
+        let document = additions::apply(&merged.root);
+        let root = document.table("the manifest", SECTIONS)?;
         let environment = root.section(
             "environment",
             "`[environment]`",
@@ -136,7 +139,7 @@ impl Manifest {
             allow: allow::read(&root)?,
             launcher: launcher::read(&root)?,
             rule_files: merged.rules.clone(),
-            root: merged.root.clone(),
+            root: document.clone(),
             env,
             python,
             target: machine.target,

@@ -47,7 +47,8 @@ pub struct SmokeTest {
 type TestFiles = Vec<(Name, Located<PathBuf>)>;
 
 pub fn read(root: &Table, target: &Target) -> Result<(Smoke, TestFiles)> {
-    let section = root.section("smoke", "`[smoke]`", &["imports", "test"])?;
+    let keys = ["imports", "test", "extend-imports", "extend-test"];
+    let section = root.section("smoke", "`[smoke]`", &keys)?;
     let imports = section.list("imports", read_module_name)?;
 
     let mut tests = Vec::new();
