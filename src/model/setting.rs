@@ -4,7 +4,13 @@ use serde::Deserialize;
 
 use super::keywords;
 
-keywords!(Operation { Set = "set", Default = "default", Prepend = "prepend", Unset = "unset" });
+keywords!(Operation {
+    Set = "set",
+    Default = "default",
+    Prepend = "prepend",
+    Append = "append",
+    Unset = "unset"
+});
 
 /// `src/make/assemble/activation.toml` explains the fields.
 #[derive(Clone, Deserialize)]

@@ -13,7 +13,9 @@ use crate::base::temp::write_atomic;
 use crate::context::Context;
 use crate::context::project::{self, Environment, LockState};
 use crate::diagnose::check;
-use crate::make::resolve::{Update, check_names_are_locked, resolve, updatable_names, with_cross_python};
+use crate::make::resolve::{
+    Update, check_names_are_locked, resolve, updatable_names, with_cross_python,
+};
 use crate::model::{Code, Finding, Lock, Manifest, PackageName};
 
 pub enum LockMode {

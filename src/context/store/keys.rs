@@ -13,7 +13,7 @@ use crate::model::target::{Arch, Platform};
 /// Raise this whenever the same package would give other bytes in a pack: after a change to
 /// relocation, to the installers, to byte-compiling or to compression. A test with a known digest
 /// fails until it is raised. Tools and built wheels are installed by the same code, and follow it.
-pub const PACK_VERSION: u32 = 4;
+pub const PACK_VERSION: u32 = 5;
 
 /// Raise this whenever the same file would give the audit another scan.
 const SCAN_VERSION: u32 = 4;

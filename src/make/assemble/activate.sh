@@ -35,6 +35,16 @@ _envbuild_prepend() {
     esac
 }
 
+# The user's own directories come first, but not those that another image has left.
+_envbuild_append() {
+    eval "_envbuild_old=\${$1:-}"
+    case :$_envbuild_old: in
+        *:"$2":*) ;;
+        *:"${ENVBUILD_PREFIX:-/dev/null}"/*) _envbuild_prepend "$1" "$2" ;;
+        *) export "$1=${_envbuild_old:+$_envbuild_old:}$2" ;;
+    esac
+}
+
 # The `module` function is missing in a job whose environment was not exported.
 _envbuild_load() {
     if command -v module >/dev/null 2>&1; then
@@ -83,6 +93,6 @@ fi
 
 export ENVBUILD_PREFIX="$_envbuild_root" ENVBUILD_IMAGE_CACHE="$_envbuild_cache"
 if [ -n "$_envbuild_strict" ]; then set -u; fi
-unset -f _envbuild_default _envbuild_prepend _envbuild_load _envbuild_module
+unset -f _envbuild_default _envbuild_prepend _envbuild_append _envbuild_load _envbuild_module
 unset _envbuild_root _envbuild_cache _envbuild_old _envbuild_path _envbuild_strict _envbuild_hooks _envbuild_hook
 hash -r 2>/dev/null || true

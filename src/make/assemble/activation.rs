@@ -18,7 +18,7 @@ use crate::model::vendor::Vendor;
 // These marks stand in a value for paths that are known only at activation. They start with NUL,
 // the one character that a manifest cannot hold.
 /// Where the image is mounted.
-const PREFIX: &str = "\0prefix";
+pub const PREFIX: &str = "\0prefix";
 /// A writable directory that is private to the user and the image.
 const CACHE: &str = "\0cache";
 /// Where a module has put the site's ROCm.
@@ -41,7 +41,7 @@ struct BuiltInSettings {
 }
 
 impl Setting {
-    fn new(op: Operation, name: &str, value: impl Into<String>) -> Self {
+    pub fn new(op: Operation, name: &str, value: impl Into<String>) -> Self {
         Self {
             name: name.to_owned(),
             op,
@@ -52,7 +52,7 @@ impl Setting {
     }
 
     /// Has the image's Python make this change too, so that it works without activation.
-    fn also_in_python(mut self) -> Self {
+    pub fn also_in_python(mut self) -> Self {
         self.python = true;
         self
     }
@@ -126,6 +126,12 @@ impl<'a> Activation<'a> {
             let setting = Setting::new(Operation::Set, name, EnvPart::join(parts, PREFIX));
             self.env.push(setting.also_in_python());
         }
+        self
+    }
+
+    /// Adds the variables that the image's packages need. `[env]` still wins over them.
+    pub fn with(mut self, settings: &[Setting]) -> Self {
+        self.settings.extend_from_slice(settings);
         self
     }
 
@@ -296,9 +302,9 @@ impl<'a> Activation<'a> {
                 continue;
             }
             match setting.op {
-                Operation::Prepend => {
+                Operation::Prepend | Operation::Append => {
                     let mut steps = lists[&setting.name].as_array().cloned().unwrap_or_default();
-                    steps.push(json!({ "op": "prepend", "value": [value] }));
+                    steps.push(json!({ "op": setting.op, "value": [value] }));
                     lists[&setting.name] = steps.into();
                 }
                 Operation::Unset => scalars[&setting.name] = json!(null),

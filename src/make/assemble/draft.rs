@@ -4,29 +4,34 @@ use std::collections::BTreeSet;
 
 use super::activation::Activation;
 use super::assembler::Assembler;
-use super::commands;
 use super::merge::{MergedFiles, by_precedence};
 use super::meta::{self, OwnFile};
 use super::write::Assembly;
-use crate::base::text::{count, some_of};
+use super::{commands, conda_variables, programs};
+use crate::base::text::some_of;
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::context::project::Environment;
 use crate::context::store::Pack;
 use crate::formats::squashfs::{LINK_TARGET_LIMIT, Placed};
-use crate::model::files::{Entry, FileTable, ImagePath};
+use crate::model::files::{Entry, FileTable};
 use crate::model::lock::Package;
-use crate::model::{Code, Finding, Lock, Severity, image};
+use crate::model::setting::Setting;
+use crate::model::{Code, Finding, Lock, Severity};
 
 /// The packages' files, merged. envbuild's own files are still missing, since they record what the
 /// audit of these finds.
 pub struct Draft<'a> {
     assembler: Assembler<'a>,
     id: String,
+    /// Each one's pack is at the same index in `packs`.
+    packages: Vec<&'a Package>,
     pub packs: Vec<Pack>,
     merged: MergedFiles,
     smoke_files: Vec<OwnFile>,
     commands: BTreeSet<String>,
+    /// The variables that the packages need.
+    variables: Vec<Setting>,
     findings: Vec<Finding>,
     local_findings: Vec<Finding>,
 }
@@ -58,9 +63,15 @@ pub fn assemble<'a>(
     findings.extend(unused_patterns);
     let findings = context.report_findings(&manifest.allow, findings)?;
 
+    let mut variables = programs::variables(lock, |path| merged.has_path(path));
+    let prefix = &manifest.image.prefix;
+    variables.extend(conda_variables::of_packs(&packs, prefix, &*context.report)?);
+
     Ok(Draft {
         assembler,
         id,
+        packages,
+        variables,
         packs,
         merged,
         smoke_files,
@@ -78,7 +89,9 @@ impl Draft<'_> {
     /// The variables that activation sets, as `meta/env.json` holds them.
     pub fn uenv(&self) -> serde_json::Value {
         let has_file = |path: &str| self.files().contains_key(path);
-        Activation::new(self.assembler.manifest(), "", has_file).uenv()
+        Activation::new(self.assembler.manifest(), "", has_file)
+            .with(&self.variables)
+            .uenv()
     }
 
     /// Adds envbuild's own files. They record `check_findings`, followed by this build's findings.
@@ -86,6 +99,8 @@ impl Draft<'_> {
         let Self {
             assembler,
             id,
+            packages,
+            variables,
             mut packs,
             mut merged,
             smoke_files,
@@ -98,18 +113,16 @@ impl Draft<'_> {
         let recorded = [check_findings, findings.clone()].concat();
 
         // The image lists these files themselves, so it need not record the finding about them.
-        let fixed_prefix_files = merged.fixed_prefix_files(&packs);
-        let finding = fixed_prefix_finding(&fixed_prefix_files, &manifest.image.prefix);
+        let fixed_prefix_files = merged.fixed_prefix_files(&packages, &packs);
+        let finding = programs::fixed_prefix_finding(&fixed_prefix_files, &manifest.image.prefix);
         findings.extend(context.report_findings(&manifest.allow, Vec::from_iter(finding))?);
 
-        let own = assembler.own_pack(
-            id,
-            &merged.files,
-            smoke_files,
-            fixed_prefix_files,
-            commands,
-            &recorded,
-        )?;
+        let fixed_prefix_files = fixed_prefix_files
+            .into_iter()
+            .map(|(_, path)| path)
+            .collect();
+        let info = assembler.image_info(id, fixed_prefix_files, commands, &recorded);
+        let own = assembler.own_pack(&info, &merged.files, &variables, smoke_files)?;
         merged.add_own(&own, packs.len())?;
         merged.check_limits()?;
         packs.push(own);
@@ -152,19 +165,5 @@ fn link_script_finding(packages: &[&Package], packs: &[Pack]) -> Option<Finding>
     let listed = some_of(&names);
     let message = format!("conda would run an install script for {listed}; envbuild runs none");
     let finding = Finding::new(Code::LinkScriptSkipped, Severity::Note, names, message);
-    Some(finding)
-}
-
-fn fixed_prefix_finding(files: &[ImagePath], prefix: &str) -> Option<Finding> {
-    if files.is_empty() {
-        return None;
-    }
-
-    let message = format!(
-        "the fixed prefix `{prefix}` stays in {}, which `{}` lists",
-        count(files.len(), "file"),
-        image::INFO
-    );
-    let finding = Finding::new(Code::PathNotRelocatable, Severity::Note, files, message);
     Some(finding)
 }

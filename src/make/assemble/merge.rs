@@ -109,18 +109,29 @@ impl MergedFiles {
         EntryCounter::new("the image").add(self.owners.len() as u64, bytes)
     }
 
-    /// The files in the image that hold the fixed prefix, sorted. A pack's note about a file does
-    /// not count if the file was excluded, or lost to another pack.
-    pub fn fixed_prefix_files(&self, packs: &[Pack]) -> Vec<ImagePath> {
+    /// Whether the image has a file or a directory at `path`.
+    pub fn has_path(&self, path: &str) -> bool {
+        self.owners.contains_key(path)
+    }
+
+    /// The files in the image that hold the fixed prefix, each with its package. A pack's note
+    /// about a file does not count if the file was excluded, or lost to another pack.
+    pub fn fixed_prefix_files<'p>(
+        &self,
+        packages: &[&'p Package],
+        packs: &[Pack],
+    ) -> Vec<(&'p Package, ImagePath)> {
         let mut files = Vec::new();
         for (segment, pack) in packs.iter().enumerate() {
             for path in &pack.notes.fixed_prefix {
-                if self.owners.get(path.as_str()) == Some(&segment) {
-                    files.push(path.clone());
+                if let Ok(path) = self.resolve_links(path)
+                    && self.owners.get(path.as_str()) == Some(&segment)
+                {
+                    files.push((packages[segment], path));
                 }
             }
         }
-        files.sort();
+        files.sort_by(|a, b| a.1.cmp(&b.1));
         files
     }
 
@@ -137,6 +148,14 @@ impl MergedFiles {
             let existing = self.files.get(&path).unwrap_or(&Entry::Dir);
             if !are_compatible(existing, &entry) {
                 return Err(PathConflict { owner, path });
+            }
+            // If either package means the file to be run, it has to be executable.
+            if let Entry::File {
+                executable: true, ..
+            } = entry
+                && let Some(Entry::File { executable, .. }) = self.files.get_mut(&path)
+            {
+                *executable = true;
             }
             return Ok(());
         }
@@ -277,7 +296,8 @@ mod tests {
         }
     }
 
-    /// Each entry is `PATH=TEXT` for a file, `PATH->TARGET` for a link, or a directory's path.
+    /// Each entry is `PATH=TEXT` for a file, `PATH->TARGET` for a link, or a directory's path. A
+    /// program's path ends in `*`.
     fn pack(entries: &[&str]) -> Pack {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::new(dir.path().to_owned());
@@ -291,7 +311,8 @@ mod tests {
         for entry in entries {
             if let Some((name, text)) = entry.split_once('=') {
                 let mut bytes = text.as_bytes();
-                writer.file(&path(name), false, &mut bytes).unwrap();
+                let file = path(name.trim_end_matches('*'));
+                writer.file(&file, name.ends_with('*'), &mut bytes).unwrap();
             } else if let Some((name, target)) = entry.split_once("->") {
                 writer.symlink(&path(name), target).unwrap();
             } else {
@@ -369,6 +390,14 @@ mod tests {
         let entries = ["lib/a.so=1", "lib/b.so->a.so", "lib", "empty"];
         let (merged, findings) = merge(&entries, &entries);
         assert_eq!(origins(&merged), [("lib/a.so", 0)]);
+        assert!(findings.is_empty());
+    }
+
+    #[test]
+    fn a_shared_file_is_executable_if_either_copy_is() {
+        let (merged, findings) = merge(&["bin/a=1"], &["bin/a*=1"]);
+        let entry = &merged.files["bin/a"];
+        assert!(matches!(entry, Entry::File { executable, .. } if *executable));
         assert!(findings.is_empty());
     }
 

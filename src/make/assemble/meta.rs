@@ -16,6 +16,7 @@ use crate::model::files::{FileSink, FileTable, ImagePath};
 use crate::model::image::{self, ImageInfo};
 use crate::model::lock::Package;
 use crate::model::package::UnpackNotes;
+use crate::model::setting::Setting;
 use crate::model::{Finding, Lock, Manifest};
 
 /// As `pyvenv.cfg` beside `bin/`, this makes Python leave out `~/.local` before it has read any
@@ -108,18 +109,15 @@ impl Assembler<'_> {
         id
     }
 
-    /// The pack with envbuild's own files. `package_files` are all the others in the image.
-    pub fn own_pack(
+    pub fn image_info(
         &self,
         id: String,
-        package_files: &FileTable<Placed>,
-        smoke_files: Vec<OwnFile>,
         fixed_prefix_files: Vec<ImagePath>,
         commands: BTreeSet<String>,
         findings: &[Finding],
-    ) -> Result<Pack> {
+    ) -> ImageInfo {
         let manifest = self.manifest();
-        let info = ImageInfo {
+        ImageInfo {
             format: ImageInfo::format_for(&manifest.smoke),
             name: manifest.name.clone(),
             version: manifest.version.clone(),
@@ -133,9 +131,21 @@ impl Assembler<'_> {
             fixed_prefix_files,
             commands,
             findings: ImageInfo::record(findings),
-        };
+        }
+    }
+
+    /// The pack with envbuild's own files. `package_files` are all the others in the image, and
+    /// `variables` are what their packages need.
+    pub fn own_pack(
+        &self,
+        info: &ImageInfo,
+        package_files: &FileTable<Placed>,
+        variables: &[Setting],
+        smoke_files: Vec<OwnFile>,
+    ) -> Result<Pack> {
+        let manifest = self.manifest();
         let has_file = |path: &str| package_files.contains_key(path);
-        let activation = Activation::new(manifest, &info.id, has_file);
+        let activation = Activation::new(manifest, &info.id, has_file).with(variables);
 
         // Python runs the `import` lines of each `.pth` file in `site-packages` when it starts.
         let startup = format!("{}/{STARTUP_MODULE}", self.target.site_packages());
@@ -144,7 +154,7 @@ impl Assembler<'_> {
         let mut files = smoke_files;
         files.extend([
             OwnFile::text(image::ACTIVATE, activation.script()),
-            OwnFile::text(image::INFO, json(&info)),
+            OwnFile::text(image::INFO, json(info)),
             OwnFile::text(image::LOCK, self.lock.render()),
             OwnFile::text(image::MANIFEST, manifest.canonical()),
             OwnFile::text(image::UENV, json(&activation.uenv())),

@@ -6,7 +6,8 @@
 //! 1. `prepare` makes the packs. `source` builds wheels for it, and `bytecode` compiles modules.
 //! 2. `edit` copies the packs that the manifest or `own_edits` change.
 //! 3. `merge` joins the packs' file tables into one.
-//! 4. `meta` adds envbuild's own files, among them the scripts from `activation`.
+//! 4. `meta` adds envbuild's own files, among them the scripts from `activation`. `programs` and
+//!    `conda_variables` tell which variables the packages need there.
 //! 5. `write` writes the image file.
 //!
 //! `draft` runs the first four, and lets the caller audit the files before the fourth.
@@ -15,6 +16,7 @@ mod activation;
 mod assembler;
 mod bytecode;
 mod commands;
+mod conda_variables;
 mod cross;
 mod draft;
 mod edit;
@@ -24,6 +26,7 @@ mod own_edits;
 #[cfg(test)]
 mod pack_digest;
 mod prepare;
+mod programs;
 pub(super) mod source;
 mod write;
 

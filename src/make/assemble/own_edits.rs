@@ -1,5 +1,6 @@
 //! The edits that envbuild adds to those of the manifest: the known fixes that an entry's `fixes`
-//! asks for, and a separate cache directory for each image (see `working_caches.toml`).
+//! asks for, a separate cache directory for each image (see `working_caches.toml`), and those of
+//! `programs.toml`.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +8,7 @@ use pep440_rs::Version;
 use serde::Deserialize;
 
 use super::assembler::Assembler;
+use super::programs;
 use crate::base::limits::read_whole;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::store::Pack;
@@ -41,6 +43,8 @@ impl Assembler<'_> {
         // manifest, and they change the GPU code that is cached.
         let cache_name = Sha256::of_json(&(id, &edits)).short();
         edits.extend(self.working_cache_edits(packs, &cache_name)?);
+        // An edit whose file or text is missing does nothing.
+        edits.extend(programs::edits().cloned());
         Ok((edits, findings))
     }
 

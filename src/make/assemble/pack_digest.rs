@@ -21,8 +21,8 @@ use crate::model::version::Release;
 
 /// A `PACK_VERSION`, and the digest that the packages below give under it.
 const RECORDED: (u32, &str) = (
-    4,
-    "39fe64daa71e6efbc4e388d301032248d2dfa181f1b1701825519839f2b7ad31",
+    5,
+    "047aabfd0a8452021b5fe462490ae6bcea00a478530c989103a1c6ceae9f276d",
 );
 
 const PREFIX: &str = "/fixed";
@@ -31,12 +31,15 @@ const CONDA_FILE: &str = "a-1-0.conda";
 const WHEEL_FILE: &str = "b-1-py3-none-any.whl";
 
 /// One file for each rule of relocation. `@P@` stands for the placeholder.
-const CONDA_FILES: [(&str, &str); 12] = [
+const CONDA_FILES: [(&str, &str); 15] = [
     ("bin/python-script", "#!@P@/bin/python3.11 -u\nprint(1)\n"),
     ("bin/perl-script", "#!@P@/bin/perl -w\nprint 1;\n"),
     ("bin/a-config", "#!/bin/sh\necho '@P@' \"@P@\" @P@\n"),
     ("bin/.a-post-link.sh", "true\n"),
     ("etc/a.conf", "root = @P@\n"),
+    ("bin/qt.conf", "Prefix = @P@\nBinaries = @P@/bin\n"),
+    ("etc/fonts/fonts.conf", "<dir>@P@/fonts</dir>\n"),
+    ("lib/R/etc/Makeconf", "LIBS = -L@P@/lib\n"),
     ("etc/conda/activate.d/a.sh", "export A=@P@\n"),
     ("lib/liba.so.1", "\x7fELF\0@P@/lib\0"),
     ("lib/cmake/a.cmake", "set(A @P@)\n"),

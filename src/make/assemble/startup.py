@@ -43,6 +43,9 @@ def apply_settings(prefix: str) -> None:
         old = os.environ.get(name, "")
         if operation == "prepend" and old:
             value = f"{value}:{old}"
+        if operation == "append" and old:
+            is_left = any(entry.startswith(left) for entry in old.split(":"))
+            value = f"{value}:{old}" if is_left else f"{old}:{value}"
         if operation != "default" or not old or (old.split("=", 1)[-1] + "/").startswith(left):
             os.environ[name] = value
     os.environ.update(ENVBUILD_PREFIX=prefix, ENVBUILD_IMAGE_CACHE=cache)

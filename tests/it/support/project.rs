@@ -45,7 +45,7 @@ impl Project {
     }
 
     /// Writes the file that `BASE` extends. `target` holds more lines for its `[target]`.
-    pub(super) fn write_base(&self, python: &str, target: &str) {
+    pub fn write_base(&self, python: &str, target: &str) {
         // zstd is several times faster than the default, gzip, both to write and to read.
         let target = format!("[target]\ncompressors = 'zstd'\n{target}\n");
         self.write(

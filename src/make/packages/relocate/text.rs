@@ -1,6 +1,6 @@
 //! Rewrites the placeholder in the text formats that can work out the prefix by themselves.
 
-use super::replace::replace;
+use super::replace::{contains, replace};
 use super::shell;
 use crate::model::files::ImagePath;
 
@@ -30,6 +30,13 @@ pub fn make_relative(
             Some(replace(text, placeholder, &prefix))
         }
         Some("py") if name.starts_with("_sysconfigdata") => Some(sysconfig(text, placeholder)),
+        Some("conf") if path.as_str() == "etc/fonts/fonts.conf" => fonts_conf(text, placeholder),
+        // Qt takes `Prefix` relative to the program, and the other paths relative to that.
+        Some("conf") if dir == "bin" && matches!(name, "qt.conf" | "qt6.conf") => {
+            let text = replace(text, &format!("{placeholder}/"), "");
+            Some(replace(&text, placeholder, &to_root))
+        }
+        None if dir == "lib/R/etc" => r_settings(text, name, placeholder),
         // Activation sets `CONDA_PREFIX` before it sources these.
         Some("sh") if dir.starts_with("etc/conda/") => {
             shell::substitute(text, placeholder, "CONDA_PREFIX")
@@ -37,6 +44,31 @@ pub fn make_relative(
         _ if is_shell => shell::relocate(text, placeholder, &to_root),
         _ => None,
     }
+}
+
+/// Fontconfig can find fonts relative to this file. Its cache is left to the user's own directory,
+/// since an image is read-only.
+fn fonts_conf(text: &[u8], placeholder: &str) -> Option<Vec<u8>> {
+    let fonts = format!("<dir>{placeholder}/");
+    let cache = format!("<cachedir>{placeholder}/var/cache/fontconfig</cachedir>");
+    let text = replace(text, &fonts, "<dir prefix=\"relative\">../../");
+    let text = replace(&text, &cache, "");
+    (!contains(&text, placeholder)).then_some(text)
+}
+
+/// R reads these files to start, and to compile a package. It has set `R_HOME` by then.
+fn r_settings(text: &[u8], name: &str, placeholder: &str) -> Option<Vec<u8>> {
+    let text = match name {
+        "Makeconf" => {
+            let text = replace(text, &format!("R_HOME={placeholder}/lib/R\n"), "");
+            replace(&text, placeholder, "$(R_HOME)/../..")
+        }
+        // Its defaults cannot hold a variable, but activation puts these programs on `PATH`.
+        "Renviron" => replace(text, &format!("{placeholder}/bin/"), ""),
+        "ldpaths" => replace(text, placeholder, "${R_HOME}/../.."),
+        _ => return None,
+    };
+    (!contains(&text, placeholder)).then_some(text)
 }
 
 /// Removes the linker flags that would record a disposable prefix in what is built there.
