@@ -104,7 +104,7 @@ fn purl(package: &Package) -> String {
             let stem = archive.file.trim_end_matches(".conda");
             let stem = stem.trim_end_matches(".tar.bz2");
             let build = escape(stem.rsplit('-').next().unwrap_or_default());
-            let subdir = escape(subdir);
+            let [channel, subdir] = [channel, subdir].map(|name| escape(name));
             format!("pkg:conda/{release}?build={build}&channel={channel}&subdir={subdir}")
         }
         Source::Pypi { index: None, .. } => format!("pkg:pypi/{release}"),

@@ -2,7 +2,7 @@
 
 It reads the files that envbuild writes for uv, asks the test's index, and prints pins as uv does. It is no solver: it
 takes the newest release that fits the first requirement on a name, and never goes back. It refuses what it does not
-know, such as extras, markers and named indexes. The tests of solving use the real uv.
+know, such as extras, markers and logins. The tests of solving use the real uv.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import re
 import sys
 import zipfile
 from pathlib import Path
+from urllib.error import HTTPError, URLError
 from urllib.parse import urljoin
 from urllib.request import urlopen
 
@@ -38,9 +39,21 @@ def version_of(wheel_url: str) -> str:
     return wheel_url.rpartition("/")[2].split("-")[1]
 
 
-def wheels_on(index: str, name: str) -> list[str]:
-    page = f"{index}{name}/"
-    return [urljoin(page, link) for link in re.findall(r'href="([^"#]+\.whl)', download(page).decode())]
+def wheels_on(indexes: list[str], name: str) -> list[str]:
+    """The wheels on the first index that has a page for the name."""
+    for index in indexes:
+        page = f"{index}{name}/"
+        try:
+            text = download(page + "index.html" if index.startswith("file:") else page).decode()
+        except HTTPError as error:
+            if error.code != 404:
+                raise
+        except URLError:
+            if not index.startswith("file:"):
+                raise
+        else:
+            return [urljoin(page, link) for link in re.findall(r'href="([^"#]+\.whl)', text)]
+    return []
 
 
 def requirements_of(wheel_url: str) -> list[str]:
@@ -60,9 +73,8 @@ def main() -> None:
     # Patterns read the two TOML files, since Python has no parser for them before 3.11.
     project = Path(sys.argv[sys.argv.index("compile") + 1]).read_text()
     settings = Path(flag("--config-file")).read_text()
-    indexes = re.findall(r'^url = "(.*)"', project + settings, re.MULTILINE)
-    if len(indexes) != 1:
-        sys.exit("the stand-in for uv knows only the default index")
+    searched = "".join(table for table in settings.split("[[index]]") if "explicit = true" not in table)
+    indexes = re.findall(r'^url = "(.*)"', searched, re.MULTILINE)
     (dependencies,) = re.findall(r"^dependencies = \[(.*)\]", project, re.MULTILINE)
     # What conda or a path provides comes as a wheel that holds only metadata.
     constraints = Path(flag("--constraints")).read_text()
@@ -78,7 +90,7 @@ def main() -> None:
             sys.exit(f"the stand-in for uv cannot read the requirement `{line}`")
         name, bounds = requirement.groups()
         decided = chosen.get(name) or stubs.get(name)
-        candidates = [decided] if decided else wheels_on(indexes[0], name)
+        candidates = [decided] if decided else wheels_on(indexes, name)
         fitting = [url for url in candidates if fits(version_of(url), bounds)]
         if not fitting:
             sys.exit(f"the stand-in for uv finds no release for `{line}`")

@@ -286,17 +286,18 @@ fn the_hint_for_lumi_locks_with_or_without_rocm() {
     wheel("pytorch-triton-rocm", "3.5.1").upload(&project, "vendor");
     let address = serve(project.path("vendor"), None);
 
-    let entries =
-        ["torch", "pytorch-triton-rocm"].map(|name| format!("{name} = {{ index = \"pytorch\" }}"));
+    let entry = "torch = { index = \"pytorch\" }";
+    let packages = r#"packages = ["torchvision", "torchaudio", "*triton-rocm"]"#;
     let lumi = "target.gpus = 'gfx90a'\nrocm.version = '6.3.4'\n";
     lock(&project, &format!("{lumi}pypi.torch = '*'"))
         .exits(1)
-        .says(&format!("set `{}` and `{}`", entries[0], entries[1]))
+        .says(entry)
+        .says(packages)
         .never_says("Solving");
 
     let fix = format!(
-        "pypi.{}\npypi.{}\nindex.pytorch.url = 'http://{}'\npypi.trainer = '*'",
-        entries[0], entries[1], address
+        "pypi.{entry}\npypi.trainer = '*'\n\
+         index.pytorch = {{ url = 'http://{address}', {packages} }}"
     );
     locks_cleanly(&project, &format!("{lumi}{fix}"));
     locks_cleanly(&project, &format!("target.gpus = 'gfx90a'\n{fix}"));

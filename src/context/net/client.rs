@@ -3,19 +3,22 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::num::NonZeroU32;
-use std::path::Path;
-use std::sync::OnceLock;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING};
+use reqwest::redirect::Policy;
+use reqwest_middleware::{ClientWithMiddleware, Middleware};
 use url::Url;
 
-use super::errors::{TIMEOUT_VARIABLE, display_url, fetch_failed, not_cached};
+use super::errors::{Denied, TIMEOUT_VARIABLE, display_url, fetch_failed, not_cached};
+use super::logins::FollowWithLogins;
 use super::retry::{Retries, TransientError};
 use crate::base::error::with_causes;
 use crate::base::limits::{self, IN_MEMORY_BYTES};
-use crate::base::threads::ensure_room;
+use crate::base::threads::{cannot_start_thread, ensure_room};
 use crate::base::{Error, IoContext, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,15 +33,12 @@ const BLOCKING_THREADS: usize = 4;
 /// This run's access to the network.
 pub struct Net {
     pub offline: bool,
-    /// Created on first use, because that fails on a machine with no CA certificates, and a build
-    /// from the cache must work there.
-    http: OnceLock<Result<AsyncHttp>>,
-}
-
-/// reqwest's asynchronous client, with the runtime that drives it.
-struct AsyncHttp {
-    runtime: tokio::runtime::Runtime,
-    client: reqwest::Client,
+    runtime: OnceLock<Result<tokio::runtime::Runtime>>,
+    /// The clients are created on first use, because that fails on a machine with no CA
+    /// certificates, and a build from the cache must work there.
+    client: OnceLock<Result<reqwest::Client>>,
+    /// This one leaves redirects to [`FollowWithLogins`].
+    package_client: OnceLock<Result<reqwest::Client>>,
 }
 
 /// What to fetch.
@@ -73,20 +73,47 @@ impl From<reqwest::Error> for AttemptError {
     }
 }
 
+impl From<reqwest_middleware::Error> for AttemptError {
+    fn from(cause: reqwest_middleware::Error) -> Self {
+        Self::TransientError(TransientError::of_library(&cause.without_url()))
+    }
+}
+
 impl Net {
     pub fn new(offline: bool) -> Self {
         Self {
             offline,
-            http: OnceLock::new(),
+            runtime: OnceLock::new(),
+            client: OnceLock::new(),
+            package_client: OnceLock::new(),
         }
     }
 
     /// Runs asynchronous requests, such as a library's, on the shared client and waits for them.
     pub fn with_client<T>(&self, work: impl AsyncFnOnce(reqwest::Client) -> T) -> Result<T> {
-        match self.http.get_or_init(|| AsyncHttp::new(timeout()?)) {
-            Ok(http) => Ok(http.runtime.block_on(work(http.client.clone()))),
-            Err(error) => Err(error.clone()),
-        }
+        let client = self.client.get_or_init(|| new_client(Policy::default()));
+        self.block_on(work(client.clone()?))
+    }
+
+    /// Like [`Self::with_client`], for servers of packages. A request gets the login in the nearest
+    /// of `bases` on its server, or else one from `.netrc`. `filter` sees each final response.
+    pub fn with_package_client<T>(
+        &self,
+        bases: Vec<Url>,
+        filter: Option<Arc<dyn Middleware>>,
+        work: impl AsyncFnOnce(ClientWithMiddleware) -> T,
+    ) -> Result<T> {
+        let client = self
+            .package_client
+            .get_or_init(|| new_client(Policy::none()));
+        let mut layers = Vec::from_iter(filter);
+        layers.push(Arc::new(FollowWithLogins { bases }));
+        self.block_on(work(ClientWithMiddleware::new(client.clone()?, layers)))
+    }
+
+    fn block_on<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let runtime = self.runtime.get_or_init(new_runtime).as_ref();
+        Ok(runtime.map_err(Clone::clone)?.block_on(work))
     }
 
     /// Fetches a document of one of the media types in `accept`. Returns `None` if there is none.
@@ -120,7 +147,8 @@ impl Net {
         let mut retries = Retries::default();
         loop {
             let body = open_writer()?;
-            match self.with_client(async |client| attempt(client, download, body).await)? {
+            let work = async |client| attempt(client, download, body).await;
+            match self.with_package_client(vec![download.url.clone()], None, work)? {
                 Ok(reply) => return Ok(Some(reply)),
                 Err(AttemptError::NotFound) => return Ok(None),
                 Err(AttemptError::Permanent(error)) => return Err(error),
@@ -146,37 +174,38 @@ pub fn timeout() -> Result<Duration> {
     Ok(Duration::from_secs(seconds.get().into()))
 }
 
-impl AsyncHttp {
-    fn new(read_timeout: Duration) -> Result<Self> {
-        let setup_error = |reason: String| {
-            Error::outside(format!("cannot set up HTTPS: {reason}"))
-                .hint("set `SSL_CERT_FILE` to a CA bundle")
-        };
-        // tokio panics if it cannot start its own threads or the first blocking one, but makes do
-        // without further ones. So that first one is started here, and kept.
-        ensure_room(ASYNC_THREADS + 1)?;
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(ASYNC_THREADS)
-            .max_blocking_threads(BLOCKING_THREADS)
-            .thread_keep_alive(Duration::MAX)
-            .enable_all()
-            .build()
-            .map_err(|cause| setup_error(cause.to_string()).caused_by(cause))?;
-        runtime.spawn_blocking(|| ());
+fn new_runtime() -> Result<tokio::runtime::Runtime> {
+    // tokio panics if it cannot start its own threads or the first blocking one, but makes do
+    // without further ones. So that first one is started here, and kept.
+    ensure_room(ASYNC_THREADS + 1)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(ASYNC_THREADS)
+        .max_blocking_threads(BLOCKING_THREADS)
+        .thread_keep_alive(Duration::MAX)
+        .enable_all()
+        .build()
+        .map_err(cannot_start_thread)?;
+    runtime.spawn_blocking(|| ());
+    Ok(runtime)
+}
 
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("envbuild/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(read_timeout)
-            .build()
-            .map_err(|cause| setup_error(with_causes(&cause)).caused_by(cause))?;
-        Ok(Self { runtime, client })
-    }
+fn new_client(redirects: Policy) -> Result<reqwest::Client> {
+    reqwest::Client::builder()
+        .user_agent(concat!("envbuild/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(timeout()?)
+        .redirect(redirects)
+        .build()
+        .map_err(|cause| {
+            Error::outside(format!("cannot set up HTTPS: {}", with_causes(&cause)))
+                .hint("set `SSL_CERT_FILE` to a CA bundle")
+                .caused_by(cause)
+        })
 }
 
 /// Sends one request, and streams the response into `body`.
 async fn attempt<W: Write>(
-    client: reqwest::Client,
+    client: ClientWithMiddleware,
     download: &Download<'_>,
     mut body: W,
 ) -> Result<Reply<W>, AttemptError> {
@@ -199,8 +228,11 @@ async fn attempt<W: Write>(
     if matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE) {
         return Err(AttemptError::NotFound);
     }
+    if let Some(denied) = Denied::of(&response) {
+        return Err(AttemptError::Permanent(denied.into_error()));
+    }
     if !status.is_success() {
-        let hint = "check the URL, and the credentials in your configuration";
+        let hint = "check the URL, and any proxy or mirror";
         return Err(permanent(format!("the server answered {status}"), hint));
     }
 
@@ -224,13 +256,18 @@ async fn attempt<W: Write>(
     })
 }
 
+/// The path that a `file:` URL stands for.
+pub fn local_path(url: &Url) -> Result<PathBuf> {
+    url.to_file_path().map_err(|()| {
+        Error::usage(format!("`{url}` is not a path on this machine"))
+            .hint("write it as `file:///absolute/path`")
+    })
+}
+
 /// Serves a `file:` URL as a web server would, with `index.html` standing for a directory.
 fn copy_local<W: Write>(download: &Download, mut body: W) -> Result<Option<Reply<W>>> {
     let url = download.url;
-    let mut path = url.to_file_path().map_err(|()| {
-        Error::usage(format!("`{url}` is not a path on this machine"))
-            .hint("write it as `file:///absolute/path`")
-    })?;
+    let mut path = local_path(url)?;
     if path.is_dir() {
         path.push("index.html");
     }

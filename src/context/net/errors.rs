@@ -1,9 +1,11 @@
 //! Error messages about the network, with no credentials in them.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
+use reqwest::{Response, StatusCode};
 use url::Url;
 
+use super::logins::{LoginWasSent, NETRC};
 use super::retry::{TransientError, TransientKind};
 use crate::base::Error;
 use crate::base::secrets::redact_with_conda_tokens;
@@ -40,3 +42,66 @@ pub fn fetch_failed(what: impl Display, failure: TransientError) -> Error {
         .hint(hint)
         .caused_by(failure)
 }
+
+/// A server's answer that a request needs a login, or another one.
+#[derive(Clone, Debug)]
+pub struct Denied {
+    pub url: Url,
+    pub status: StatusCode,
+    pub had_login: bool,
+}
+
+impl Denied {
+    pub fn of(response: &Response) -> Option<Self> {
+        let status = response.status();
+        matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN).then(|| Self {
+            url: response.url().clone(),
+            status,
+            had_login: response.extensions().get::<LoginWasSent>().is_some(),
+        })
+    }
+
+    /// The refusal that caused `error`, if one did.
+    pub fn behind(error: &Error) -> Option<&Self> {
+        error.cause.as_deref()?.downcast_ref()
+    }
+
+    /// A bucket of object storage answers 403 for a file that it lacks.
+    pub fn may_mean_absent(&self) -> bool {
+        self.status == StatusCode::FORBIDDEN
+    }
+
+    pub fn into_error(self) -> Error {
+        let message = format!("cannot fetch `{}`: {self}", display_url(&self.url));
+        Error::outside(message)
+            .hint(self.hint(None))
+            .caused_by(self)
+    }
+
+    /// Says where a login goes. `variables` are those for the user's name and the password.
+    pub fn hint(&self, variables: Option<&[String; 2]>) -> String {
+        let host = self.url.host_str().unwrap_or_default();
+        let netrc = NETRC.path.display();
+        let mut hint = if self.had_login {
+            "it refused the login that was sent; correct it, or ".to_owned()
+        } else {
+            String::new()
+        };
+        if let Some([username, password]) = variables {
+            hint += &format!("set `{username}` and `{password}`, or ");
+        }
+        hint += &format!("put `machine {host} login NAME password SECRET` in `{netrc}`");
+        if let Some(fault) = NETRC.fault() {
+            hint += &format!(", which {fault}");
+        }
+        hint
+    }
+}
+
+impl Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the server answered {}", self.status)
+    }
+}
+
+impl std::error::Error for Denied {}

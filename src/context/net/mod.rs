@@ -1,16 +1,19 @@
 //! HTTP behind a blocking interface. `file:` URLs work too, for mirrors on a shared disk.
 //!
 //! `client` makes the requests, and `retry` decides which failures are worth another attempt.
+//! `logins` says which login a request carries, also across redirects.
 //! `errors` words the failures, also for the code that makes its own requests on the shared client.
 
 mod client;
 mod errors;
+mod logins;
 mod retry;
 
 use rayon::prelude::*;
 
-pub use client::{Download, Net, Reply, timeout};
-pub use errors::{display_url, fetch_failed, not_cached};
+pub use client::{Download, Net, Reply, local_path, timeout};
+pub use errors::{Denied, TIMEOUT_VARIABLE, display_url, fetch_failed, not_cached};
+pub use logins::{Login, NETRC, without_login};
 pub use retry::{Retries, TransientError, TransientKind};
 
 use crate::base::Result;

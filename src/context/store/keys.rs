@@ -151,8 +151,12 @@ pub enum Key<'a> {
     },
     /// The Python distributions in a conda package.
     Distributions { archive: Option<&'a Archive> },
-    /// A package's files on an index.
+    /// A package's files on an index. All the files of a flat index are under an empty name.
     IndexPage { index: &'a str, package: &'a str },
+    /// What a file on an index with no hashes last held.
+    Unhashed { url: &'a str },
+    /// The names that a named index has served in solves.
+    IndexNames { index: &'a str },
     /// The URL of the default index of the uv with these pins.
     DefaultIndex { uv_pins: &'a str },
     /// An entry whose age says when a channel's package list was last fetched.
@@ -211,6 +215,8 @@ impl Key<'_> {
             }
             Self::Distributions { archive } => hash(("distributions", archive)),
             Self::IndexPage { index, package } => hash(("index", INDEX_VERSION, index, package)),
+            Self::Unhashed { url } => hash(("unhashed", url)),
+            Self::IndexNames { index } => hash(("index names", index)),
             Self::DefaultIndex { uv_pins } => hash(("default index", uv_pins)),
             Self::RepodataFetched { channel, arch } => hash(("repodata", channel, arch)),
             Self::GitSnapshot { commit } => hash(("git", commit)),

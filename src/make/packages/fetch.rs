@@ -7,6 +7,7 @@ use url::Url;
 
 use super::conda;
 use super::pypi::index::{self, IndexFile};
+use super::remote::Remote;
 use super::tools::Tools;
 use crate::base::text::count;
 use crate::base::{Error, Result};
@@ -14,13 +15,16 @@ use crate::context::Context;
 use crate::context::net::{display_url, in_parallel};
 use crate::model::PackageName;
 use crate::model::lock::{Archive, Package, Source};
+use crate::model::manifest::CondaSource;
 use crate::model::manifest::pypi::DependencySource;
 
 /// Where an archive comes from. The manifest and the user's configuration decide, not the lock.
 enum ArchiveOrigin {
     Url(Url),
+    /// A conda channel, and the archive's subdirectory there.
+    Channel(Remote, String),
     /// A package index, whose page has the archive's URL.
-    Index(Url),
+    Index(Remote),
     File(PathBuf),
 }
 
@@ -102,12 +106,21 @@ impl Tools<'_> {
         let (origin, archive) = match (&package.source, requested) {
             (
                 Source::Conda {
-                    subdir, archive, ..
+                    channel,
+                    subdir,
+                    archive,
                 },
                 _,
             ) => {
-                let url = conda::archive_url(self.context, subdir, &archive.file)?;
-                (ArchiveOrigin::Url(url), archive)
+                let channel = conda::channel(self.context, self.manifest, channel)?;
+                (ArchiveOrigin::Channel(channel, subdir.clone()), archive)
+            }
+            (Source::CondaPath { archive }, _) => {
+                let source = self.manifest.conda_sources.get(&package.name);
+                let Some(CondaSource::Path(path)) = source.map(|source| &source.value) else {
+                    return Err(source_mismatch(&package.name));
+                };
+                (ArchiveOrigin::File(path.clone()), archive)
             }
             (Source::Pypi { index, archive }, _) => {
                 (ArchiveOrigin::Index(self.index(index.as_deref())?), archive)
@@ -131,36 +144,43 @@ impl Tools<'_> {
 impl MissingArchive<'_> {
     fn fetch(&self, context: &Context) -> Result<PathBuf> {
         let Archive { file, sha256, size } = self.archive;
-        let url = match &self.origin {
-            ArchiveOrigin::Url(url) => url.clone(),
-            ArchiveOrigin::Index(index_url) => self.url_on_index(context, index_url)?,
+        let download = |url: &Url| Ok(context.download(url, file, Some(sha256), *size)?.0);
+        match &self.origin {
+            ArchiveOrigin::Url(url) => download(url),
+            ArchiveOrigin::Channel(channel, subdir) => {
+                channel.access(|| download(&conda::archive_url(channel, subdir, file)))
+            }
+            ArchiveOrigin::Index(index) => {
+                index.access(|| download(&self.url_on_index(context, index)?))
+            }
             ArchiveOrigin::File(path) => {
                 let (stored, content) = context.store.import(path)?;
                 if content.sha256 != *sha256 {
                     return Err(source_mismatch(&self.package));
                 }
-                return Ok(stored);
+                Ok(stored)
             }
-        };
-        let (stored, _) = context.download(&url, file, Some(sha256), *size)?;
-        Ok(stored)
+        }
     }
 
-    fn url_on_index(&self, context: &Context, index_url: &Url) -> Result<Url> {
+    fn url_on_index(&self, context: &Context, index: &Remote) -> Result<Url> {
         let file_name = &self.archive.file;
         let is_locked_file = |file: &IndexFile| file.answers_to(file_name);
-        let files = index::files(context, index_url, &self.package, |files| {
+        let files = index::files(context, index, &self.package, |files| {
             files.iter().any(is_locked_file)
         })?;
 
         let Some(file) = files.into_iter().find(is_locked_file) else {
-            let message = format!("`{}` does not list `{file_name}`", display_url(index_url));
+            let message = format!(
+                "`{}` does not list `{file_name}`",
+                display_url(&index.address())
+            );
             return Err(Error::outside(message).hint(
                 "check the index or mirror; if the file was withdrawn, \
                  run `envbuild lock --update`",
             ));
         };
-        file.url(index_url)
+        file.url(&index.url)
     }
 }
 

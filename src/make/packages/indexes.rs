@@ -1,35 +1,20 @@
 //! The URLs of package indexes. A lock holds only their names, so that it works with any mirror.
 
-use url::Url;
-
+use super::remote::{Remote, RemoteKind, named_index};
 use super::tools::Tools;
-use crate::base::{Error, Result};
-use crate::context::{CONFIG_FILE, Context};
-use crate::model::Manifest;
-use crate::model::config::with_trailing_slash;
+use crate::base::Result;
+
+/// The default index's name, in `[mirrors]` and in the variables that hold its login.
+const DEFAULT_NAME: &str = "pypi";
 
 impl Tools<'_> {
-    /// The URL of a named index, or of the default one.
-    pub fn index(&self, name: Option<&str>) -> Result<Url> {
-        match (name, &self.context.config()?.pypi_mirror) {
-            (Some(name), _) => named_index(self.context, self.manifest, name),
-            (None, Some(mirror)) => Ok(mirror.clone()),
-            (None, None) => self.default_index(),
-        }
+    /// A named index, or the default one.
+    pub fn index(&self, name: Option<&str>) -> Result<Remote> {
+        let url = match (name, &self.context.config()?.pypi_mirror) {
+            (Some(name), _) => return named_index(self.context, self.manifest, name),
+            (None, Some(mirror)) => mirror.clone(),
+            (None, None) => self.default_index()?,
+        };
+        Ok(Remote::new(RemoteKind::Index, DEFAULT_NAME, url))
     }
-}
-
-/// The URL of the index `name`. The user's configuration wins over the manifest.
-pub fn named_index(context: &Context, manifest: &Manifest, name: &str) -> Result<Url> {
-    let configured = context.config()?.indexes.get(name);
-    let declared = manifest
-        .indexes
-        .get(name)
-        .and_then(|index| index.url.as_ref());
-    let Some(url) = configured.and_then(|index| index.url.as_ref()).or(declared) else {
-        let hint =
-            format!("add `[index.{name}]` with a `url` to the manifest, or to `{CONFIG_FILE}`");
-        return Err(Error::usage(format!("the index `{name}` has no URL")).hint(hint));
-    };
-    Ok(with_trailing_slash(url.clone()))
 }

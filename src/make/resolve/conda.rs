@@ -43,6 +43,7 @@ impl<'a> CondaSolution<'a> {
         let arch = manifest.target.arch;
         let glibc = manifest.target.glibc;
         let mut request = SolveRequest {
+            manifest,
             arch,
             glibc,
             cuda: cuda::newest_usable(manifest),

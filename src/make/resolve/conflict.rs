@@ -4,7 +4,7 @@ use super::conda::CondaSolution;
 use super::resolver::Resolver;
 use crate::base::text::{join, quoted};
 use crate::base::{Error, Result};
-use crate::make::packages::pypi::conflict::summary;
+use crate::make::packages::pypi::conflict::{summary, unavailable_names};
 use crate::make::packages::pypi::{Problem, SolveOutcome};
 use crate::model::PackageName;
 use crate::model::package::Metadata;
@@ -61,7 +61,15 @@ impl Resolver<'_> {
     }
 
     /// The error for a conflict that steering could not remove.
-    pub fn conflict_error(&self, conda: &CondaSolution, explanation: &str) -> Error {
+    pub fn conflict_error(
+        &self,
+        conda: &CondaSolution,
+        problem: &Problem,
+        explanation: &str,
+    ) -> Error {
+        if let Some(hint) = self.hint_about_indexes(problem, explanation) {
+            return self.describe_conflict(conda, explanation).hint(hint);
+        }
         if let Some(error) = self.explain_bindings(conda.rocm(), explanation) {
             return error;
         }
@@ -69,6 +77,17 @@ impl Resolver<'_> {
             return error;
         }
 
+        let error = self.describe_conflict(conda, explanation);
+        // Moving the package is not enough by itself, but nothing else can help one that is absent.
+        match self.movable(problem, explanation) {
+            Some((name, index)) if explanation.contains(&format!("{name} was not found")) => {
+                error.hint(self.edit(index, &[&name]))
+            }
+            _ => error,
+        }
+    }
+
+    fn describe_conflict(&self, conda: &CondaSolution, explanation: &str) -> Error {
         let explanation = summary(explanation);
         let entries = self.manifest().pypi.iter();
         let involved: Vec<_> = entries
@@ -98,9 +117,9 @@ impl Resolver<'_> {
 
     /// uv says that a package was not found when its index refuses the password. Asking the index
     /// directly gives the real error.
-    fn index_error(&self, explanation: &str) -> Option<Error> {
-        let names = self.manifest().pypi.keys();
-        names
+    pub fn index_error(&self, explanation: &str) -> Option<Error> {
+        unavailable_names(explanation)
+            .iter()
             .filter(|name| explanation.contains(&format!("{name} was not found")))
             .find_map(|name| self.index_files(name).err())
     }

@@ -75,6 +75,7 @@ fn solve(
 ) -> Result<Vec<Package>> {
     let spec = Spec::new(format!("python {python}.*"), &manifest.python.span);
     let request = SolveRequest {
+        manifest,
         arch: CROSS_BUILDER,
         glibc: BUILDER_GLIBC,
         cuda: None,

@@ -1,12 +1,13 @@
 //! Picks one file for each release. uv's solution names only versions.
 
 use pep440_rs::Version;
-use url::Url;
 
 use super::resolver::Resolver;
 use crate::base::{Error, Result};
 use crate::context::Context;
-use crate::context::net::{display_url, in_parallel};
+use crate::context::net::{display_url, in_parallel, without_login};
+use crate::context::store::Key;
+use crate::make::packages::Remote;
 use crate::make::packages::pypi::Pin;
 use crate::make::packages::pypi::index::{self, IndexFile};
 use crate::model::PackageName;
@@ -47,26 +48,33 @@ impl Resolver<'_> {
         // The lock's files are for the target, and `platform` may be this machine's instead.
         let may_keep = self.previous.same_platform() && platform.arch == self.target.arch;
 
-        let mut with_urls = Vec::new();
+        let mut with_indexes = Vec::new();
         for release in releases {
-            with_urls.push((release, self.tools.index(release.index)?));
+            with_indexes.push((release, self.tools.index(release.index)?));
         }
-        in_parallel(&with_urls, |(release, url)| match release.previous_file {
-            Some(archive) if may_keep => Ok(archive.clone()),
-            _ => release.choose_file(context, url, &platform),
+        in_parallel(&with_indexes, |(release, index)| {
+            match release.previous_file {
+                Some(archive) if may_keep => Ok(archive.clone()),
+                _ => release.choose_file(context, index, &platform),
+            }
         })
     }
 }
 
 impl ChosenRelease<'_> {
-    fn choose_file(&self, context: &Context, index: &Url, platform: &Platform) -> Result<Archive> {
+    fn choose_file(
+        &self,
+        context: &Context,
+        index: &Remote,
+        platform: &Platform,
+    ) -> Result<Archive> {
         let files = index::files(context, index, self.name, |files| {
             self.best_file(files, platform).is_some()
         })?;
         let Some(file) = self.best_file(&files, platform) else {
             let message = format!(
                 "`{}` has no usable file for `{}` {}",
-                display_url(index),
+                display_url(&index.address()),
                 self.name,
                 self.version
             );
@@ -77,8 +85,22 @@ impl ChosenRelease<'_> {
             return Ok(Archive::new(&file.name, Content { sha256, size }));
         }
         // An HTML page gives no size and may give no hash, so the file has to be downloaded.
-        let (_, content) =
-            context.download_unless_cached(&file.url(index)?, &file.name, file.sha256.as_ref())?;
+        let url = file.url(&index.url)?;
+        let address = without_login(&url);
+        let key = Key::Unhashed {
+            url: address.as_str(),
+        };
+        // Such a file may have been replaced, so what it last held serves only offline.
+        let may_reuse = context.net.offline && url.scheme() != "file";
+        let sha256 = file
+            .sha256
+            .or_else(|| context.store.memo(&key).filter(|_| may_reuse));
+
+        let download = || context.download_unless_cached(&url, &file.name, sha256.as_ref());
+        let (_, content) = index.access(download)?;
+        if file.sha256.is_none() {
+            context.store.remember(&key, &content.sha256)?;
+        }
         Ok(Archive::new(&file.name, content))
     }
 

@@ -7,7 +7,8 @@
 //! - `conda` solves the conda half.
 //! - `python` drives the PyPI half, whose steps share a `resolver`. `direct` reads the packages
 //!   that come from a path, a URL or git, and `problem` states what uv is to solve. `conflict`
-//!   deals with a failed solve, and `packages` and `files` turn a solution into lock entries.
+//!   and `elsewhere` deal with a failed solve, and `packages` and `files` turn a solution into lock
+//!   entries.
 //! - `source` keeps the copies of source packages and their answers. `inspect` asks their backends
 //!   in the `solution` so far, and `requirements` decides what each is built with.
 //! - `bindings` keeps AMD's Python bindings in step with the environment's ROCm.
@@ -20,6 +21,7 @@ mod conda;
 mod conflict;
 mod cross;
 mod direct;
+mod elsewhere;
 mod files;
 mod inspect;
 mod packages;
@@ -126,6 +128,11 @@ fn check_indexes_have_urls(context: &Context, manifest: &Manifest) -> Result<()>
     for dependency in manifest.pypi.values() {
         if let Some(name) = dependency.index() {
             named_index(context, manifest, name).map_err(|error| error.at(&dependency.span))?;
+        }
+    }
+    for (name, index) in &manifest.indexes {
+        if !index.packages.is_empty() && !manifest.pypi.is_empty() {
+            named_index(context, manifest, name).map_err(|error| error.at(&index.span))?;
         }
     }
     Ok(())

@@ -54,12 +54,19 @@ impl Resolver<'_> {
     ) -> Result<ChosenRelease<'r>> {
         let version = pinned_version(name, pin)?;
         let previous = self.previous.unchanged(name);
-        let same_release = previous.filter(|package| package.version == version);
+        let index = self.manifest().index_of(name)?;
+        // Two indexes may have different files for one version.
+        let same_release = previous.filter(|package| {
+            let Source::Pypi { index: own, .. } = &package.source else {
+                return false;
+            };
+            package.version == version && own.as_deref() == index
+        });
         let source = self.manifest().pypi.get(name).map(|entry| &entry.source);
         Ok(ChosenRelease {
             name,
             version,
-            index: self.index_name(name),
+            index,
             sdist_only: matches!(source, Some(DependencySource::Index { sdist: true, .. })),
             previous_file: same_release.and_then(Package::archive),
         })

@@ -40,17 +40,9 @@ impl Resolver<'_> {
         problem.unbounded = names.filter(is_unread).cloned().collect();
 
         for (name, dependency) in &manifest.pypi {
-            check_not_provided_twice(conda, name, dependency)?;
-            let DependencySource::Index { name: index, sdist } = &dependency.source else {
-                continue;
-            };
-            if *sdist {
+            check_not_provided_twice(conda, name, dependency, manifest.index_of(name)?)?;
+            if let DependencySource::Index { sdist: true, .. } = dependency.source {
                 problem.sdist_only.push(name.clone());
-            }
-            // A substituted name has to come from the index of aliases.
-            if index.is_some() && !manifest.substitute.contains_key(name) {
-                let url = self.tools.index(index.as_deref())?;
-                problem.indexes.insert(name.clone(), url);
             }
         }
 
@@ -102,15 +94,15 @@ fn check_not_provided_twice(
     conda: &CondaSolution,
     name: &PackageName,
     dependency: &Dependency,
+    index: Option<&str>,
 ) -> Result<()> {
     let is_plain = matches!(
         dependency.source,
-        DependencySource::Index {
-            name: None,
-            sdist: false
-        }
+        DependencySource::Index { sdist: false, .. }
     );
-    if !is_plain && let Some(found) = conda.distributions.get(name) {
+    if (!is_plain || index.is_some())
+        && let Some(found) = conda.distributions.get(name)
+    {
         let package = &found.package;
         let message =
             format!("`{name}` would come twice: the conda package `{package}` brings it too");

@@ -191,7 +191,7 @@ impl Resolver<'_> {
                 SolveOutcome::Unsatisfiable(explanation) => explanation,
             };
             if round == STEERING_ROUNDS || !self.steer_conda(conda, &problem, &explanation)? {
-                return Err(self.conflict_error(conda, &explanation));
+                return Err(self.conflict_error(conda, &problem, &explanation));
             }
             round += 1;
         }
@@ -205,6 +205,8 @@ impl Resolver<'_> {
                 problem.preferences.insert(old.clone(), version);
             }
         }
-        self.tools.uv()?.solve(self.tools.context, &problem)
+        self.tools
+            .uv()?
+            .solve(self.tools.context, self.manifest(), &problem)
     }
 }

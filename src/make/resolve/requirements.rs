@@ -132,7 +132,13 @@ impl Resolver<'_> {
             };
             let conflict = request.held.iter().filter(|(name, _)| is_in_conflict(name));
             let Some((name, copy)) = conflict.min_by_key(|(_, copy)| copy.is_linked) else {
-                return Err(unsatisfiable(&explanation));
+                let error = self
+                    .index_error(&explanation)
+                    .unwrap_or_else(|| unsatisfiable(&explanation));
+                return Err(match self.hint_about_indexes(&problem, &explanation) {
+                    Some(hint) => error.hint(hint),
+                    None => error,
+                });
             };
             let name = name.clone();
             if copy.is_linked {
@@ -181,13 +187,14 @@ impl Resolver<'_> {
         let mut releases = Vec::new();
         for (name, pin) in pins {
             let version = pinned_version(name, pin)?;
-            let same_release = kept
-                .iter()
-                .find(|wheel| wheel.name == *name && wheel.version == version);
+            let index = self.manifest().index_of(name)?;
+            let same_release = kept.iter().find(|wheel| {
+                wheel.name == *name && wheel.version == version && wheel.index.as_deref() == index
+            });
             releases.push(ChosenRelease {
                 name,
                 version,
-                index: None,
+                index,
                 sdist_only: false,
                 previous_file: same_release.map(|wheel| &wheel.archive),
             });

@@ -28,16 +28,11 @@ impl Resolver<'_> {
         &self.environment.manifest
     }
 
-    /// The name of the index that serves a package. `None` stands for the default one.
-    pub fn index_name(&self, package: &PackageName) -> Option<&str> {
-        self.manifest().pypi.get(package)?.index()
-    }
-
     /// The files of a package on the index that serves it.
     pub fn index_files(&self, package: &PackageName) -> Result<Vec<IndexFile>> {
-        let url = self.tools.index(self.index_name(package))?;
+        let index = self.tools.index(self.manifest().index_of(package)?)?;
         let may_use_cache = !self.previous.refresh;
-        index::files(self.tools.context, &url, package, |_| may_use_cache)
+        index::files(self.tools.context, &index, package, |_| may_use_cache)
     }
 
     /// The package that `[substitute]` puts in the place of `name`, or else `name` itself.

@@ -149,7 +149,12 @@ pub struct CondaArchive {
 impl CondaArchive {
     /// Adds it to the project's channel. A lock that has read the channel sees it after `--update`.
     pub fn upload(&self, project: &Project) {
-        let directory = format!("{CHANNEL}/{}", self.record["subdir"].as_str().unwrap());
+        self.upload_to(project, CHANNEL);
+    }
+
+    /// Adds it to the channel in the directory `channel` of the project.
+    pub fn upload_to(&self, project: &Project, channel: &str) {
+        let directory = format!("{channel}/{}", self.record["subdir"].as_str().unwrap());
         project.write(&format!("{directory}/{}", self.file_name), &self.bytes);
 
         let mut record = self.record.clone();

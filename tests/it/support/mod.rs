@@ -42,6 +42,9 @@ pub const BASE: &str = "extends = 'site/base.toml'\n[environment]\n";
 
 pub const CONFIG: &str = "home/.config/envbuild/config.toml";
 
+/// A file for the settings that `config.toml` may not hold.
+pub const MORE_CONFIG: &str = "home/.config/envbuild/config.d/more.toml";
+
 /// The program under test: cargo's, unless `ENVBUILD_TEST_PROGRAM` names another build, such as a
 /// release's.
 pub fn envbuild() -> String {

@@ -1,4 +1,4 @@
-//! Stands between envbuild and a server on loopback, and cuts connections.
+//! Stands between envbuild and a server on loopback, to cut connections or as a SOCKS proxy.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -23,17 +23,64 @@ pub fn cutting(server: &str, limit: u64, cuts: u64) -> Proxy {
     let cuts = Arc::new(AtomicU64::new(cuts));
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
-            let server = TcpStream::connect(&server).unwrap();
-            for (from, to) in [(&client, &server), (&server, &client)] {
-                let from = from.try_clone().unwrap();
-                let to = to.try_clone().unwrap();
-                let passed = Arc::clone(&passed);
-                let cuts = Arc::clone(&cuts);
-                std::thread::spawn(move || forward(from, to, limit, &cuts, &passed));
+            relay(&client, &server, limit, &cuts, &passed);
+        }
+    });
+    proxy
+}
+
+/// A SOCKS5 proxy that joins every client to `server`, whatever address the client asks for.
+pub fn socks(server: &str) -> Proxy {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy = Proxy {
+        address: listener.local_addr().unwrap().to_string(),
+        passed: Arc::default(),
+    };
+    let server = server.to_owned();
+    let passed = Arc::clone(&proxy.passed);
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            if greet(&mut client).is_ok() {
+                relay(&client, &server, u64::MAX, &Arc::default(), &passed);
             }
         }
     });
     proxy
+}
+
+/// The server's half of RFC 1928, with no authentication.
+fn greet(client: &mut TcpStream) -> std::io::Result<()> {
+    let take = |client: &mut TcpStream, length: u8| {
+        let mut bytes = vec![0; length.into()];
+        client.read_exact(&mut bytes).map(|()| bytes)
+    };
+    let methods = take(client, 2)?[1];
+    take(client, methods)?;
+    client.write_all(&[5, 0])?;
+    let address_length = match take(client, 4)?[3] {
+        1 => 4,
+        3 => take(client, 1)?[0],
+        _ => 16,
+    };
+    take(client, address_length + 2)?;
+    client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])
+}
+
+fn relay(
+    client: &TcpStream,
+    server: &str,
+    limit: u64,
+    cuts: &Arc<AtomicU64>,
+    passed: &Arc<AtomicU64>,
+) {
+    let server = TcpStream::connect(server).unwrap();
+    for (from, to) in [(client, &server), (&server, client)] {
+        let from = from.try_clone().unwrap();
+        let to = to.try_clone().unwrap();
+        let passed = Arc::clone(passed);
+        let cuts = Arc::clone(cuts);
+        std::thread::spawn(move || forward(from, to, limit, &cuts, &passed));
+    }
 }
 
 /// Passes on one direction of a connection, until it ends or is cut.

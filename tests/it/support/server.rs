@@ -11,8 +11,12 @@ use base64::Engine;
 
 #[derive(Clone)]
 pub enum Source {
-    /// With a login, as `user:password`, other requests get 401.
+    /// With a login, as `user:password`, other requests get 401. `/moved/X` redirects to `/X`.
     Directory(PathBuf, Option<&'static str>),
+    /// Like a directory, but it answers 403 for an absent file, as object storage does.
+    Bucket(PathBuf),
+    /// Sends each request on to its path below this URL.
+    Redirect(String),
     Server(String),
 }
 
@@ -31,7 +35,7 @@ pub enum Fault {
 /// A fault, the text in the request line that it strikes, and how many more times.
 type Plan = Mutex<Option<(Fault, String, u32)>>;
 
-/// The first line of each request, and when it came.
+/// The head of each request, and when it came.
 type Log = Mutex<Vec<(String, Instant)>>;
 
 pub struct Server {
@@ -70,6 +74,12 @@ impl Server {
         *self.plan.lock().unwrap() = Some((fault, request.to_owned(), times));
     }
 
+    /// How many requests have had this text in their heads.
+    pub fn count(&self, text: &str) -> usize {
+        let log = self.log.lock().unwrap();
+        log.iter().filter(|(head, _)| head.contains(text)).count()
+    }
+
     /// The time between the last two requests that hold this text.
     pub fn pause_before(&self, request: &str) -> Duration {
         let log = self.log.lock().unwrap();
@@ -96,11 +106,19 @@ fn answer(mut stream: TcpStream, source: &Source, plan: &Plan, log: &Log) -> Opt
         .map_while(Result::ok)
         .take_while(|line| !line.is_empty())
         .collect();
-    log.lock()
-        .unwrap()
-        .push((head.first()?.clone(), Instant::now()));
+    head.first()?;
+    log.lock().unwrap().push((head.join("\n"), Instant::now()));
     let (mut reply, mut body) = match source {
         Source::Directory(root, login) => from_directory(&head, root, *login)?,
+        Source::Bucket(root) => {
+            let (reply, body) = from_directory(&head, root, None)?;
+            (reply.replace("404 Not Found", "403 Forbidden"), body)
+        }
+        Source::Redirect(base) => {
+            let path = head.first()?.split(' ').nth(1)?;
+            let location = format!("Location: {base}{path}");
+            (head_of("302 Found", 0, &location), Vec::new())
+        }
         Source::Server(address) => from_server(&head, reader, address)?,
     };
     let fault = match &mut *plan.lock().unwrap() {
@@ -149,7 +167,11 @@ fn from_directory(
 ) -> Option<(String, Vec<u8>)> {
     let mut words = head.first()?.split(' ');
     let method = words.next()?;
-    let path = words.next()?;
+    let path = words.next()?.split('?').next()?;
+    if let Some(rest) = path.strip_prefix("/moved") {
+        let location = format!("Location: {rest}");
+        return Some((head_of("302 Found", 0, &location), Vec::new()));
+    }
     // A directory's `index.json` is a page of a package index in its JSON form (PEP 691).
     let json_page = format!("{}index.json", path.trim_start_matches('/'));
     let (file, kind) = if !path.ends_with('/') {

@@ -7,7 +7,7 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use rattler_conda_types::package::{
-    EntryPoint, FileMode, HasPrefix, LinkJson, NoArchLinks, PackageFile, PathsJson,
+    EntryPoint, FileMode, HasPrefix, IndexJson, LinkJson, NoArchLinks, PackageFile, PathsJson,
 };
 use rattler_package_streaming::{read, seek};
 use tar::EntryType;
@@ -160,6 +160,19 @@ impl<'a> CondaArchive<'a> {
             Ok(())
         })?;
         Ok(found)
+    }
+
+    /// What a channel would list about the package. `None` if the archive does not say.
+    pub(super) fn index(&self) -> Result<Option<IndexJson>> {
+        let mut index = None;
+        self.walk(ArchivePart::Info, |member, entry| {
+            if member == "info/index.json" {
+                let parsed = IndexJson::from_reader(entry.take(IN_MEMORY_BYTES));
+                index = Some(parsed.map_err(|cause| self.unreadable(cause))?);
+            }
+            Ok(())
+        })?;
+        Ok(index)
     }
 
     fn read_info(&self) -> Result<InstallInfo> {

@@ -1,5 +1,6 @@
 //! Tells a conflict in a few lines. The solver's own account has one for each build of each package.
 
+use super::catalog::Catalog;
 use super::spec::{Spec, name_in};
 use crate::base::Error;
 use crate::base::text::{join, quoted};
@@ -18,7 +19,7 @@ const VIRTUAL_PACKAGES: [(&str, &str); 2] = [
 ];
 
 /// `tree` is the solver's explanation.
-pub fn error(specs: &[Spec], tree: &str) -> Error {
+pub fn error(specs: &[Spec], tree: &str, catalog: &Catalog) -> Error {
     tracing::debug!("the solver's whole explanation:\n{tree}");
     let rows = rows(tree);
     let is_root = |spec: &&Spec| {
@@ -46,6 +47,7 @@ pub fn error(specs: &[Spec], tree: &str) -> Error {
             hints.push(format!("`{name}` stands for {meaning}"));
         }
     }
+    hints.extend(catalog.conflict_hints(&message));
     let error = Error::refused(message).hint(hints.join("; "));
     match roots.last() {
         Some(spec) => error.at(&spec.span),

@@ -1,17 +1,21 @@
-//! Packages from conda-forge, through the rattler libraries. No other directory uses rattler.
+//! Conda packages, through the rattler libraries. No other directory uses rattler.
 //!
-//! `channel` says where the channel is, `repodata` fetches its package list, and `solve` chooses
-//! packages from that list for each `spec`, or reports a `conflict`. `archive` reads a package that
-//! has been downloaded.
+//! `channel` says where a channel is, and `repodata` fetches its package list, of which parts may be
+//! `absent`. `catalog` decides which channel or `local` file serves each name, and `solve` chooses
+//! packages from it for each `spec`, or reports a `conflict`. `archive` reads a package that has been
+//! downloaded.
 
+mod absent;
 mod archive;
+mod catalog;
 mod channel;
 mod conflict;
+mod local;
 mod repodata;
 mod solve;
 mod spec;
 
 pub use archive::CondaArchive;
-pub use channel::archive_url;
+pub use channel::{archive_url, channel};
 pub use solve::{SolveRequest, solve};
 pub use spec::Spec;

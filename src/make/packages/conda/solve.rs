@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use rattler_conda_types::{
     GenericVirtualPackage, MatchSpec, PackageName, ParseStrictness, RepoDataRecord,
 };
-use rattler_repodata_gateway::RepoData;
-use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
+use rattler_solve::{ChannelPriority, SolveError, SolverImpl, SolverTask, resolvo};
 
+use super::catalog::{Catalog, name_of};
+use super::conflict;
 use super::spec::{Spec, name_in};
-use super::{conflict, repodata};
-use crate::base::{Error, Result, Sha256};
+use crate::base::{Result, Sha256};
 use crate::context::Context;
-use crate::model::lock::{Archive, CHANNEL, Package, Source};
+use crate::model::Manifest;
+use crate::model::lock::{Archive, Package, Source};
 use crate::model::target::Arch;
 use crate::model::version::Release;
 
@@ -21,6 +22,8 @@ const LINUX_VERSION: &str = "4.18";
 
 #[derive(Clone)]
 pub struct SolveRequest<'a> {
+    /// It gives the channels, and the packages that have a source of their own.
+    pub manifest: &'a Manifest,
     pub arch: Arch,
     pub glibc: Release,
     pub cuda: Option<Release>,
@@ -38,14 +41,22 @@ pub fn solve(context: &Context, request: &SolveRequest) -> Result<Vec<Package>> 
     let specs = parse_all(&request.specs)?;
     let constraints = parse_all(&request.constraints)?;
 
-    let names: Vec<_> = request.specs.iter().map(Spec::name).collect();
-    let repodata = repodata::records(context, request.arch, &names, request.refresh)?;
-    let records: Vec<&RepoDataRecord> = repodata
-        .iter()
-        .flat_map(RepoData::iter)
+    let catalog = Catalog::load(
+        context,
+        request.manifest,
+        &request.specs,
+        request.arch,
+        request.refresh,
+    )?;
+    let records: Vec<_> = catalog
+        .records()
         .filter(|record| is_usable(record))
         .collect();
-    check_names_exist(request, &records)?;
+    // The solver would refuse an unknown name too, but could not point at the manifest's line.
+    let is_known = |spec: &&Spec| records.iter().any(|record| name_of(record) == spec.name());
+    if let Some(unknown) = request.specs.iter().find(|spec| !is_known(spec)) {
+        return Err(catalog.no_such_package(unknown));
+    }
 
     let kept = records_to_keep(request, &records);
     let attempt = |kept, constraints| {
@@ -54,12 +65,14 @@ pub fn solve(context: &Context, request: &SolveRequest) -> Result<Vec<Package>> 
             constraints,
             virtual_packages: virtual_packages(request),
             locked_packages: kept,
+            // The catalog has already chosen one channel for each name.
+            channel_priority: ChannelPriority::Disabled,
             ..SolverTask::from_iter([records.iter().copied()])
         };
         resolvo::Solver.solve(task).map(|solution| solution.records)
     };
     let mut chosen = attempt(kept.clone(), constraints.clone())
-        .map_err(|cause| conflict::error(&request.specs, &explanation(&cause)))?;
+        .map_err(|cause| conflict::error(&request.specs, &explanation(&cause), &catalog))?;
 
     // An earlier lock may hold builds for the CPU from before the target had a GPU. They keep their
     // versions, but make way if the solver then finds builds for the GPU.
@@ -81,26 +94,12 @@ pub fn solve(context: &Context, request: &SolveRequest) -> Result<Vec<Package>> 
     let chosen_names: BTreeSet<_> = chosen.iter().map(name_of).collect();
     Ok(chosen
         .iter()
-        .filter_map(|record| to_package(record, &chosen_names))
+        .filter_map(|record| to_package(record, &catalog, &chosen_names))
         .collect())
 }
 
 fn parse_all(specs: &[Spec]) -> Result<Vec<MatchSpec>> {
     specs.iter().map(Spec::parse).collect()
-}
-
-/// The solver would refuse an unknown name too, but could not point at the manifest's line.
-fn check_names_exist(request: &SolveRequest, records: &[&RepoDataRecord]) -> Result<()> {
-    for spec in &request.specs {
-        let name = spec.name();
-        if !records.iter().any(|record| name_of(record) == name) {
-            let message = format!("{CHANNEL} has no package `{name}` for {}", request.arch);
-            return Err(Error::refused(message)
-                .at(&spec.span)
-                .hint("check the name; a Python package may belong in `[pypi]`"));
-        }
-    }
-    Ok(())
 }
 
 fn records_to_keep<'r>(
@@ -143,10 +142,6 @@ fn explanation(cause: &SolveError) -> String {
     }
 }
 
-fn name_of(record: &RepoDataRecord) -> &str {
-    record.package_record.name.as_normalized()
-}
-
 fn sha256_of(record: &RepoDataRecord) -> Option<Sha256> {
     let digest = record.package_record.sha256?;
     Some(Sha256(digest.into()))
@@ -166,17 +161,25 @@ fn is_cpython(record: &RepoDataRecord) -> bool {
         .is_some_and(|(_, end)| end == "ython" || end.parse::<u32>().is_ok())
 }
 
-fn to_package(record: &RepoDataRecord, chosen_names: &BTreeSet<&str>) -> Option<Package> {
+fn to_package(
+    record: &RepoDataRecord,
+    catalog: &Catalog,
+    chosen_names: &BTreeSet<&str>,
+) -> Option<Package> {
     let details = &record.package_record;
-    let source = Source::Conda {
-        channel: CHANNEL.to_owned(),
-        // The URL says where the file is, whatever the record's own `subdir` says.
-        subdir: record.url.path_segments()?.nth_back(1)?.to_owned(),
-        archive: Archive {
-            file: record.identifier.to_string(),
-            sha256: sha256_of(record)?,
-            size: details.size.unwrap_or(0),
+    let archive = Archive {
+        file: record.identifier.to_string(),
+        sha256: sha256_of(record)?,
+        size: details.size.unwrap_or(0),
+    };
+    let source = match catalog.channel_for(name_of(record)) {
+        Some(channel) => Source::Conda {
+            channel: channel.to_owned(),
+            // The URL says where the file is, whatever the record's own `subdir` says.
+            subdir: record.url.path_segments()?.nth_back(1)?.to_owned(),
+            archive,
         },
+        None => Source::CondaPath { archive },
     };
 
     // The intersection drops virtual packages such as `__glibc`, which are not in the lock.

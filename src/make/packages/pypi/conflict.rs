@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::model::PackageName;
+
 /// How many of the last steps are shown. They are the ones that speak of whole ranges of releases.
 const LAST_STEPS: usize = 3;
 /// How many of uv's remarks after the last step are shown.
@@ -13,6 +15,31 @@ const REMARKS: usize = 2;
 static CLUTTER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\{[^{}]* [^{}]*\}| \(\d+\)$|we know from \(\d+\) that ").expect("a valid pattern")
 });
+
+/// The ways in which uv says that an index lacks a package, a release of it, or a usable file.
+static UNAVAILABLE: LazyLock<Regex> = LazyLock::new(|| {
+    let name = r"([a-z0-9][a-z0-9-]*)(?:\[[^\]]*\]|\{[^}]*\})*";
+    let phrases = [
+        format!("{name} was not found"),
+        format!("there (?:is no version|are no versions) of {name}"),
+        format!("only the following versions of {name}"),
+        format!(r"only {name}[<>=]\S* is available"),
+        format!(r"(?:of | ){name}(?:[<>=]\S*)? ha(?:s|ve) no (?:usable )?(?:wheels|source)"),
+    ];
+    Regex::new(&phrases.join("|")).expect("a valid pattern")
+});
+
+/// The packages that another index might have a fitting release of, in the order of mention.
+pub fn unavailable_names(explanation: &str) -> Vec<PackageName> {
+    let mut names = Vec::new();
+    for found in UNAVAILABLE.captures_iter(explanation) {
+        let name = PackageName::new(found.extract::<1>().1[0]);
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names
+}
 
 pub fn summary(explanation: &str) -> String {
     tracing::debug!("the solver's whole explanation:\n{explanation}");

@@ -120,6 +120,17 @@ pub fn version(name: &PackageName, file: &str) -> Option<Version> {
     stem[dash + 1..].parse().ok()
 }
 
+/// The package that a wheel or an sdist belongs to.
+pub fn package(file: &str) -> Option<PackageName> {
+    if WheelName::parse(file).is_some() {
+        return file.split('-').next().map(PackageName::new);
+    }
+    let names = file.match_indices('-');
+    names
+        .map(|(dash, _)| PackageName::new(&file[..dash]))
+        .find(|name| version(name, file).is_some())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,5 +1,6 @@
-//! Lists a package's files on a simple index, and caches the list for a few minutes.
+//! Lists a package's files on an index, and caches the list for a few minutes.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pep440_rs::{Version, VersionSpecifiers};
@@ -9,11 +10,13 @@ use url::Url;
 
 use super::filename::{self, Fit, WheelName};
 use super::page::{FileLink, IndexPage};
-use crate::base::{Error, Result, Sha256};
+use crate::base::{Error, IoContext, Result, Sha256};
 use crate::context::Context;
-use crate::context::net::display_url;
+use crate::context::net::{display_url, local_path, without_login};
 use crate::context::store::Key;
+use crate::make::packages::remote::Remote;
 use crate::model::PackageName;
+use crate::model::config::with_trailing_slash;
 use crate::model::target::Platform;
 use crate::model::version::{Range, range};
 
@@ -31,6 +34,9 @@ pub struct IndexFile {
     pub size: Option<u64>,
     pub yanked: bool,
     requires_python: Option<String>,
+    /// Whether a solver can get the metadata without the whole file.
+    #[serde(default)]
+    has_metadata: bool,
     /// Holds no credentials, since it is written to the cache.
     #[serde(rename = "address")]
     url: String,
@@ -51,14 +57,14 @@ impl IndexFile {
         };
 
         url.set_fragment(None);
-        set_credentials(&mut url, "", None);
         Some(Self {
             name,
             sha256,
             size: link.size,
             yanked: link.is_yanked(),
+            has_metadata: link.has_metadata(),
             requires_python: link.requires_python,
-            url: url.into(),
+            url: without_login(&url).into(),
         })
     }
 
@@ -103,48 +109,136 @@ impl IndexFile {
         };
 
         if url.origin() == index.origin() {
-            set_credentials(&mut url, index.username(), index.password());
+            url.set_username(index.username()).ok();
+            url.set_password(index.password()).ok();
         }
         Ok(url)
+    }
+
+    /// The file's link on a page for uv, with no credentials.
+    pub(super) fn to_html(&self, index: &Remote) -> Result<String> {
+        let mut url = self.url(&index.address())?;
+        // HTML can name a file only by the end of its link.
+        if file_name(&url).as_ref() != Some(&self.name) {
+            let query = url
+                .query()
+                .map(|query| format!("{query}&"))
+                .unwrap_or_default();
+            url.set_query(Some(&format!("{query}/{}", self.name)));
+        }
+        url.set_fragment(self.sha256.map(|sum| format!("sha256={sum}")).as_deref());
+
+        let attributes = [
+            ("href", Some(url.as_str())),
+            ("data-requires-python", self.requires_python.as_deref()),
+            ("data-core-metadata", self.has_metadata.then_some("true")),
+            ("data-yanked", self.yanked.then_some("")),
+        ];
+        let mut link = "<a".to_owned();
+        for (name, value) in attributes {
+            if let Some(value) = value {
+                let escapes = [
+                    ("&", "&amp;"),
+                    ("\"", "&quot;"),
+                    ("<", "&lt;"),
+                    (">", "&gt;"),
+                ];
+                let escaped = (escapes.iter())
+                    .fold(value.to_owned(), |text, (from, to)| text.replace(from, to));
+                link += &format!(" {name}=\"{escaped}\"");
+            }
+        }
+        Ok(link + "></a>\n")
     }
 }
 
 /// The package's files. A list from the last few minutes is used if `is_sufficient` accepts it.
 pub fn files(
     context: &Context,
-    index: &Url,
+    index: &Remote,
     package: &PackageName,
     is_sufficient: impl Fn(&[IndexFile]) -> bool,
 ) -> Result<Vec<IndexFile>> {
+    let address = index.address();
     let key = Key::IndexPage {
-        index: index.as_str(),
-        package,
+        index: address.as_str(),
+        package: if index.is_flat() { "" } else { package },
     };
+    let own_files = |mut files: Vec<IndexFile>| {
+        if index.is_flat() {
+            files.retain(|file| filename::package(&file.name).as_ref() == Some(package));
+        }
+        files
+    };
+
     let offline = context.net.offline;
     let lifetime = if offline { Duration::MAX } else { LIFETIME };
-    if index.scheme() != "file"
-        && let Some(files) = context.store.recent_memo::<Vec<IndexFile>>(&key, lifetime)
+    if !index.is_local()
+        && let Some(files) = context.store.recent_memo(&key, lifetime).map(own_files)
         && (offline || is_sufficient(&files))
     {
         return Ok(files);
     }
 
-    let files = fetch_files(context, index, package)?;
-    context.store.remember(&key, &files)?;
+    let mut page_url = index.url.clone();
+    if !index.is_flat() {
+        page_url.set_path(&format!("{}{package}/", index.url.path()));
+    }
+    let files = index.access(|| fetch_files(context, &page_url))?;
+    if !index.is_local() {
+        context.store.remember(&key, &files)?;
+    }
+    Ok(own_files(files))
+}
+
+/// The packages of an index in a directory, or on a flat page there. A server is not asked.
+pub(super) fn names(context: &Context, index: &Remote) -> Result<BTreeSet<PackageName>> {
+    if !index.is_local() {
+        return Ok(BTreeSet::new());
+    }
+    let files = fetch_files(context, &index.url)?;
+    let name = |file: &IndexFile| {
+        if index.is_flat() {
+            filename::package(&file.name)
+        } else {
+            Some(PackageName::new(&file.name))
+        }
+    };
+    Ok(files.iter().filter_map(name).collect())
+}
+
+/// What a page links to, and what a directory holds. The list is empty if there is neither.
+fn fetch_files(context: &Context, page_url: &Url) -> Result<Vec<IndexFile>> {
+    if page_url.scheme() != "file" {
+        return fetch_page(context, page_url);
+    }
+    let dir = local_path(page_url)?;
+    if !dir.is_dir() {
+        return fetch_page(context, page_url);
+    }
+
+    let dir_url = with_trailing_slash(page_url.clone());
+    let mut files = fetch_page(context, &dir_url)?;
+    let linked: BTreeSet<_> = files.iter().map(|file| file.name.clone()).collect();
+    for entry in std::fs::read_dir(&dir).on("read", &dir)? {
+        let path = entry.on("read", &dir)?.path();
+        let link = FileLink::to(Url::from_file_path(path).expect("the path is absolute"));
+        let file = IndexFile::from_link(link, &dir_url);
+        files.extend(file.filter(|file| !linked.contains(&file.name)));
+    }
+    // The order of a directory is arbitrary, and uv takes the first of two equal files.
+    files.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(files)
 }
 
-/// The list is empty if the index has no page for the package.
-fn fetch_files(context: &Context, index: &Url, package: &PackageName) -> Result<Vec<IndexFile>> {
-    let mut page_url = index.clone();
-    page_url.set_path(&format!("{}{package}/", index.path()));
-    let Some(reply) = context.net.document(&page_url, ACCEPT)? else {
+fn fetch_page(context: &Context, page_url: &Url) -> Result<Vec<IndexFile>> {
+    let Some(reply) = context.net.document(page_url, ACCEPT)? else {
         return Ok(Vec::new());
     };
 
     // After a redirect, relative links start from the URL that answered.
     parse(&String::from_utf8_lossy(&reply.body), &reply.url).map_err(|cause| {
-        let shown = display_url(&page_url);
+        let shown = display_url(page_url);
         Error::outside(format!(
             "`{shown}` is not a page of a package index: {cause}"
         ))
@@ -180,12 +274,6 @@ fn is_file_name(name: &str) -> bool {
 fn sha256_in_fragment(url: &Url) -> Option<Sha256> {
     let fragment = percent_decode_str(url.fragment()?).decode_utf8().ok()?;
     fragment.strip_prefix("sha256=")?.parse().ok()
-}
-
-/// Leaves a URL that cannot hold credentials, such as a `file:` one, as it is.
-fn set_credentials(url: &mut Url, username: &str, password: Option<&str>) {
-    url.set_username(username).ok();
-    url.set_password(password).ok();
 }
 
 #[cfg(test)]

@@ -25,6 +25,9 @@ pub struct FileLink {
     pub requires_python: Option<String>,
     /// `false`, `true`, or the reason.
     yanked: serde_json::Value,
+    /// `true` or hashes, if the server offers the metadata by itself (PEP 658). That has two names.
+    core_metadata: serde_json::Value,
+    dist_info_metadata: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,13 +67,32 @@ impl IndexPage {
 }
 
 impl FileLink {
+    /// A link that says nothing else about its file.
+    pub fn to(url: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            ..Self::default()
+        }
+    }
+
     fn from_anchor(tag: &StartTag<()>) -> Option<Self> {
         Some(Self {
             url: attribute(tag, "href").filter(|href| !href.is_empty())?,
             requires_python: attribute(tag, "data-requires-python"),
             yanked: attribute(tag, "data-yanked").is_some().into(),
+            core_metadata: ["data-core-metadata", "data-dist-info-metadata"]
+                .iter()
+                .any(|name| attribute(tag, name).is_some_and(|value| value != "false"))
+                .into(),
             ..Self::default()
         })
+    }
+
+    pub fn has_metadata(&self) -> bool {
+        let values = [&self.core_metadata, &self.dist_info_metadata];
+        values
+            .into_iter()
+            .any(|value| *value == true || value.is_object())
     }
 
     pub fn is_yanked(&self) -> bool {

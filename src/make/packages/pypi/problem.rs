@@ -12,6 +12,7 @@ use url::Url;
 use zip::write::SimpleFileOptions;
 
 use crate::base::{IoContext, Result, fs};
+use crate::make::packages::remote::Remote;
 use crate::model::PackageName;
 use crate::model::package::Metadata;
 use crate::model::target::Platform;
@@ -22,14 +23,14 @@ pub(super) const PROJECT: &str = "the-manifest";
 #[derive(Clone)]
 pub struct Problem {
     pub platform: Platform,
-    pub default_index: Url,
+    pub default_index: Remote,
     pub requirements: Vec<String>,
     /// These limit a package's version without asking for the package.
     pub constraints: Vec<String>,
     /// Versions that stay if they can.
     pub preferences: BTreeMap<PackageName, String>,
-    /// Packages that must come from a given index, which serves no others.
-    pub indexes: BTreeMap<PackageName, Url>,
+    /// Packages to take from these named indexes, whatever the manifest says.
+    pub rerouted: BTreeMap<PackageName, String>,
     /// Packages that exist in this one version.
     pub stubs: Vec<Metadata>,
     /// Made-up releases that hide any real package of their name.
@@ -45,14 +46,14 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(platform: Platform, default_index: Url, requirements: Vec<String>) -> Self {
+    pub fn new(platform: Platform, default_index: Remote, requirements: Vec<String>) -> Self {
         Self {
             platform,
             default_index,
             requirements,
             constraints: Vec::new(),
             preferences: BTreeMap::new(),
-            indexes: BTreeMap::new(),
+            rerouted: BTreeMap::new(),
             stubs: Vec::new(),
             aliases: Vec::new(),
             unbounded: Vec::new(),
@@ -63,9 +64,10 @@ impl Problem {
         }
     }
 
-    /// Writes uv's input files into `dir`. The indexes' URLs go there too, since they may hold
-    /// passwords and other users can read a command line.
-    pub(super) fn write(&self, dir: &Path) -> Result<()> {
+    /// Writes uv's input files into `dir`. uv looks in the indexes at `first` before the default
+    /// one. Of `servers` it only learns the addresses, each under its position as a name, so that
+    /// variables can give it their logins.
+    pub(super) fn write(&self, dir: &Path, first: &[String], servers: &[&Remote]) -> Result<()> {
         let mut constraints = self.constraints.clone();
         for stub in &self.stubs {
             let wheel = write_stub(&dir.join("stubs"), stub)?;
@@ -79,9 +81,19 @@ impl Problem {
             self.write_alias_index(&alias_index)?;
             indexes.push(json!({ "url": file_url(&alias_index) }));
         }
-        indexes.push(json!({ "url": self.default_index, "default": true }));
+        indexes.extend(first.iter().map(|url| json!({ "url": url })));
+        let default = self.default_index.address();
+        indexes.push(json!({ "name": "default", "url": default, "default": true }));
+        for (position, server) in servers.iter().enumerate() {
+            let name = position.to_string();
+            indexes.push(json!({ "name": name, "url": server.address(), "explicit": true }));
+        }
 
-        write_toml(&dir.join("project/pyproject.toml"), &self.pyproject())?;
+        let project = json!({ "name": PROJECT, "version": "0", "dependencies": self.requirements });
+        write_toml(
+            &dir.join("project/pyproject.toml"),
+            &json!({ "project": project }),
+        )?;
         let settings = json!({
             "index": indexes,
             "override-dependencies": self.unbounded,
@@ -112,25 +124,6 @@ impl Problem {
             fs::write(path, page)?;
         }
         Ok(())
-    }
-
-    fn pyproject(&self) -> serde_json::Value {
-        // Each index is named after the first package that it serves, which is a valid name for uv.
-        let mut index_names = BTreeMap::new();
-        let mut sources = BTreeMap::new();
-        for (package, url) in &self.indexes {
-            let index_name = index_names.entry(url.as_str()).or_insert(package);
-            sources.insert(package, json!({ "index": index_name }));
-        }
-        let indexes: Vec<_> = index_names
-            .iter()
-            .map(|(url, name)| json!({ "name": name, "url": url, "explicit": true }))
-            .collect();
-
-        json!({
-            "project": { "name": PROJECT, "version": "0", "dependencies": self.requirements },
-            "tool": { "uv": { "sources": sources, "index": indexes } },
-        })
     }
 }
 

@@ -7,18 +7,19 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::problem::{PROJECT, Problem};
-use super::uv::{Uv, uv_failed};
-use crate::base::error::disk_full;
-use crate::base::process::{capture, output_tail};
-use crate::base::secrets::redact;
+use super::conflict::unavailable_names;
+use super::failure;
+use super::problem::Problem;
+use super::routes::Routes;
+use super::uv::Uv;
 use crate::base::{Error, Result, temp};
 use crate::context::Context;
-use crate::context::net::not_cached;
+use crate::context::net::{Login, NETRC};
 use crate::context::store::Bucket;
-use crate::model::PackageName;
+use crate::make::packages::remote::Remote;
 use crate::model::package::Metadata;
 use crate::model::target::{Arch, Platform};
+use crate::model::{Manifest, PackageName};
 
 /// The glibc releases for which uv knows a platform.
 const UV_GLIBC_MINORS: [u64; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
@@ -46,37 +47,52 @@ pub enum SolveOutcome {
 }
 
 impl Uv {
-    pub fn solve(&self, context: &Context, problem: &Problem) -> Result<SolveOutcome> {
+    /// Each package comes from the index that `manifest` has for it.
+    pub fn solve(
+        &self,
+        context: &Context,
+        manifest: &Manifest,
+        problem: &Problem,
+    ) -> Result<SolveOutcome> {
         if problem.platform.arch == Arch::Ppc64le {
             return Err(Error::refused("uv cannot solve for ppc64le")
                 .hint("move the `[pypi]` packages to `[conda]`"));
         }
+        let scratch = context.local.scratch()?;
+        let dir = scratch.path();
+        let mut routes = Routes::new(context, manifest, problem, dir)?;
+        let named: Vec<_> = routes.indexes().cloned().collect();
+        let servers: Vec<_> = named.iter().filter(|index| !index.is_local()).collect();
+        let mut command = self.compile_command(context, problem, dir)?;
+        pass_logins(&mut command, &problem.default_index, &servers);
+
         let cache = context.store.dir(Bucket::Uv);
         let _in_use = temp::mark_in_use(&cache)?;
         let mut problem = problem.clone();
         let known = problem.sdists.len();
-        let output = loop {
-            let scratch = context.local.scratch()?;
-            problem.write(scratch.path())?;
-            let output = capture(&mut self.compile_command(context, &problem, scratch.path())?)?;
-            match unread_sdist(&output) {
-                Some(sdist) if !problem.sdists.contains(&sdist) => problem.sdists.push(sdist),
-                _ => break output,
+        loop {
+            problem.write(dir, &routes.urls(), &servers)?;
+            let output = routes.run(&mut command)?;
+            if let Some(sdist) = unread_sdist(&output).filter(|one| !problem.sdists.contains(one)) {
+                problem.sdists.push(sdist);
+                continue;
             }
-        };
-        if !output.status.success() {
-            let explanation = explain_failure(&output, &cache, context.net.offline)?;
-            return Ok(SolveOutcome::Unsatisfiable(explanation));
-        }
+            let outcome = if output.status.success() {
+                SolveOutcome::Solved(read_pins(&output, &problem.sdists[known..]))
+            } else {
+                let indexes = Vec::from_iter([&problem.default_index].into_iter().chain(&named));
+                SolveOutcome::Unsatisfiable(failure::explain(&output, context, &indexes)?)
+            };
 
-        let printed = String::from_utf8_lossy(&output.stdout);
-        let mut pins: Pins = printed.lines().filter_map(parse_pin).collect();
-        for sdist in &problem.sdists[known..] {
-            if let Some(pin) = pins.get_mut(&sdist.name) {
-                pin.is_unread |= pin.version.as_ref() == Some(&sdist.version);
+            // With no lookout, uv may have asked the default index for a name that another serves.
+            let mut is_final = true;
+            for name in names_in(&outcome) {
+                is_final &= !routes.route(&name)?;
+            }
+            if is_final {
+                return Ok(outcome);
             }
         }
-        Ok(SolveOutcome::Solved(pins))
     }
 
     /// `dir` holds the files that [`Problem::write`] has written.
@@ -132,29 +148,43 @@ fn unread_sdist(output: &Output) -> Option<Metadata> {
     })
 }
 
-/// Returns uv's explanation if the requirements conflict, and an error for any other failure.
-fn explain_failure(output: &Output, cache: &Path, offline: bool) -> Result<String> {
-    let printed = String::from_utf8_lossy(&output.stderr);
-    if let Some(error) = disk_full(&printed, cache) {
-        return Err(error);
-    }
-    if offline && printed.contains("disabled") {
-        return Err(not_cached("the metadata of some Python packages"));
-    }
-
-    match printed.split_once("No solution found when resolving dependencies") {
-        // uv also finds no solution when it could not query an index.
-        Some(_) if printed.contains("could not be queried") => Err(uv_failed(output_tail(output))),
-        Some((_, reasons)) => Ok(clean_explanation(reasons)),
-        None if printed.contains("Failed to build") => {
-            let tail = output_tail(output);
-            let message = format!("an sdist would not give its requirements:\n{tail}");
-            Err(Error::refused(message).hint(
-                "ask for a release of it that has a wheel for this Python, \
-                 or take it from `[conda]`",
-            ))
+/// Logins reach uv in variables, since a file could outlast the run, and other users can read a
+/// command line.
+fn pass_logins(command: &mut Command, default: &Remote, servers: &[&Remote]) {
+    let positions = (0..).map(|position: usize| position.to_string());
+    let named = positions.zip(servers.iter().copied());
+    for (name, index) in named.chain([("DEFAULT".to_owned(), default)]) {
+        if let Some(login) = Login::for_url(&index.url) {
+            command.env(format!("UV_INDEX_{name}_USERNAME"), login.username);
+            command.env(format!("UV_INDEX_{name}_PASSWORD"), login.password);
         }
-        None => Err(uv_failed(output_tail(output))),
+    }
+    // An index may keep its files on another server. uv would offer a `default` entry to any.
+    if NETRC.has_only_named_hosts() {
+        command.env("NETRC", &NETRC.path);
+    }
+}
+
+/// `unread` are the sdists that the solve took to require nothing.
+fn read_pins(output: &Output, unread: &[Metadata]) -> Pins {
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let mut pins: Pins = printed.lines().filter_map(parse_pin).collect();
+    for sdist in unread {
+        if let Some(pin) = pins.get_mut(&sdist.name) {
+            pin.is_unread |= pin.version.as_ref() == Some(&sdist.version);
+        }
+    }
+    pins
+}
+
+/// The packages that uv has taken from an index, or has failed to.
+fn names_in(outcome: &SolveOutcome) -> Vec<PackageName> {
+    match outcome {
+        SolveOutcome::Solved(pins) => {
+            let from_indexes = pins.iter().filter(|(_, pin)| pin.version.is_some());
+            from_indexes.map(|(name, _)| name.clone()).collect()
+        }
+        SolveOutcome::Unsatisfiable(explanation) => unavailable_names(explanation),
     }
 }
 
@@ -183,16 +213,4 @@ fn parse_pin(line: &str) -> Option<(PackageName, Pin)> {
             is_unread: false,
         },
     ))
-}
-
-/// uv's explanation, without credentials and without hints about flags that envbuild lacks.
-fn clean_explanation(reasons: &str) -> String {
-    let is_about_flags = |text: &str| text.starts_with("hint:") && text.contains("`--");
-    let paragraphs = reasons.trim().trim_start_matches("cause: ").split("\n\n");
-    let lines: Vec<_> = paragraphs
-        .filter(|paragraph| !is_about_flags(paragraph))
-        .flat_map(str::lines)
-        .map(|line| line.trim().trim_start_matches("hint: "))
-        .collect();
-    redact(&lines.join("\n").replace(PROJECT, "the manifest"))
 }
