@@ -303,7 +303,14 @@ fn the_hint_for_lumi_locks_with_or_without_rocm() {
     locks_cleanly(&project, &format!("target.gpus = 'gfx90a'\n{fix}"));
     lock(&project, &format!("{A100}{fix}"))
         .exits(1)
-        .says("`pytorch-triton-rocm` is built for ROCm");
+        .says("is built for ROCm");
+    let claimed = format!("index.pytorch = {{ url = 'http://{address}', packages = 'torch*' }}");
+    lock(
+        &project,
+        &format!("{A100}pypi.torch = '2.9.1+rocm6.3'\n{claimed}"),
+    )
+    .exits(1)
+    .says("add `\"!torch\"` to `packages` in `[index.pytorch]`");
 }
 
 /// As in https://github.com/jax-ml/jax/issues/16078 and

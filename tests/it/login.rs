@@ -67,7 +67,7 @@ fn the_user_s_settings_override_the_site_s_key_by_key() {
 fn an_unknown_setting_is_a_warning_that_shows_no_value() {
     let project = Mirrored::new(None).project;
     project.append(CONFIG, "pypy = 's3cret'\n");
-    let later = "[channel.ours]\nurl = 's3cret'\n[index.ours]\ntoken = 's3cret'\n";
+    let later = "[registry.ours]\nurl = 's3cret'\n[index.ours]\ntoken = 's3cret'\n";
     project.write(&format!("{CONFIG_D}/later.toml"), later);
     let locked = project.run("lock").exits(0).never_says("s3cret");
     assert_eq!(locked.stderr.matches("unknown setting").count(), 3);

@@ -39,6 +39,16 @@ impl NamePattern {
     pub fn is_glob(&self) -> bool {
         self.text.contains(['*', '?'])
     }
+
+    /// The edit after which this item of the index `index` no longer claims `name`.
+    pub fn edit_to_release(&self, index: &str, name: &PackageName) -> String {
+        let list = format!("`packages` in `[index.{index}]`");
+        if self.is_glob() {
+            format!("add `\"!{name}\"` to {list}")
+        } else {
+            format!("remove `\"{name}\"` from {list}")
+        }
+    }
 }
 
 impl Index {

@@ -72,7 +72,13 @@ pub fn towards(survey: &Survey, finding: Finding, build: &Build, wanted: &Tag) -
             Origin::DefaultIndex => "",
             _ => ", with no other source",
         };
-        format!("set {} in `[pypi]`{source}", join(entries, "and"))
+        let mut hint = format!("set {} in `[pypi]`{source}", join(entries, "and"));
+        for (title, index) in &survey.manifest.indexes {
+            if let Some(item) = index.claim(&member.name) {
+                hint += &format!(", and {}", item.edit_to_release(title, &member.name));
+            }
+        }
+        hint
     } else {
         hint_by_source(survey, build, wanted)
     };

@@ -227,14 +227,14 @@ impl<'a> Routes<'a> {
         let own = entry.filter(|entry| entry.index().is_some());
         let claim = (self.manifest.indexes.get(title)).and_then(|declared| declared.claim(name));
 
-        let list = format!("`packages` in `[index.{title}]`");
         let (edit, span) = match (own, claim) {
             (Some(entry), _) => ("remove its `index`".to_owned(), &entry.span),
-            (None, Some(glob)) if glob.is_glob() => {
-                message += &format!(", which `{}` in its `packages` matches", glob.text);
-                (format!("add `\"!{name}\"` to {list}"), &glob.span)
+            (None, Some(item)) => {
+                if item.is_glob() {
+                    message += &format!(", which `{}` in its `packages` matches", item.text);
+                }
+                (item.edit_to_release(title, name), &item.span)
             }
-            (None, Some(item)) => (format!("remove it from {list}"), &item.span),
             (None, None) => return Error::refused(message),
         };
 
