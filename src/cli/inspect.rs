@@ -105,6 +105,14 @@ fn print_platform(output: &Output, info: &ImageInfo) {
         let release = format!("{} {version}", mpi.name);
         print_row(output, "mpi", with_supply(release.trim(), &mpi.supply));
     }
+    for (name, library) in &info.site {
+        let release = format!("{name} {}", library.version.as_deref().unwrap_or_default());
+        print_row(
+            output,
+            "library",
+            with_supply(release.trim(), &library.supply),
+        );
+    }
 }
 
 /// Adds where a runtime comes from, as in "6.4.1 from site, /opt/rocm-6.4.1".
@@ -129,6 +137,7 @@ fn record_image(output: &Output, image: &InspectedImage) {
         "python": info.python,
         "target": info.target,
         "mpi": info.mpi,
+        "site-libraries": info.site,
         "tests": image.tests,
         "published": image.published,
         "waiver": image.waiver,

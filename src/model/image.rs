@@ -8,15 +8,16 @@ use serde::{Deserialize, Serialize};
 use super::Finding;
 use super::files::ImagePath;
 use super::format_version::parse_versioned_json;
-use super::manifest::{Launcher, Name, Smoke};
+use super::manifest::{Launcher, Manifest, Name, Site, Smoke};
 use super::runtime::{Mpi, Runtimes};
+use super::site_library::SiteLibraries;
 use super::target::Target;
 use super::version::Release;
 use crate::base::fs::with_suffix;
 use crate::base::{Result, Sha256};
 
 /// The newest format. An image is written in the oldest one that can hold it.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 // The paths of envbuild's own files inside an image.
 pub const ACTIVATE: &str = "activate";
@@ -50,6 +51,8 @@ pub struct ImageInfo {
     #[serde(flatten)]
     pub runtimes: Runtimes,
     pub mpi: Option<Mpi>,
+    #[serde(default, skip_serializing_if = "SiteLibraries::is_empty")]
+    pub site: SiteLibraries,
     pub smoke: Smoke,
     /// The prefix that is written into `fixed_prefix_files`.
     pub prefix: String,
@@ -90,10 +93,24 @@ impl BuildRecord {
 }
 
 impl ImageInfo {
-    /// The oldest format that can hold these tests. A reader of format 1 would ignore a test's
-    /// `rehearse`, and publish the image without that rehearsal.
-    pub fn format_for(smoke: &Smoke) -> u32 {
-        if smoke.tests.iter().any(|test| test.rehearse) {
+    /// What it expects of the machine.
+    pub fn declared_site(&self) -> Site {
+        Site {
+            target: self.target.clone(),
+            runtimes: self.runtimes.clone(),
+            mpi: self.mpi.clone(),
+            libraries: self.site.clone(),
+            probe: None,
+        }
+    }
+
+    /// The oldest format that can hold the manifest's image. A reader of format 1 would ignore a
+    /// test's `rehearse`, and publish the image without that rehearsal. One of format 2 would
+    /// ignore `[site]`, and pass the image on a site whose libraries have changed.
+    pub fn format_for(manifest: &Manifest) -> u32 {
+        if !manifest.libraries.is_empty() {
+            3
+        } else if manifest.smoke.tests.iter().any(|test| test.rehearse) {
             2
         } else {
             1

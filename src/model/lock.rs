@@ -14,7 +14,7 @@ use super::files::Content;
 use super::format_version::check_format;
 use super::inputs::Inputs;
 use super::manifest::pypi::is_commit;
-use super::runtime::Provider;
+use super::runtime::{Provider, RuntimeKind};
 use super::target::{Arch, Platform};
 use super::vendor::Vendor;
 use super::version::Release;
@@ -342,26 +342,18 @@ impl Lock {
     /// Records what the site provides. Much of that does not affect solving, so it can change
     /// without making the lock stale.
     pub fn with_site_of(self, manifest: &Manifest) -> Self {
-        let mut site = Vec::new();
-        for (vendor, runtime) in manifest.runtimes.iter() {
-            if runtime.value.supply.from == Provider::Site {
-                site.push(SitePackage {
-                    name: vendor.info().section.to_owned(),
-                    version: Some(runtime.value.version.to_string()),
-                });
-            }
-        }
-
+        let mut declared = manifest.declarations();
+        declared.retain(|one| one.supply.from == Provider::Site);
         // Released locks list the GPU runtimes sorted by name, and then the MPI.
-        site.sort_by(|a, b| a.name.cmp(&b.name));
-        if let Some(mpi) = &manifest.mpi
-            && mpi.value.supply.from == Provider::Site
-        {
-            site.push(SitePackage {
-                name: mpi.value.name.to_string(),
-                version: mpi.value.version.clone(),
-            });
-        }
+        declared.sort_by_key(|one| match one.kind {
+            RuntimeKind::Gpu(vendor) => (0, vendor.info().section),
+            RuntimeKind::Mpi | RuntimeKind::Library => (1, ""),
+        });
+        let site = declared.into_iter().map(|one| SitePackage {
+            name: one.name,
+            version: one.version,
+        });
+        let site = site.collect();
         Self { site, ..self }
     }
 

@@ -4,8 +4,9 @@
 //! which records the manifest's [`inputs`]. Building the lock gives an [`image`], whose contents
 //! are a table of [`files`]. Testing the image gives a [`receipt`].
 //!
-//! The machine that an image runs on is described by [`target`], [`gpu`], [`vendor`], [`runtime`]
-//! and [`probe`]. Every step reports problems as a [`finding`], and progress through [`report`].
+//! The machine that an image runs on is described by [`target`], [`gpu`], [`vendor`], [`runtime`],
+//! [`site_library`] and [`probe`]. Every step reports problems as a [`finding`], and progress
+//! through [`report`].
 
 pub mod config;
 pub mod cuda;
@@ -31,6 +32,7 @@ pub mod releases;
 pub mod report;
 pub mod runtime;
 pub mod setting;
+pub mod site_library;
 pub mod symbols;
 pub mod target;
 mod tree;

@@ -91,18 +91,29 @@ pub struct Probe {
     pub libraries: BTreeMap<String, Library>,
 }
 
-/// One ROCm, CUDA or MPI of the site.
+/// One ROCm, CUDA, MPI or other library of the site.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Installation {
+    /// Such as `rocm` or `cray-mpich`, or `site.NAME` for another library.
     pub name: String,
     pub version: Option<String>,
     pub prefix: String,
     /// Its library directories, as its environment module would put them on the search path.
     #[serde(rename = "folders")]
     pub library_dirs: Vec<String>,
+    /// For another library, the paths of its own shared libraries.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<String>,
     /// The files that version rules look for in a ROCm, and that this one does not have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lacks: Vec<String>,
+}
+
+impl Installation {
+    /// `NAME`, if it is a library of `[site.NAME]`.
+    pub fn library_name(&self) -> Option<&str> {
+        self.name.strip_prefix("site.")
+    }
 }
 
 /// One shared library of the probed machine.

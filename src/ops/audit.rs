@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::base::text::join;
 use crate::base::threads::with_workers;
 use crate::base::{Error, IoContext, Result};
-use crate::context::host::{machine, processor};
+use crate::context::host::{libraries, machine, processor};
 use crate::context::{Context, project};
 use crate::diagnose::audit::{self, Audit, Deployment, Tree, Visibility};
 use crate::formats::image;
@@ -17,7 +17,7 @@ use crate::model::finding::Allow;
 use crate::model::image::{INFO, ImageInfo, MANIFEST, UENV};
 use crate::model::manifest::{DEFAULT_PREFIX, Site};
 use crate::model::target::Target;
-use crate::model::{Code, Finding, Severity};
+use crate::model::{Code, Finding, Severity, site_library};
 
 pub struct AuditOptions<'a> {
     pub path: &'a Path,
@@ -57,9 +57,9 @@ pub fn audit(context: &Context, options: &AuditOptions) -> Result<Audited> {
         if path.is_dir() {
             let root = path.canonicalize().on("find", path)?;
             let tree = Tree::of_dir(&root, true)?;
-            audit_tree(options, &tree, Some(&root.to_string_lossy()))
+            audit_tree(context, options, &tree, Some(&root.to_string_lossy()))
         } else {
-            audit_squashfs(options)
+            audit_squashfs(context, options)
         }
     })?;
 
@@ -74,7 +74,7 @@ pub fn audit(context: &Context, options: &AuditOptions) -> Result<Audited> {
     })
 }
 
-fn audit_squashfs(options: &AuditOptions) -> Result<Unreported> {
+fn audit_squashfs(context: &Context, options: &AuditOptions) -> Result<Unreported> {
     let path = options.path;
     if !image::is_squashfs(path) {
         let problem = if path.exists() {
@@ -86,7 +86,7 @@ fn audit_squashfs(options: &AuditOptions) -> Result<Unreported> {
             .hint("give a venv, a conda prefix or an image"));
     }
     let reader = Reader::open(path)?;
-    let mut result = audit_tree(options, &Tree::of_squashfs(&reader), None)?;
+    let mut result = audit_tree(context, options, &Tree::of_squashfs(&reader), None)?;
 
     // An empty list means that the target's compressors are not known.
     let supported = &result.target.compressors;
@@ -106,7 +106,12 @@ fn audit_squashfs(options: &AuditOptions) -> Result<Unreported> {
 }
 
 /// `location` is where a directory is on this machine. A squashfs has none.
-fn audit_tree(options: &AuditOptions, tree: &Tree, location: Option<&str>) -> Result<Unreported> {
+fn audit_tree(
+    context: &Context,
+    options: &AuditOptions,
+    tree: &Tree,
+    location: Option<&str>,
+) -> Result<Unreported> {
     let info = tree.read(INFO).map(|json| ImageInfo::parse(&json));
     let info = info.transpose()?;
     let uenv: Option<serde_json::Value> = tree
@@ -143,6 +148,7 @@ fn audit_tree(options: &AuditOptions, tree: &Tree, location: Option<&str>) -> Re
     if let Some(info) = &info {
         site.runtimes = info.runtimes.clone();
         site.mpi = info.mpi.clone();
+        site.libraries = info.site.clone();
         if site.target.gpus.is_empty() {
             site.target.gpus.clone_from(&info.target.gpus);
         }
@@ -162,7 +168,13 @@ fn audit_tree(options: &AuditOptions, tree: &Tree, location: Option<&str>) -> Re
     let mount_point = options.mount_point.unwrap_or(default_mount_point);
 
     let target = site.target.clone();
+    let installed = if names_modules_by_path(&site) && info.is_some() {
+        Vec::new()
+    } else {
+        libraries::locate(&context.local, &site)?
+    };
     let mut deployment = Deployment::new(mount_point, site, visibility);
+    deployment.installed = installed;
     deployment.imports = imports;
     // A uenv that envbuild did not build is made for one mount point. So is a venv or a conda
     // prefix, while it is used where it was installed.
@@ -186,4 +198,15 @@ fn audit_tree(options: &AuditOptions, tree: &Tree, location: Option<&str>) -> Re
         target,
         allow,
     })
+}
+
+/// A modulefile is a program, and the audit runs nothing that an image may have brought. So it
+/// loads an image's modules only by name, from this machine's `MODULEPATH`.
+fn names_modules_by_path(site: &Site) -> bool {
+    let declared = site.declarations();
+    let mut modules = declared.iter().flat_map(|one| &one.supply.modules);
+    let is_name =
+        |module: &str| module.starts_with(char::is_alphanumeric) && !module.contains("..");
+    let has_bad_name = |name: &String| site_library::check_name(name).is_err();
+    modules.any(|module| !is_name(module)) || site.libraries.keys().any(has_bad_name)
 }

@@ -104,7 +104,7 @@ pub fn build(
     let pool = thread_pool(options.jobs.unwrap_or_else(default_workers))?;
     let (assembly, audit) = pool.install(|| -> Result<_> {
         let draft = assemble(context, environment, &lock)?;
-        let audit = audit_draft(context, manifest, &draft, &checks.versions)?;
+        let audit = audit_draft(context, manifest, &draft, &checks)?;
         let assembly = draft.finish([&checks.versions[..], &audit.portable].concat())?;
         Ok((assembly, audit))
     })?;
@@ -164,7 +164,7 @@ fn inputs_digest(
         machine_digest(context, manifest, lock)?,
         &manifest.launcher,
         &manifest.probe,
-        (&checks.versions, &checks.site),
+        (&checks.versions, &checks.site, &checks.installed),
         stamp(&running_exe()?),
     )))
 }

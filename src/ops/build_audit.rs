@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::check::CheckFindings;
 use crate::base::{Result, Sha256};
 use crate::context::Context;
 use crate::context::host::processor::is_native;
@@ -22,18 +23,20 @@ pub struct BuildAudit {
     pub read_all: bool,
 }
 
-/// Reports the findings, and fails if one is an error. `told` are those of the version rules.
+/// Reports the findings, and fails if one is an error. It leaves out what `checks` has told.
 pub fn audit_draft(
     context: &Context,
     manifest: &Manifest,
     draft: &Draft,
-    told: &[Finding],
+    checks: &CheckFindings,
 ) -> Result<BuildAudit> {
+    let told = &checks.versions;
     let tree = Tree::of_packs(&context.store, draft.files(), &draft.packs)?;
     let uenv = draft.uenv();
     let audit_with = |visibility| {
         let mut deployment = Deployment::new(&manifest.image.prefix, manifest.site(), visibility);
         deployment.relocatable = true;
+        deployment.installed.clone_from(&checks.installed);
         deployment.imports = manifest.smoke.imports.clone();
         deployment.activate(&uenv);
         let mut audit = audit::audit(&tree, &deployment, &manifest.allow);

@@ -4,9 +4,11 @@ use serde::Serialize;
 
 use crate::base::Result;
 use crate::context::Context;
+use crate::context::host::libraries::locate;
 use crate::context::project::{Environment, LockState};
 use crate::diagnose::check;
 use crate::make::assemble::smoke_files;
+use crate::model::probe::Installation;
 use crate::model::{Finding, Lock, Manifest};
 
 #[derive(Serialize)]
@@ -34,6 +36,8 @@ pub struct CheckFindings {
     pub versions: Vec<Finding>,
     /// These are about the site's files, and so true of this machine only.
     pub site: Vec<Finding>,
+    /// The libraries of `[site.NAME]` that this machine has.
+    pub installed: Vec<Installation>,
 }
 
 /// Reports all findings, and fails if one is an error.
@@ -43,12 +47,15 @@ pub fn enforce_checks(
     lock: Option<&Lock>,
 ) -> Result<CheckFindings> {
     let versions = check::versions(manifest, lock)?;
-    let site = check::site(manifest, lock)?;
+    let installed = locate(&context.local, &manifest.declared_site())?;
+    let mut site = check::site(manifest, lock)?;
+    site.extend(check::libraries(manifest, &installed));
     context.report_findings(&manifest.allow, [site.as_slice(), &versions].concat())?;
 
     let allow = |finding| manifest.allow.apply(finding);
     Ok(CheckFindings {
         versions: versions.into_iter().map(allow).collect(),
         site: site.into_iter().map(allow).collect(),
+        installed,
     })
 }

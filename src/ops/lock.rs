@@ -11,6 +11,7 @@ use crate::base::Result;
 use crate::base::serialize::lossy_path;
 use crate::base::temp::write_atomic;
 use crate::context::Context;
+use crate::context::host::libraries::locate;
 use crate::context::project::{self, Environment, LockState};
 use crate::diagnose::check;
 use crate::make::resolve::{
@@ -95,7 +96,7 @@ fn solve(context: &Context, environment: &Environment, update: &Update) -> Resul
         Ok(())
     };
     // A known incompatibility among the pins gets its own explanation instead of a solver error.
-    refuse_errors(None, all_findings(manifest, None)?)?;
+    refuse_errors(None, all_findings(context, manifest, None)?)?;
 
     let (old, is_fresh) = match state {
         Ok(LockState::Fresh(old)) => (Some(old), true),
@@ -114,7 +115,7 @@ fn solve(context: &Context, environment: &Environment, update: &Update) -> Resul
             refuse_errors(Some(outline), faults.map(|fault| fault.finding).collect())
         })?,
     };
-    let findings = hints.improve(Some(&new), all_findings(manifest, Some(&new))?)?;
+    let findings = hints.improve(Some(&new), all_findings(context, manifest, Some(&new))?)?;
     context.report_findings(&manifest.allow, findings)?;
     let new = with_cross_python(context, manifest, new, old.as_ref(), update)?;
 
@@ -146,9 +147,15 @@ fn suits_gpus(manifest: &Manifest, lock: &Lock) -> Result<bool> {
         .any(is_curable))
 }
 
-fn all_findings(manifest: &Manifest, lock: Option<&Lock>) -> Result<Vec<Finding>> {
+fn all_findings(
+    context: &Context,
+    manifest: &Manifest,
+    lock: Option<&Lock>,
+) -> Result<Vec<Finding>> {
+    let installed = locate(&context.local, &manifest.declared_site())?;
     Ok([
         check::site(manifest, lock)?,
+        check::libraries(manifest, &installed),
         check::versions(manifest, lock)?,
     ]
     .concat())

@@ -156,13 +156,8 @@ fn site(context: &Context, described: &DirectoryOptions) -> Result<(Site, Allow)
         *gpus = machine::target()?.gpus;
     }
 
-    let mut supplies: Vec<_> = site
-        .runtimes
-        .iter()
-        .map(|(_, runtime)| &runtime.supply)
-        .collect();
-    supplies.extend(site.mpi.as_ref().map(|mpi| &mpi.supply));
-    if supplies.iter().any(|supply| supply.from == Provider::Site) {
+    let declared = site.declarations();
+    if declared.iter().any(|one| one.supply.from == Provider::Site) {
         let note = "this shell's variables; load the site's modules first, as a job would";
         context.report.status("Using", note);
     }

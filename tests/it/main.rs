@@ -45,6 +45,7 @@ mod scenarios;
 mod schedulers;
 mod several;
 mod sharing;
+mod site_libraries;
 mod sources;
 mod stacks;
 mod stale;

@@ -18,6 +18,7 @@ use crate::base::wildcard::matches_any_wildcard;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::store::{Key, Store};
 use crate::model::Manifest;
+use crate::model::runtime::is_system_prefix;
 use crate::model::vendor::Vendor;
 
 /// How much of each file is read. A ROCm has tens of gigabytes, so the rest of a longer file is
@@ -43,9 +44,6 @@ const SYSTEM_DIRS: [(&str, Depth); 9] = [
     ("/usr/local/lib", Depth::OwnFiles),
     ("/usr/local/lib64", Depth::OwnFiles),
 ];
-
-/// These hold all kinds of things. [`SYSTEM_DIRS`] has the parts of them that a build uses.
-const SYSTEM_PREFIXES: [&str; 3] = ["/", "/usr", "/usr/local"];
 
 /// The directories in which an installation keeps what a build uses.
 const PREFIX_DIRS: [&str; 5] = ["bin", "include", "lib", "lib64", "libexec"];
@@ -78,10 +76,8 @@ impl BuildFiles {
         let debian_libraries = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
         files.add(debian_libraries.as_ref(), Depth::OwnFiles)?;
 
-        let runtimes = manifest.runtimes.iter();
-        let gpu_prefixes = runtimes.filter_map(|(_, runtime)| runtime.value.supply.prefix.clone());
-        let mpi = manifest.mpi.as_ref();
-        for prefix in gpu_prefixes.chain(mpi.and_then(|mpi| mpi.value.site_prefix())) {
+        let declared = manifest.declarations().into_iter();
+        for prefix in declared.filter_map(|declared| declared.prefix) {
             files.add(prefix.as_ref(), Depth::Everything)?;
         }
         Ok(files)
@@ -151,10 +147,6 @@ impl BuildFiles {
         let links = links.map(|(path, real)| (path.as_os_str(), real.as_os_str()));
         Ok(Sha256::of_json(&(digests, Vec::from_iter(links))))
     }
-}
-
-fn is_system_prefix(path: &Path) -> bool {
-    SYSTEM_PREFIXES.map(Path::new).contains(&path)
 }
 
 /// Whether the variable names a GPU runtime, or directories that compilers and linkers search.

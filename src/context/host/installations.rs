@@ -94,7 +94,7 @@ fn cuda_version(prefix: &Path) -> Option<Release> {
 }
 
 /// The value of a `#define` in a C header.
-fn macro_value<T: FromStr>(header: &Path, name: &str) -> Option<T> {
+pub(super) fn macro_value<T: FromStr>(header: &Path, name: &str) -> Option<T> {
     let text = std::fs::read_to_string(header).ok()?;
     text.lines().find_map(|line| {
         let words: Vec<_> = line.split_whitespace().collect();
@@ -193,6 +193,7 @@ fn installation(
         version,
         prefix: prefix.display().to_string(),
         library_dirs: library_dirs.map(|dir| dir.display().to_string()).collect(),
+        libraries: Vec::new(),
         lacks: Vec::new(),
     }
 }

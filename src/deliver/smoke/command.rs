@@ -45,7 +45,10 @@ impl<'a> TestNode<'a> {
         let mut process = self.new_process()?;
         process.is_rank = self.task.is_rank;
         let Some(mut line) = self.prepare_command(test, &probe.indexes, &mut process)? else {
-            return self.journaled(test, start, false, || self.check_integrity());
+            return self.journaled(test, start, false, || match test.action {
+                TestAction::FindLibrary(name) => Ok(self.check_library(name)),
+                _ => self.check_integrity(),
+            });
         };
 
         // With no scheduler to start the ranks, `mpiexec` has to.
@@ -121,8 +124,8 @@ impl<'a> TestNode<'a> {
         Ok(result)
     }
 
-    /// Writes the files that the test needs, and returns its command line. The integrity test runs
-    /// in this process, and so has none.
+    /// Writes the files that the test needs, and returns its command line. A test that runs in this
+    /// process, as `integrity` does, has none.
     fn prepare_command(
         &self,
         test: &PlannedTest,
@@ -130,7 +133,7 @@ impl<'a> TestNode<'a> {
         process: &mut TestProcess,
     ) -> Result<Option<Vec<OsString>>> {
         let line = match &test.action {
-            TestAction::Integrity => return Ok(None),
+            TestAction::Integrity | TestAction::FindLibrary(_) => return Ok(None),
             TestAction::StartPython => {
                 let mut line = python_to_its_end(CHECK_INTERPRETER);
                 line.push(self.root.into());

@@ -13,6 +13,7 @@ use crate::context::Context;
 use crate::model::finding::Allow;
 use crate::model::frameworks::Framework;
 use crate::model::manifest::{Site, Smoke};
+use crate::model::site_library::SiteLibraries;
 use crate::model::vendor::Vendor;
 
 /// A venv may also use its base's packages, so only its Python knows where they all are. The list
@@ -65,6 +66,8 @@ impl<'a> Directory<'a> {
             target: self.site.target.clone(),
             runtimes: self.site.runtimes.clone(),
             mpi: self.site.mpi.clone(),
+            // A directory gets the site's libraries from the user's shell, and not from modules.
+            libraries: SiteLibraries::new(),
             smoke: Smoke {
                 imports: self.imports.to_vec(),
                 tests: Vec::new(),

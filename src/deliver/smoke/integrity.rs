@@ -1,5 +1,5 @@
 //! The `integrity` test: every page can be read, there is room to write, and the site is still the
-//! one that the image was built for.
+//! one that the image was built for. The tests `site:NAME` add that each declared library is there.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,8 @@ use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
 use crate::base::{Result, Sha256};
 use crate::context::host::installations::rocm_version;
 use crate::context::store::LocalBucket;
-use crate::diagnose::audit;
+use crate::diagnose::audit::{self, Audit};
+use crate::diagnose::check::library_version;
 use crate::model::finding::Allow;
 use crate::model::receipt::{Status, TestOutcome};
 use crate::model::runtime::{CRAY_MPICH, MpiKind};
@@ -41,7 +42,8 @@ impl TestNode<'_> {
     /// Runs the checks in turn, and stops at the first that fails.
     pub fn check_integrity(&self) -> Result<TestOutcome> {
         let scratch = self.context.local.scratch()?;
-        let site_files = self.site_files();
+        let audit = audit::audit(self.tree, &self.deployment, &Allow::default());
+        let site_files = self.site_files(&audit);
         let image_files: Vec<_> = files_below(self.root, usize::MAX).collect();
         for files in [&site_files, &image_files] {
             if let Some(file) = pages::first_unreadable(files, scratch.path())? {
@@ -59,7 +61,7 @@ impl TestNode<'_> {
         let site_change = self
             .rocm_mismatch()
             .or_else(|| self.cray_mpich_mismatch())
-            .or_else(|| self.changed_site_file());
+            .or_else(|| self.changed_site_file(&audit.site_files));
         if let Some(finding) = site_change {
             return Ok(failed_with(finding));
         }
@@ -75,10 +77,29 @@ impl TestNode<'_> {
         })
     }
 
+    /// The test `site:NAME`. Nothing else would miss a plugin, since its users do without it.
+    pub fn check_library(&self, name: &str) -> TestOutcome {
+        let all = self.deployment.site.declarations();
+        let declared = all.iter().rfind(|declared| declared.name == name);
+        let declared = declared.expect("a test is planned only for a declared library");
+        let Some(found) = declared.find_in(&self.deployment.installed) else {
+            return TestOutcome::because(Status::NotRun, declared.absence());
+        };
+
+        let finding = library_version(declared, found).map(|it| self.allow.apply(it));
+        if let Some(finding) = finding.filter(|it| it.severity == Severity::Error) {
+            return failed_with(finding);
+        }
+        let version = found.version.as_deref().unwrap_or("of an unknown version");
+        TestOutcome {
+            output: format!("{name} {version} is in `{}`", found.prefix),
+            ..TestOutcome::passed()
+        }
+    }
+
     /// The files outside the image that a job will load or link, in sorted order.
-    fn site_files(&self) -> Vec<PathBuf> {
-        let audit = audit::audit(self.tree, &self.deployment, &Allow::default());
-        let loaded = audit.site_files.into_iter().chain(audit.host_files);
+    fn site_files(&self, audit: &Audit) -> Vec<PathBuf> {
+        let loaded = audit.site_files.iter().chain(&audit.host_files);
         let mut files: BTreeSet<_> = loaded.map(PathBuf::from).collect();
 
         for dir in self.deployment.library_path.iter().map(Path::new) {
@@ -145,16 +166,37 @@ impl TestNode<'_> {
         Some(version.display().to_string())
     }
 
-    fn changed_site_file(&self) -> Option<Finding> {
-        let has_changed = |path: &str, at_build: &Sha256| {
-            !Sha256::of_file(Path::new(path)).is_ok_and(|(found, _)| found == *at_build)
-        };
-        let mut files = self.task.image()?.site_files.iter();
-        let (path, _) =
-            files.find(|(path, digest)| self.has_runtime_of(path) && has_changed(path, digest))?;
+    /// `loaded` are the site's files that the image loads on this node.
+    fn changed_site_file(&self, loaded: &BTreeSet<String>) -> Option<Finding> {
+        let recorded = &self.task.image()?.site_files;
+        // A module may now give another installation, and leave the recorded one as it was.
+        let libraries = self
+            .deployment
+            .installed
+            .iter()
+            .flat_map(|it| &it.libraries);
+        let real_paths = libraries.filter_map(|path| Path::new(path).canonicalize().ok());
+        let mut new_files = Vec::from_iter(real_paths.map(|path| path.display().to_string()));
+        new_files.retain(|path| loaded.contains(path) && !recorded.contains_key(path));
 
-        let message = format!("the site's `{path}` has changed since the image was built");
-        Some(error_finding(Code::FileDamaged, path, &message).hint(REBUILD_HINT))
+        recorded.iter().find_map(|(path, at_build)| {
+            let is_loaded = loaded.contains(path);
+            let mut successors = new_files.iter().filter(|_| !is_loaded);
+            let now = match successors.find(|new| base_name(new) == base_name(path)) {
+                Some(new) => new,
+                None if is_loaded || self.has_runtime_of(path) => path,
+                None => return None,
+            };
+            if Sha256::of_file(Path::new(now)).is_ok_and(|(found, _)| found == *at_build) {
+                return None;
+            }
+            let message = if now == path {
+                format!("the site's `{path}` has changed since the image was built")
+            } else {
+                format!("the image was built against the site's `{path}`, and now gets `{now}`")
+            };
+            Some(error_finding(Code::FileDamaged, path, &message).hint(REBUILD_HINT))
+        })
     }
 
     /// Whether the runtime that a site's file belongs to is on this machine at all.
@@ -167,6 +209,10 @@ impl TestNode<'_> {
             .filter_map(|prefix| Path::new(prefix).canonicalize().ok())
             .any(|prefix| Path::new(file).starts_with(prefix))
     }
+}
+
+fn base_name(path: &str) -> &str {
+    audit::base_name(path.rsplit('/').next().unwrap_or(path))
 }
 
 /// The regular files down to `depth`. Symlinks are left out, so no file is listed twice.

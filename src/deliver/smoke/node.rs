@@ -8,7 +8,7 @@ use super::stack::Stack;
 use super::task::Task;
 use crate::base::Result;
 use crate::context::Context;
-use crate::context::host::machine;
+use crate::context::host::{libraries, machine};
 use crate::diagnose::audit::{Deployment, Tree, Visibility};
 use crate::model::finding::Allow;
 use crate::model::image::MANIFEST;
@@ -56,9 +56,11 @@ impl<'a> TestNode<'a> {
             target: stack.target.clone(),
             runtimes: stack.runtimes.clone(),
             mpi: stack.mpi.clone(),
+            libraries: stack.libraries.clone(),
             probe: None,
         };
         let deployment = Deployment {
+            installed: libraries::locate(&context.local, &site)?,
             library_path: split("LD_LIBRARY_PATH", &[':']),
             preload: split("LD_PRELOAD", &[':', ' ']),
             ..Deployment::new(&root.to_string_lossy(), site, Visibility::ThisMachine)
@@ -107,20 +109,19 @@ impl<'a> TestNode<'a> {
     /// A reason to skip a test, if the site should provide this runtime and this machine lacks it.
     pub fn missing_runtime(&self, kind: RuntimeKind) -> Option<String> {
         let runtimes = self.deployment.site_runtimes();
-        let runtime = runtimes.iter().find(|runtime| runtime.kind == kind)?;
+        let runtime = runtimes
+            .iter()
+            .find(|runtime| runtime.declared.kind == kind)?;
 
-        let Some(prefix) = &runtime.prefix else {
+        if runtime.prefix.is_none() {
             return self.missing_module(kind);
-        };
+        }
         // The site's modules may provide cray-mpich somewhere other than the declared prefix.
         let is_from_module = kind == RuntimeKind::Mpi && self.library(MPI_LIBRARY).is_some();
         if runtime.is_local || is_from_module {
             return None;
         }
-        let title = kind.title();
-        Some(format!(
-            "the site's {title}, `{prefix}`, is not on this machine"
-        ))
+        Some(runtime.declared.absence())
     }
 
     /// The same, for a runtime that has no prefix.

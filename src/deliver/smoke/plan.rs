@@ -26,6 +26,8 @@ pub struct PlannedTest<'a> {
 /// What a test does.
 pub enum TestAction<'a> {
     Integrity,
+    /// Looks for the library of `[site.NAME]`, in its declared version.
+    FindLibrary(&'a str),
     StartPython,
     Import(&'a str),
     ImportFramework(&'a FrameworkUse),
@@ -128,6 +130,14 @@ pub fn required_tests(stack: &Stack) -> Vec<String> {
 /// do not apply.
 pub fn plan(stack: &Stack, nodes: u32) -> Vec<PlannedTest<'_>> {
     let mut tests = vec![PlannedTest::integrity()];
+    for name in stack.libraries.keys() {
+        let action = TestAction::FindLibrary(name);
+        tests.push(PlannedTest::new(
+            format!("site:{name}"),
+            Level::Import,
+            action,
+        ));
+    }
     tests.extend(python_tests(stack));
     tests.extend(compile_tests(stack));
     tests.extend(device_tests(stack));

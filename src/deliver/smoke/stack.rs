@@ -14,6 +14,7 @@ use crate::model::frameworks::Framework;
 use crate::model::image::{ImageInfo, MANIFEST};
 use crate::model::manifest::Smoke;
 use crate::model::runtime::{Mpi, Runtimes};
+use crate::model::site_library::SiteLibraries;
 use crate::model::target::{Target, site_packages};
 use crate::model::vendor::Vendor;
 use crate::model::{Code, Lock};
@@ -27,6 +28,8 @@ pub struct Stack {
     pub target: Target,
     pub runtimes: Runtimes,
     pub mpi: Option<Mpi>,
+    #[serde(default)]
+    pub libraries: SiteLibraries,
     pub smoke: Smoke,
     pub frameworks: Vec<FrameworkUse>,
     pub has_own_hiprtc: bool,
@@ -54,6 +57,7 @@ impl Stack {
             target: info.target.clone(),
             runtimes: info.runtimes.clone(),
             mpi: info.mpi.clone(),
+            libraries: info.site.clone(),
             smoke: info.smoke.clone(),
             frameworks: Vec::new(),
             has_own_hiprtc: false,

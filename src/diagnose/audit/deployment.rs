@@ -8,7 +8,8 @@ use super::paths::strip_dir;
 use crate::context::host::processor::is_native;
 use crate::model::manifest::Site;
 use crate::model::probe::{Installation, Probe};
-use crate::model::runtime::{Provider, RuntimeKind, Supply};
+use crate::model::runtime::{Declaration, Provider, RuntimeKind, is_system_prefix};
+use crate::model::site_library::is_named_after;
 
 /// What the audit may look at outside the tree.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,6 +32,8 @@ pub struct Deployment {
     pub relocatable: bool,
     pub site: Site,
     pub visibility: Visibility,
+    /// The libraries of `[site.NAME]` that this machine has.
+    pub installed: Vec<Installation>,
     /// The entries of `LD_LIBRARY_PATH`.
     pub library_path: Vec<String>,
     /// The entries of `LD_PRELOAD`.
@@ -39,26 +42,47 @@ pub struct Deployment {
     pub imports: Vec<String>,
 }
 
-/// A ROCm, CUDA or MPI that the site provides.
+/// A ROCm, CUDA, MPI or other library that the site provides.
 pub struct SiteRuntime {
-    pub kind: RuntimeKind,
+    pub declared: Declaration,
+    /// The declared prefix, or else the one where it was found.
     pub prefix: Option<String>,
-    /// Whether the declared prefix exists on this machine, and the audit may look at it.
+    /// Whether it exists on this machine, and the audit may look at it.
     pub is_local: bool,
-    /// What its environment modules add to the search path, according to the probe.
+    /// What its environment modules add to the search path.
     pub module_dirs: Vec<String>,
+    /// For a library of `[site.NAME]`, the paths of the shared libraries in its directories.
+    pub libraries: Vec<String>,
     /// Whether it may have libraries that neither this machine nor the probe shows.
     pub has_unseen_libraries: bool,
 }
 
-/// What a manifest or a site file says about a runtime.
-struct RuntimeDeclaration<'a> {
-    kind: RuntimeKind,
-    /// The name under which a probe lists it, such as `rocm` or `cray-mpich`.
-    name: String,
-    version: Option<String>,
-    prefix: Option<String>,
-    supply: &'a Supply,
+impl SiteRuntime {
+    /// The directories and files that count as the site's on its account.
+    pub fn paths(&self) -> Vec<&String> {
+        let mut paths = Vec::from_iter(&self.prefix);
+        if self.is_library() {
+            paths.retain(|prefix| !is_system_prefix(Path::new(prefix)));
+            // Its files may be links into another tree, as those of a Spack view are.
+            paths.extend(self.module_dirs.iter().chain(&self.libraries));
+        }
+        paths
+    }
+
+    pub fn is_library(&self) -> bool {
+        self.declared.kind == RuntimeKind::Library
+    }
+
+    /// Those of its `libraries` that are named after it, since a prefix may be shared. A plugin's
+    /// files have another name, so all count if none is.
+    pub fn own_libraries(&self) -> Vec<&String> {
+        let mut own = Vec::from_iter(&self.libraries);
+        let is_named = |path: &&String| is_named_after(&self.declared.name, path);
+        if own.iter().any(is_named) {
+            own.retain(is_named);
+        }
+        own
+    }
 }
 
 impl Deployment {
@@ -68,6 +92,7 @@ impl Deployment {
             relocatable: false,
             site,
             visibility,
+            installed: Vec::new(),
             library_path: Vec::new(),
             preload: Vec::new(),
             imports: Vec::new(),
@@ -107,9 +132,11 @@ impl Deployment {
             self.preload = list_variable("LD_PRELOAD", &[':', ' ']);
         }
 
-        for SiteRuntime { kind, prefix, .. } in self.site_runtimes() {
-            let Some(prefix) = prefix else { continue };
-            for dir in self.library_dirs(kind) {
+        for runtime in self.site_runtimes() {
+            let Some(prefix) = runtime.prefix else {
+                continue;
+            };
+            for dir in self.library_dirs(runtime.declared.kind) {
                 self.library_path.push(format!("{prefix}/{dir}"));
             }
         }
@@ -125,6 +152,9 @@ impl Deployment {
             && let Some(runtime) = self.site.runtimes.get(vendor)
         {
             (vendor.info().library_dirs)(runtime.version)
+        } else if kind == RuntimeKind::Library {
+            // Its `module_dirs` have them.
+            &[]
         } else {
             &["lib"]
         }
@@ -169,36 +199,23 @@ impl Deployment {
 
     /// The declared runtimes that come from the site rather than from the image.
     pub fn site_runtimes(&self) -> Vec<SiteRuntime> {
-        let gpu_runtimes = self
-            .site
-            .runtimes
-            .iter()
-            .map(|(vendor, runtime)| RuntimeDeclaration {
-                kind: RuntimeKind::Gpu(vendor),
-                name: vendor.info().section.to_owned(),
-                version: Some(runtime.version.to_string()),
-                prefix: runtime.supply.prefix.clone(),
-                supply: &runtime.supply,
-            });
-        let mpi = self.site.mpi.as_ref().map(|mpi| RuntimeDeclaration {
-            kind: RuntimeKind::Mpi,
-            name: mpi.name.to_string(),
-            version: mpi.version.clone(),
-            prefix: mpi.site_prefix(),
-            supply: &mpi.supply,
-        });
-        gpu_runtimes
-            .chain(mpi)
+        let declared = self.site.declarations().into_iter();
+        declared
             .filter(|declared| declared.supply.from == Provider::Site)
-            .map(|declared| self.locate(declared))
+            .map(|declared| match declared.kind {
+                RuntimeKind::Library => self.locate_library(declared),
+                RuntimeKind::Gpu(_) | RuntimeKind::Mpi => self.locate(declared),
+            })
             .collect()
     }
 
+    fn probed(&self, declared: &Declaration) -> Option<&Installation> {
+        declared.find_in(&self.probe()?.runtimes)
+    }
+
     /// Looks for a declared runtime on this machine and in the probe.
-    fn locate(&self, declared: RuntimeDeclaration) -> SiteRuntime {
-        let probed = self
-            .probe()
-            .and_then(|probe| probe.runtimes.iter().find(|found| declared.matches(found)));
+    fn locate(&self, declared: Declaration) -> SiteRuntime {
+        let probed = self.probed(&declared);
         let exists = |prefix: &String| Path::new(prefix).is_dir();
         let is_local = self.may_read_this_machine() && declared.prefix.as_ref().is_some_and(exists);
         let uses_modules = !declared.supply.modules.is_empty() || declared.supply.prefix.is_none();
@@ -207,28 +224,33 @@ impl Deployment {
             _ => Vec::new(),
         };
 
+        let probed_prefix = probed.map(|found| found.prefix.clone());
         SiteRuntime {
-            kind: declared.kind,
-            prefix: declared.prefix.or(probed.map(|found| found.prefix.clone())),
+            prefix: declared.prefix.clone().or(probed_prefix),
+            declared,
             is_local,
             module_dirs,
+            libraries: Vec::new(),
             has_unseen_libraries: probed.is_none() && (uses_modules || !is_local),
         }
     }
-}
 
-impl RuntimeDeclaration<'_> {
-    fn matches(&self, found: &Installation) -> bool {
-        if let Some(prefix) = &self.prefix {
-            return found.prefix == *prefix;
+    /// Unlike a runtime's, a library's modules have been loaded here, so all of it is seen or none.
+    fn locate_library(&self, declared: Declaration) -> SiteRuntime {
+        let local = declared.find_in(&self.installed);
+        let local = local.filter(|_| self.visibility != Visibility::Nothing);
+        let found = local.or(self.probed(&declared));
+        SiteRuntime {
+            prefix: found
+                .map(|it| &it.prefix)
+                .or(declared.prefix.as_ref())
+                .cloned(),
+            declared,
+            is_local: local.is_some(),
+            module_dirs: found.map(|it| it.library_dirs.clone()).unwrap_or_default(),
+            libraries: found.map(|it| it.libraries.clone()).unwrap_or_default(),
+            has_unseen_libraries: found.is_none(),
         }
-        let version_matches = match (&self.version, &found.version) {
-            (None, _) => true,
-            (Some(_), None) => false,
-            // The dots make 6.2 match 6.2.4 but not 6.20.
-            (Some(wanted), Some(actual)) => format!("{actual}.").starts_with(&format!("{wanted}.")),
-        };
-        found.name == self.name && version_matches
     }
 }
 

@@ -1,17 +1,19 @@
 //! Finds two copies of a library that a process should hold only once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::collector::{Collector, Fault};
+use super::deployment::SiteRuntime;
 use super::knowledge::{KNOWN, Singleton};
 use super::loader::{ObjectId, PROGRAM};
+use super::paths::{file_name, parent_dir};
 use super::roots::RootKind;
 use super::simulation::Simulation;
 use super::target_file::{FileOrigin, TargetFile};
 use super::target_fs::TargetFs;
 use crate::base::wildcard::matches_any_wildcard;
 use crate::model::runtime::RuntimeKind;
-use crate::model::{Code, Finding, Severity};
+use crate::model::{Code, Finding, Severity, site_library};
 
 const SHADOWING_SOURCE: &str = "https://github.com/pytorch/pytorch/issues/186516";
 
@@ -47,6 +49,11 @@ pub fn check(fs: &TargetFs, simulations: &[Simulation], collector: &mut Collecto
     }
     if let Some(finding) = second_mpi(fs, simulations) {
         collector.add(Fault::new("site MPI", finding));
+    }
+    for library in fs.site_runtimes.iter().filter(|it| it.is_library()) {
+        for finding in second_copies(fs, library, simulations) {
+            collector.add(Fault::new(library.declared.section(), finding));
+        }
     }
 }
 
@@ -194,7 +201,7 @@ fn across_modules(singleton: &Singleton, simulations: &[Simulation]) -> Option<F
 }
 
 /// `libfoo` for `libfoo.so.1`, and for the renamed `libfoo-1a2b3c4d.so.1` that a wheel bundles.
-fn base_name(name: &str) -> &str {
+pub fn base_name(name: &str) -> &str {
     let stem = name.split(".so").next().unwrap_or(name);
     let is_hash = |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     match stem.rsplit_once('-') {
@@ -236,7 +243,7 @@ fn check_shadowed_libraries(simulation: &Simulation, collector: &mut Collector) 
 /// first, whatever the site's modules put on the search path.
 fn second_mpi(fs: &TargetFs, simulations: &[Simulation]) -> Option<Finding> {
     let mut site_runtimes = fs.site_runtimes.iter();
-    let uses_site_mpi = site_runtimes.any(|runtime| runtime.kind == RuntimeKind::Mpi);
+    let uses_site_mpi = site_runtimes.any(|runtime| runtime.declared.kind == RuntimeKind::Mpi);
     if !uses_site_mpi || !fs.deployment.relocatable {
         return None;
     }
@@ -256,4 +263,53 @@ fn second_mpi(fs: &TargetFs, simulations: &[Simulation]) -> Option<Finding> {
         .hint("drop the package that brings it, or set `from = \"conda\"` in `[mpi]`")
         .source(&mpi.source);
     Some(finding)
+}
+
+/// Reports the image's own copies of a library that `[site.NAME]` declares, one for each directory.
+fn second_copies(fs: &TargetFs, library: &SiteRuntime, simulations: &[Simulation]) -> Vec<Finding> {
+    if !fs.deployment.relocatable {
+        return Vec::new();
+    }
+    let name = &library.declared.name;
+    let own = library.own_libraries().into_iter();
+    let mut bases: BTreeSet<_> = own.map(|path| base_name(file_name(path))).collect();
+    // This holds even if the site cannot be seen. But `[site.rccl]` may be only a plugin for RCCL.
+    let usual = format!("lib{}", site_library::stem(name));
+    if KNOWN.runtime_of(&usual).is_none() {
+        bases.insert(&usual);
+    }
+
+    let mut copies: Vec<_> = simulations
+        .iter()
+        .flat_map(|simulation| simulation.process.files())
+        .filter(|file| file.origin == FileOrigin::Image && bases.contains(base_name(file.name())))
+        // A vendor's wheel gives way to the site's library, which `shadowing` judges.
+        .filter(|file| !KNOWN.is_baseline(file.name()) && !KNOWN.is_in_vendor_wheel(&file.path))
+        .map(|file| &file.shown)
+        .collect();
+    copies.sort_by_key(|path| (parent_dir(path), base_name(file_name(path)).len(), *path));
+    copies.dedup_by_key(|path| parent_dir(path));
+
+    let section = library.declared.section();
+    let finding = |path: &String| {
+        // The interpreter's RPATH and the compiler both look in `lib`. A wheel's copy is its own.
+        let (severity, harm, cure) = if parent_dir(path) == "lib" {
+            let cure = "drop the conda package that brings it, which `envbuild why` explains";
+            (
+                Severity::Error,
+                "it can be found in place of that one",
+                cure,
+            )
+        } else {
+            let cure = "give the package that brings it `build = \"source\"`";
+            (Severity::Warning, "its package does not use that one", cure)
+        };
+        let message = format!(
+            "the image has its own {name}, `{path}`, and `[{section}]` declares the site's; {harm}"
+        );
+        Finding::new(Code::DuplicateRuntime, severity, [path], message).hint(format!(
+            "{cure}; or do without the site's, with `{section} = false`"
+        ))
+    };
+    copies.into_iter().map(finding).collect()
 }

@@ -16,8 +16,8 @@ const USUAL_PREFIXES: [&str; 3] = ["/opt/rocm", "/opt/cray", "/usr/local/cuda"];
 
 pub fn leak_finding(severity: Severity, requester: &TargetFile, message: String) -> Finding {
     Finding::new(Code::HostLeak, severity, [&requester.shown], message).hint(
-        "put that library in the image, or declare its directory as the `prefix` of `[rocm]`, \
-         `[cuda]` or `[mpi]`",
+        "put that library in the image, or declare it in `[rocm]`, `[cuda]`, `[mpi]` or \
+         `[site.NAME]`",
     )
 }
 
@@ -93,8 +93,16 @@ fn leak_fault(
     }
 
     // A site runtime whose prefix is unknown may be the very place that the file came from.
-    let knows_all_prefixes = fs.site_runtimes.iter().all(|site| site.prefix.is_some());
+    let mut site_runtimes = fs.site_runtimes.iter();
+    let knows_all_prefixes = site_runtimes.all(|site| site.prefix.is_some() || site.is_library());
     let in_tree = fs.library_in_tree(name);
+    // An MPI or a library that is declared with no prefix may well be the system's own.
+    let may_be_declared = fs
+        .unseen_runtime_of(name)
+        .is_some_and(|it| it.prefix.is_none());
+    if may_be_declared && !is_declared && in_tree.is_none() {
+        return None;
+    }
     let mixes_releases =
         runtime.is_some() && (in_tree.is_some() || (is_declared && knows_all_prefixes));
     let severity = if mixes_releases {

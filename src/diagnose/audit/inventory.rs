@@ -24,7 +24,8 @@ pub fn record_libraries(deployment: &Deployment, probe: &mut Probe) {
     let mut libraries = BTreeMap::new();
 
     for runtime in &probe.runtimes {
-        let paths = libraries_in(&runtime.library_dirs);
+        let mut paths = libraries_in(&runtime.library_dirs);
+        paths.extend_from_slice(&runtime.libraries);
         // They are also loaded without their directories on the search path, since that is how
         // one ROCm leaks into a job that uses another.
         for library_path in [runtime.library_dirs.as_slice(), &[]] {

@@ -99,6 +99,13 @@ fn search_fault(
             let lead_in = format!("{chain}, and ");
             Some(unusable_fault(simulation.fs(), file, &lead_in))
         }
+        // Whatever opens a plugin of the site has loaded the image's libraries before it.
+        SearchOutcome::Missing(None)
+            if simulation.root.file.origin == FileOrigin::Site
+                && roots.fs.has_soname(&search.name) =>
+        {
+            None
+        }
         SearchOutcome::Missing(None) => Some(missing::fault(simulation, search)),
     }
 }

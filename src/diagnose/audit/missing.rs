@@ -51,14 +51,20 @@ pub fn fault(simulation: &Simulation, search: &LibrarySearch) -> Fault {
     let is_certain = requester.origin == FileOrigin::Image || runtime.is_some() || is_preload;
     let is_local_driver =
         KNOWN.is_nvidia_driver(name) && fs.deployment.visibility == Visibility::ThisMachine;
-    let severity = if is_certain && !is_local_driver {
+    let unseen = fs
+        .unseen_library()
+        .filter(|_| runtime.is_none() && in_tree.is_none());
+    let severity = if is_certain && !is_local_driver && unseen.is_none() {
         Severity::Error
     } else {
         Severity::Warning
     };
 
     let (reason, hint) = reason_and_hint(name, requester, in_tree.as_deref());
-    let message = format!("{chain}, which {reason}");
+    let mut message = format!("{chain}, which {reason}");
+    if let Some(library) = unseen {
+        message += &format!(", unless the site's {} has it", library.declared.name);
+    }
     let finding = Finding::new(Code::LibraryMissing, severity, [&requester.shown], message);
     let cause = runtime.map_or(name, |runtime| runtime.title());
     Fault::new(cause, finding.hint(hint)).about_absent(name)
@@ -91,9 +97,11 @@ fn reason_and_hint(
             runtime.title(),
             runtime.section()
         ),
-        None => "add the package that has it; if the target has it, say so with a site file from \
-                 `envbuild probe`"
-            .to_owned(),
+        None => {
+            "add the package that has it; if the target has it, declare it as `[site.NAME]`, or \
+                 say so with a site file from `envbuild probe`"
+                .to_owned()
+        }
     };
     ("is missing".to_owned(), hint)
 }
@@ -101,7 +109,7 @@ fn reason_and_hint(
 /// A note, if the library may well be in a part of the site that cannot be seen.
 fn unchecked_note(fs: &TargetFs, name: &str) -> Option<Fault> {
     let runtime = fs.unseen_runtime_of(name)?;
-    let kind = runtime.kind;
+    let section = runtime.declared.section();
     // Environment modules can add search directories, but cannot supply a file named by its path.
     if runtime.is_local && name.contains('/') {
         return None;
@@ -109,11 +117,11 @@ fn unchecked_note(fs: &TargetFs, name: &str) -> Option<Fault> {
 
     let message = format!(
         "the site's {} was not checked, so `{name}` is taken on trust",
-        kind.title()
+        runtime.declared.title()
     );
-    let finding = Finding::new(Code::NotChecked, Severity::Note, [kind.section()], message)
+    let finding = Finding::new(Code::NotChecked, Severity::Note, [&section], message)
         .hint("run `envbuild probe` on the cluster, and use the site file that it writes");
-    Some(Fault::new(kind.section(), finding).about(name))
+    Some(Fault::new(section, finding).about(name))
 }
 
 /// Reports the tree's need for another major release of a toolkit than the site's. The library's

@@ -67,6 +67,7 @@ mod variants;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use deployment::{Deployment, Visibility};
+pub use duplicates::base_name;
 pub use inventory::record_libraries;
 pub use trace::{leaks, loaded};
 pub use tree::Tree;

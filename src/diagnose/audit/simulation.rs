@@ -192,6 +192,7 @@ pub fn simulate_all<'a>(roots: &Roots<'a>) -> (Vec<Simulation<'a>>, Vec<Root>) {
     }
 
     simulate_unreached(roots, &plugins, &mut simulations);
+    simulate_site_plugins(roots, &mut simulations);
     (simulations, unloadable)
 }
 
@@ -223,6 +224,34 @@ fn simulate_unreached<'a>(
             let simulation = Simulation::new(roots, plugin);
             reached.extend(simulation.process.files().map(|file| file.path.clone()));
             simulations.push(simulation);
+        }
+    }
+}
+
+/// Adds a simulation for each library of `[site.NAME]` that nothing has loaded, and that must be
+/// meant to be opened while a job runs, as RCCL's plugin is.
+///
+/// Looking at its files also has them hashed. Only the one with the shortest name is loaded, since
+/// the others are often variants for compilers that the job does not use.
+fn simulate_site_plugins<'a>(roots: &Roots<'a>, simulations: &mut Vec<Simulation<'a>>) {
+    let fs = roots.fs;
+    for library in fs.site_runtimes.iter().filter(|it| it.is_library()) {
+        let mut paths = library.own_libraries();
+        paths.sort_by_key(|path| path.len());
+        let real_paths = paths.iter().filter_map(|path| fs.resolve(path));
+        let real_paths: HashSet<_> = real_paths.map(|real| real.path).collect();
+        let loads_it = |simulation: &Simulation| {
+            let mut files = simulation.process.files();
+            files.any(|file| real_paths.contains(&file.path))
+        };
+        if simulations.iter().any(loads_it) {
+            continue;
+        }
+
+        let files: Vec<_> = paths.iter().filter_map(|path| fs.file(path)).collect();
+        if let Some(file) = files.into_iter().find(|it| it.is_loadable_on(fs.arch())) {
+            let kind = RootKind::Plugin;
+            simulations.push(Simulation::new(roots, Root { kind, file }));
         }
     }
 }

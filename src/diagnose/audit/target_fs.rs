@@ -19,6 +19,7 @@ use crate::base::wildcard::matches_any_wildcard;
 use crate::formats::elf::{Scan, ld_cache};
 use crate::model::files::{FileNode, LINK_LIMIT};
 use crate::model::probe::Probe;
+use crate::model::site_library::is_named_after;
 use crate::model::target::{Arch, Target};
 use crate::model::vendor::Vendor;
 use crate::model::version::Release;
@@ -34,7 +35,7 @@ pub struct TargetFs<'a> {
     pub site_runtimes: Vec<SiteRuntime>,
     /// The deployment's `LD_LIBRARY_PATH`, followed by what the site's modules add to it.
     pub library_path: Vec<String>,
-    /// The site's prefixes, both as declared and with their links resolved.
+    /// The site's prefixes and other paths, both as declared and with their links resolved.
     prefixes: Vec<SitePrefix>,
     /// Every path that has been tried as a file, with the result.
     files: RefCell<HashMap<String, Option<Rc<TargetFile>>>>,
@@ -69,7 +70,7 @@ impl<'a> TargetFs<'a> {
         let mut prefixes = Vec::new();
         for runtime in &site_runtimes {
             library_path.extend_from_slice(&runtime.module_dirs);
-            if let Some(path) = &runtime.prefix {
+            for path in runtime.paths() {
                 prefixes.push(SitePrefix {
                     path: path.clone(),
                     is_local: runtime.is_local,
@@ -304,9 +305,26 @@ impl<'a> TargetFs<'a> {
 
     /// The site's runtime to which this library belongs, if it may have unseen libraries.
     pub fn unseen_runtime_of(&self, name: &str) -> Option<&SiteRuntime> {
-        let kind = KNOWN.runtime_of(file_name(name))?;
+        let kind = KNOWN.runtime_of(file_name(name));
+        let owns_it = |runtime: &&SiteRuntime| {
+            Some(runtime.declared.kind) == kind
+                || runtime.is_library() && is_named_after(&runtime.declared.name, name)
+        };
         let mut runtimes = self.site_runtimes.iter();
-        runtimes.find(|runtime| runtime.kind == kind && runtime.has_unseen_libraries)
+        let owner = runtimes.find(|it| it.has_unseen_libraries && owns_it(it));
+
+        // With the site hidden on purpose, any name may be one that a library's modules provide.
+        let is_hidden = self.deployment.visibility == Visibility::Nothing;
+        if owner.is_none() && is_hidden && kind.is_none() && self.library_in_tree(name).is_none() {
+            return self.unseen_library();
+        }
+        owner
+    }
+
+    /// A library of `[site.NAME]` that is neither on this machine nor in the probe.
+    pub fn unseen_library(&self) -> Option<&SiteRuntime> {
+        let mut runtimes = self.site_runtimes.iter();
+        runtimes.find(|runtime| runtime.is_library() && runtime.has_unseen_libraries)
     }
 
     /// Whether a library that was not found may yet be in a part of the site that is not seen.

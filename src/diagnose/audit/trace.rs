@@ -103,10 +103,7 @@ fn leak(
     // with its plugins, is not the image's doing.
     let is_for_image = !requester.is_empty() && (!requester.starts_with('/') || is_own(requester));
     let runtime = KNOWN.runtime_of(name);
-    let may_be_from_site = fs
-        .site_runtimes
-        .iter()
-        .any(|site| Some(site.kind) == runtime && site.has_unseen_libraries);
+    let may_be_from_site = fs.unseen_runtime_of(name).is_some();
     let is_from_site = fs.is_in_site(&real) || fs.is_in_site(path) || may_be_from_site;
 
     let (severity, ending) = if let Some(own) = fs.vendor_library(name) {

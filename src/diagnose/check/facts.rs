@@ -10,7 +10,7 @@ use crate::base::Span;
 use crate::model::lock::{Package, Source, conda_release};
 use crate::model::manifest::EnvPart;
 use crate::model::manifest::pypi::DependencySource;
-use crate::model::runtime::Provider;
+use crate::model::runtime::{Provider, RuntimeKind};
 use crate::model::vendor::Vendor;
 use crate::model::version::{Range, Release};
 use crate::model::{Manifest, PackageName};
@@ -104,12 +104,16 @@ impl<'a> Facts<'a> {
         let launcher = format!("launcher.{}", manifest.launcher.kind);
         self.add(launcher, self.span("launcher", "kind"));
 
-        let runtimes = manifest.runtimes.iter();
-        let runtimes = runtimes.map(|(vendor, own)| (vendor.info().section, &own.value.supply));
-        let mpi = manifest.mpi.iter().map(|mpi| ("mpi", &mpi.value.supply));
-        for (section, supply) in runtimes.chain(mpi) {
-            for module in &supply.modules {
-                self.add(format!("module.{module}"), self.span(section, "modules"));
+        for declared in manifest.declarations() {
+            let section = declared.section();
+            let span = |key| manifest.span(&Vec::from_iter(section.split('.').chain([key])));
+            for module in &declared.supply.modules {
+                self.add(format!("module.{module}"), span("modules"));
+            }
+            if declared.kind == RuntimeKind::Library {
+                let version = declared.version.unwrap_or_default();
+                let span = span("version").or(span("modules")).or(span("prefix"));
+                self.add_versioned(section, &version, span);
             }
         }
         if !self.locked.is_empty() {

@@ -17,7 +17,8 @@
 //!    also calls [`mod@builds`], which asks what each package is built for, and [`jit`].
 //!
 //! [`site()`] is separate, because its result depends on the machine: it compares the manifest with
-//! the ROCm that is installed here, or that the probe describes.
+//! the ROCm that is installed here, or that the probe describes. [`libraries()`] does the same for
+//! the libraries of `[site.NAME]`.
 
 mod builds;
 mod conflicts;
@@ -25,6 +26,7 @@ mod edits;
 mod facts;
 mod hints;
 mod jit;
+mod libraries;
 mod messages;
 mod names;
 mod packages;
@@ -39,5 +41,6 @@ mod versions;
 
 pub use builds::Remedy;
 pub use builds::is_gpu_package;
+pub use libraries::{libraries, library_version};
 pub use site::{missing_rocm_files, site};
 pub use versions::{builds, versions};

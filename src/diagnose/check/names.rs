@@ -10,7 +10,7 @@ pub const PYTHON: &str = "python";
 pub const CUDA: &str = "runtime.cuda";
 pub const ROCM: &str = "runtime.rocm";
 
-const FACT_KINDS: [&str; 19] = [
+const FACT_KINDS: [&str; 20] = [
     "built",
     "channel",
     "conda",
@@ -28,6 +28,7 @@ const FACT_KINDS: [&str; 19] = [
     "mpi",
     "requested",
     "runtime",
+    "site",
     "system",
     "variant",
 ];
@@ -71,7 +72,7 @@ pub fn fact_title(name: &str) -> Option<String> {
             Some(vendor) => vendor.info().driver_title.to_owned(),
             None => format!("{driver} driver"),
         },
-        ("mpi" | "system", rest) => rest.to_owned(),
+        ("mpi" | "site" | "system", rest) => rest.to_owned(),
         (_, rest) => format!("`{rest}`"),
     };
     Some(title)

@@ -1,7 +1,9 @@
 //! Describes this machine as a site file.
 //!
-//! This file examines the machine, and [`site_file`] lays the result out as TOML.
+//! This file examines the machine, [`libraries`] adds those for `[site.NAME]`, and [`site_file`]
+//! lays the result out as TOML.
 
+mod libraries;
 mod site_file;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +17,7 @@ use crate::base::text::count;
 use crate::base::threads::with_workers;
 use crate::base::time::now;
 use crate::base::{Error, Result, Sha256};
+use crate::context::Context;
 use crate::context::host::{installations, machine};
 use crate::diagnose::audit::{self, Deployment, Visibility};
 use crate::diagnose::check;
@@ -22,20 +25,41 @@ use crate::model::manifest::Site;
 use crate::model::probe::{Installation, Probe};
 use crate::model::report::{Reporter, Unit};
 use crate::model::runtime::RuntimeKind;
+use crate::model::site_library::SiteLibraries;
 use crate::model::version::Release;
 
-/// Examines this machine. The runtimes in `prefixes` are preferred to those that it finds itself.
-pub fn probe(prefixes: &[PathBuf], with_hashes: bool, report: &dyn Reporter) -> Result<SiteFile> {
-    for prefix in prefixes {
-        if installations::at(prefix).is_empty() {
-            let message = format!("there is no ROCm, CUDA or MPI at `{}`", prefix.display());
+pub struct ProbeOptions {
+    /// Installations to prefer to those that are found.
+    pub prefixes: Vec<PathBuf>,
+    /// More libraries to declare, each as `NAME=MODULE` or `NAME=DIR`.
+    pub libraries: Vec<String>,
+    pub with_hashes: bool,
+}
+
+/// Examines this machine. It also records the libraries that the sites of the `project` declare.
+pub fn probe(context: &Context, options: &ProbeOptions, project: &[Site]) -> Result<SiteFile> {
+    let report = &*context.report;
+    let mut chosen = SiteLibraries::new();
+    for prefix in &options.prefixes {
+        if !installations::at(prefix).is_empty() {
+            continue;
+        }
+        let Some((name, library)) = libraries::of_prefix(prefix)? else {
+            let prefix = prefix.display();
+            let message = format!("there is no ROCm, CUDA or MPI at `{prefix}`, nor any library");
             return Err(
                 Error::usage(message).hint("give the directory that holds its `bin` and `lib`")
             );
-        }
+        };
+        chosen.insert(name, library);
+    }
+    for argument in &options.libraries {
+        chosen.extend([libraries::of_argument(argument)?]);
     }
 
     let mut target = machine::target()?;
+    let site = Site::bare(target.clone());
+    let (declared, installed) = libraries::find(context, site.clone(), &chosen, project)?;
     let mut probe = Probe {
         host: host_name(),
         time: now(),
@@ -43,15 +67,14 @@ pub fn probe(prefixes: &[PathBuf], with_hashes: bool, report: &dyn Reporter) -> 
         processor: machine::processor(),
         fuse: machine::has_fuse(),
         user_namespaces: machine::has_user_namespaces(),
-        runtimes: find_runtimes(prefixes, report),
+        runtimes: find_runtimes(&options.prefixes, installed, report),
         ..Probe::default()
     };
 
     // There is no image, so the mount point is one that hides nothing of this machine.
-    let site = Site::bare(target.clone());
     let deployment = Deployment::new("/nonexistent", site, Visibility::ThisMachine);
     audit::record_libraries(&deployment, &mut probe);
-    if with_hashes {
+    if options.with_hashes {
         with_workers(|| hash_libraries(&mut probe, report))?;
     }
     target.glibcxx = newest_glibcxx(&probe);
@@ -67,11 +90,16 @@ pub fn probe(prefixes: &[PathBuf], with_hashes: bool, report: &dyn Reporter) -> 
             "the kernel's configuration cannot be read, so `compressors` is left at its default",
         );
     }
-    Ok(SiteFile::new(&target, probe))
+    Ok(SiteFile::new(&target, &declared, probe))
 }
 
-fn find_runtimes(prefixes: &[PathBuf], report: &dyn Reporter) -> Vec<Installation> {
+fn find_runtimes(
+    prefixes: &[PathBuf],
+    libraries: Vec<Installation>,
+    report: &dyn Reporter,
+) -> Vec<Installation> {
     let mut runtimes = installations::all(prefixes);
+    runtimes.extend(libraries);
     for runtime in &mut runtimes {
         // With this, the rules about ROCm's files can be checked on another machine.
         if runtime.name == RuntimeKind::ROCM.section() {
@@ -80,7 +108,8 @@ fn find_runtimes(prefixes: &[PathBuf], report: &dyn Reporter) -> Vec<Installatio
 
         let version = runtime.version.as_deref();
         let version = version.unwrap_or("of an unknown version");
-        let found = format!("{} {version} in `{}`", runtime.name, runtime.prefix);
+        let name = runtime.library_name().unwrap_or(&runtime.name);
+        let found = format!("{name} {version} in `{}`", runtime.prefix);
         report.status("Found", &found);
     }
     runtimes

@@ -1,5 +1,7 @@
 //! The site file that `envbuild probe` writes.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -7,6 +9,7 @@ use crate::context::host::machine;
 use crate::model::manifest::LauncherKind;
 use crate::model::probe::{self, Installation, Probe};
 use crate::model::runtime::{MpiKind, Provider, Runtimes};
+use crate::model::site_library::SiteLibraries;
 use crate::model::target::Target;
 use crate::model::vendor::Vendor;
 
@@ -20,6 +23,8 @@ pub struct SiteFile {
     #[serde(flatten)]
     runtimes: Runtimes<toml::Table>,
     mpi: Option<toml::Table>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    site: BTreeMap<String, toml::Table>,
     launcher: toml::Table,
     probe: ProbeSection,
 }
@@ -33,17 +38,20 @@ struct ProbeSection {
 
 impl SiteFile {
     /// Each runtime's section describes the first of its installations that the probe lists.
-    pub(super) fn new(target: &Target, probe: Probe) -> Self {
+    pub(super) fn new(target: &Target, libraries: &SiteLibraries, probe: Probe) -> Self {
         // A runtime for another vendor's GPUs is of no use on this machine.
         let runtimes = Vendor::ALL
             .into_iter()
             .filter(|vendor| target.gpus.is_empty() || target.has_gpu_of(*vendor))
             .filter_map(|vendor| Some((vendor, gpu_runtime_section(&probe, vendor)?)))
             .collect();
+        let site = libraries.iter();
+        let site = site.map(|(name, library)| (name.clone(), to_table(json!(library))));
         Self {
             target: to_table(json!(target)),
             runtimes,
             mpi: probe.runtimes.iter().find_map(mpi_section),
+            site: site.collect(),
             launcher: to_table(json!({ "kind": launcher_kind() })),
             probe: ProbeSection {
                 format: probe::FORMAT,

@@ -27,14 +27,6 @@ _envbuild_default() {
     esac
 }
 
-_envbuild_prepend() {
-    eval "_envbuild_old=\${$1:-}"
-    case $_envbuild_old: in
-        "$2":*) ;;
-        *) export "$1=$2${_envbuild_old:+:$_envbuild_old}" ;;
-    esac
-}
-
 # The user's own directories come first, but not those that another image has left.
 _envbuild_append() {
     eval "_envbuild_old=\${$1:-}"
@@ -45,23 +37,7 @@ _envbuild_append() {
     esac
 }
 
-# The `module` function is missing in a job whose environment was not exported.
-_envbuild_load() {
-    if command -v module >/dev/null 2>&1; then
-        module load "$1"
-    elif [ -x "${LMOD_CMD:-${MODULES_CMD:-}}" ]; then
-        eval "$("${LMOD_CMD:-$MODULES_CMD}" sh load "$1")"
-    else
-        false
-    fi
-}
-
-# A bare name gives the site's default, so the declared version in $2 is tried first.
-_envbuild_module() {
-    if [ -n "${2:-}" ] && _envbuild_load "$1/$2" 2>/dev/null; then return; fi
-    _envbuild_load "$1" || echo "activate: warning: cannot load the module $1" >&2
-}
-
+@FUNCTIONS@
 # Modules and conda's hooks read variables that may be unset.
 case $- in *u*) _envbuild_strict=1; set +u ;; *) _envbuild_strict= ;; esac
 
@@ -93,6 +69,6 @@ fi
 
 export ENVBUILD_PREFIX="$_envbuild_root" ENVBUILD_IMAGE_CACHE="$_envbuild_cache"
 if [ -n "$_envbuild_strict" ]; then set -u; fi
-unset -f _envbuild_default _envbuild_prepend _envbuild_append _envbuild_load _envbuild_module
-unset _envbuild_root _envbuild_cache _envbuild_old _envbuild_path _envbuild_strict _envbuild_hooks _envbuild_hook
+unset -f _envbuild_default _envbuild_prepend _envbuild_append _envbuild_ask _envbuild_load _envbuild_module
+unset _envbuild_root _envbuild_cache _envbuild_old _envbuild_path _envbuild_strict _envbuild_hooks _envbuild_hook _envbuild_found
 hash -r 2>/dev/null || true

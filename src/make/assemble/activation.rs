@@ -2,15 +2,17 @@
 //! for Python's start-up, and for the `uenv` tool.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::base::shell::shell_quote;
+use crate::context::host::modules;
 use crate::model::Manifest;
 use crate::model::frameworks::FRAMEWORKS;
 use crate::model::manifest::EnvPart;
-use crate::model::runtime::{CRAY_LIBFABRIC, Mpi, MpiKind, Provider, Runtime, Supply};
+use crate::model::runtime::{Mpi, MpiKind, Provider, Runtime, is_system_prefix};
 use crate::model::setting::{Operation, Setting};
 use crate::model::target::{Arch, site_packages};
 use crate::model::vendor::Vendor;
@@ -91,9 +93,9 @@ pub struct Activation<'a> {
     manifest: &'a Manifest,
     /// The image's id, which names its cache directory.
     id: &'a str,
-    /// Shell code that loads the site's modules.
-    modules: Vec<String>,
     settings: Vec<Setting>,
+    /// How many of `settings` are for the site, and so come before its libraries' modules.
+    site_settings: usize,
     /// The manifest's `[env]`, which is applied last so that it wins.
     env: Vec<Setting>,
 }
@@ -104,8 +106,8 @@ impl<'a> Activation<'a> {
         let mut activation = Self {
             manifest,
             id,
-            modules: Vec::new(),
             settings: Vec::new(),
+            site_settings: 0,
             env: Vec::new(),
         };
         if let Some(mpi) = &manifest.mpi {
@@ -115,6 +117,8 @@ impl<'a> Activation<'a> {
         for (vendor, runtime) in manifest.runtimes.iter().rev() {
             activation.add_gpu_runtime(vendor, &runtime.value);
         }
+        activation.add_library_prefixes();
+        activation.site_settings = activation.settings.len();
         activation.add_built_in_settings(has_file);
         activation.with_env(&manifest.env)
     }
@@ -166,7 +170,6 @@ impl<'a> Activation<'a> {
     fn add_gpu_runtime(&mut self, vendor: Vendor, runtime: &Runtime) {
         let Runtime { version, supply } = runtime;
         let info = vendor.info();
-        self.load_modules(supply, info.section, Some(&version.to_string()));
 
         let home = if supply.from == Provider::Conda {
             Some(PREFIX)
@@ -190,13 +193,6 @@ impl<'a> Activation<'a> {
     }
 
     fn add_mpi(&mut self, mpi: &Mpi) {
-        self.load_modules(&mpi.supply, &mpi.name.to_string(), mpi.version.as_deref());
-        if mpi.name == MpiKind::CrayMpich {
-            let version = shell_quote(mpi.version.as_deref().unwrap_or_default());
-            let steps = include_str!("activate_cray.sh").replace("@LIBFABRIC@", CRAY_LIBFABRIC);
-            self.modules
-                .push(format!("_envbuild_version={version}\n{steps}"));
-        }
         if let Some(prefix) = &mpi.supply.prefix {
             self.prepend_search_paths(prefix, &["lib"]);
         }
@@ -218,18 +214,14 @@ impl<'a> Activation<'a> {
         }
     }
 
-    /// A module that is named after the runtime and has no version is also given the declared
-    /// `version`. The script loads that version if the site has it.
-    fn load_modules(&mut self, supply: &Supply, runtime: &str, version: Option<&str>) {
-        for module in &supply.modules {
-            let mut words = vec![shell_quote(module)];
-            if module.trim_end_matches("-abi") == runtime
-                && let Some(version) = version
+    /// uenv and the audit see only these. The script does the rest, once it has loaded the modules.
+    fn add_library_prefixes(&mut self) {
+        for library in self.manifest.libraries.values() {
+            if let Some(prefix) = &library.supply.prefix
+                && !is_system_prefix(Path::new(prefix))
             {
-                words.push(shell_quote(version));
+                self.prepend_search_paths(prefix, &["lib", "lib64"]);
             }
-            self.modules
-                .push(format!("_envbuild_module {}", words.join(" ")));
         }
     }
 
@@ -248,14 +240,18 @@ impl<'a> Activation<'a> {
 
     /// The file `activate`, filled in from the template `activate.sh`.
     pub fn script(&self) -> String {
-        let mut settings = self.modules.clone();
-        settings.extend(self.settings.iter().map(Setting::shell_line));
+        let (of_site, of_image) = self.settings.split_at(self.site_settings);
+        let mut settings = modules::of_runtimes(&self.manifest.declared_site());
+        settings.extend(of_site.iter().map(Setting::shell_line));
+        settings.extend(modules::of_libraries(&self.manifest.libraries));
+        settings.extend(of_image.iter().map(Setting::shell_line));
         if self.manifest.runtimes.rocm().is_some() {
             settings.push(SPACE_WARNING.to_owned());
         }
         let env: Vec<_> = self.env.iter().map(Setting::shell_line).collect();
 
         let fill = |line: &str| match line {
+            "@FUNCTIONS@" => modules::FUNCTIONS.to_owned() + "\n",
             "@SETTINGS@" => settings.join("\n") + "\n",
             "@ENV@" => env.join("\n") + "\n",
             other => other.replace("@ID@", self.id) + "\n",

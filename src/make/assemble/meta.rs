@@ -118,7 +118,7 @@ impl Assembler<'_> {
     ) -> ImageInfo {
         let manifest = self.manifest();
         ImageInfo {
-            format: ImageInfo::format_for(&manifest.smoke),
+            format: ImageInfo::format_for(manifest),
             name: manifest.name.clone(),
             version: manifest.version.clone(),
             id,
@@ -126,6 +126,7 @@ impl Assembler<'_> {
             target: manifest.target.clone(),
             runtimes: manifest.runtimes.map(|runtime| runtime.value.clone()),
             mpi: manifest.mpi.as_ref().map(|mpi| mpi.value.clone()),
+            site: manifest.libraries.clone(),
             smoke: manifest.smoke.clone(),
             prefix: manifest.image.prefix.clone(),
             fixed_prefix_files,

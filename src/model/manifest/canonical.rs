@@ -42,6 +42,7 @@ impl Manifest {
             },
             "target": self.target,
             "mpi": self.mpi.as_ref().map(|mpi| &mpi.value),
+            "site": self.libraries,
             "channels": self.channels.custom_order(),
             "index": table(&self.indexes, |index| json!({ "packages": index.patterns() })),
             "conda": self.conda_json(),

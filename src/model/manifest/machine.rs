@@ -1,4 +1,5 @@
 //! Reads the sections that describe a machine: `[target]`, `[rocm]`, `[cuda]`, `[mpi]`, `[probe]`.
+//! `[site]` is read by `libraries.rs`.
 
 use std::collections::BTreeSet;
 
@@ -162,7 +163,7 @@ fn read_mpi(node: &Node) -> Result<Located<Mpi>> {
     Ok(table.get("version").unwrap_or(node).located(mpi))
 }
 
-fn read_supply(table: &Table) -> Result<Supply> {
+pub fn read_supply(table: &Table) -> Result<Supply> {
     let from = table.optional("from", Node::parsed)?;
     let mut supply = Supply {
         from: from.unwrap_or(Provider::Site),

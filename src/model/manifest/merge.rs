@@ -23,6 +23,7 @@ pub const SECTIONS: &[&str] = &[
     "rocm",
     "cuda",
     "mpi",
+    "site",
     "channels",
     "channel",
     "conda",
@@ -168,7 +169,7 @@ fn normalize_package_names(section: &mut Field) -> Result<()> {
     let normalize: fn(&str) -> String = match section.key.as_str() {
         "pypi" | "substitute" => |name| PackageName::new(name).to_string(),
         // conda-forge distinguishes `_` from `-`.
-        "conda" => str::to_lowercase,
+        "conda" | "site" => str::to_lowercase,
         _ => return Ok(()),
     };
     let Value::Table(packages) = &mut section.node.value else {

@@ -14,6 +14,7 @@ mod env;
 mod image;
 mod indexes;
 mod launcher;
+mod libraries;
 mod machine;
 mod merge;
 mod name;
@@ -42,7 +43,8 @@ pub use smoke::{Smoke, SmokeTest, is_module_name};
 use super::PackageName;
 use super::finding::Allow;
 use super::probe::Probe;
-use super::runtime::{Mpi, Runtime, Runtimes};
+use super::runtime::{Declaration, Mpi, Runtime, Runtimes};
+use super::site_library::SiteLibraries;
 use super::target::Target;
 use super::tree::{Node, Table};
 use super::version::Release;
@@ -65,6 +67,7 @@ pub struct Manifest {
     /// Each one's span is that of its `version`.
     pub runtimes: Runtimes<Located<Runtime>>,
     pub mpi: Option<Located<Mpi>>,
+    pub libraries: SiteLibraries,
     /// Each package's version and, after a space, its build, as conda writes them.
     pub conda: BTreeMap<String, Located<String>>,
     /// The entries of `conda` that name a channel or a file.
@@ -112,10 +115,12 @@ impl Manifest {
             RocmSection::Optional
         };
         let machine = machine::read(&root, rocm)?;
+        let libraries = libraries::read(&root)?;
         let placeholders = Placeholders {
             python: python.value,
             runtimes: &machine.runtimes,
             mpi: machine.mpi.as_ref().map(|mpi| &mpi.value),
+            libraries: &libraries,
         };
         let (smoke, smoke_files) = smoke::read(&root, &machine.target)?;
         let env = env::read(&root, &placeholders)?;
@@ -145,6 +150,7 @@ impl Manifest {
             target: machine.target,
             runtimes: machine.runtimes,
             mpi: machine.mpi,
+            libraries,
             probe: machine.probe,
             smoke,
             smoke_files,
@@ -177,14 +183,27 @@ impl Manifest {
 
     /// The parts of the manifest that describe the machine.
     pub fn site(&self) -> Site {
+        Site {
+            probe: self.probe.clone(),
+            ..self.declared_site()
+        }
+    }
+
+    /// The same without the probe, which may be large.
+    pub fn declared_site(&self) -> Site {
         let runtimes = self.runtimes.map(|runtime| runtime.value.clone());
         let mpi = self.mpi.as_ref().map(|mpi| mpi.value.clone());
         Site {
             target: self.target.clone(),
             runtimes,
             mpi,
-            probe: self.probe.clone(),
+            libraries: self.libraries.clone(),
+            probe: None,
         }
+    }
+
+    pub fn declarations(&self) -> Vec<Declaration> {
+        self.declared_site().declarations()
     }
 
     /// Where the value under these nested keys is written, if it is.

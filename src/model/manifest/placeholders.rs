@@ -4,6 +4,7 @@ use crate::base::spelling::suggest;
 use crate::base::{Error, Result};
 use crate::model::files::ImagePath;
 use crate::model::runtime::{Mpi, Provider, Runtime, RuntimeKind, Runtimes};
+use crate::model::site_library::SiteLibraries;
 use crate::model::target::site_packages;
 use crate::model::tree::{Located, Node};
 use crate::model::version::Release;
@@ -15,6 +16,11 @@ const NAMES: &[&str] = &[
     "cuda.prefix",
     "mpi.prefix",
 ];
+
+fn is_placeholder(name: &str) -> bool {
+    let library = name.strip_prefix("site.");
+    NAMES.contains(&name) || library.is_some_and(|rest| rest.ends_with(".prefix"))
+}
 
 /// A piece of an expanded value. The mount point is known only at run time, so it stays symbolic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +48,7 @@ pub struct Placeholders<'a> {
     pub python: Release,
     pub runtimes: &'a Runtimes<Located<Runtime>>,
     pub mpi: Option<&'a Mpi>,
+    pub libraries: &'a SiteLibraries,
 }
 
 impl Placeholders<'_> {
@@ -51,7 +58,7 @@ impl Placeholders<'_> {
         let mut parts = vec![EnvPart::Text(pieces.next().unwrap_or_default().to_owned())];
         for piece in pieces {
             match piece.split_once('}') {
-                Some((name, rest)) if NAMES.contains(&name) => {
+                Some((name, rest)) if is_placeholder(name) => {
                     parts.push(self.value(name).map_err(|error| error.at(&node.span))?);
                     parts.push(EnvPart::Text(rest.into()));
                 }
@@ -90,12 +97,14 @@ impl Placeholders<'_> {
     }
 
     fn runtime_prefix(&self, section: &str) -> Result<EnvPart> {
-        let supply = match section.parse()? {
-            RuntimeKind::Gpu(vendor) => {
-                let runtime = self.runtimes.get(vendor);
-                runtime.map(|runtime| &runtime.value.supply)
-            }
-            RuntimeKind::Mpi => self.mpi.map(|mpi| &mpi.supply),
+        let supply = if let Some(name) = section.strip_prefix("site.") {
+            let library = self.libraries.get(&name.to_lowercase());
+            library.map(|library| &library.supply)
+        } else if let RuntimeKind::Gpu(vendor) = section.parse()? {
+            let runtime = self.runtimes.get(vendor);
+            runtime.map(|runtime| &runtime.value.supply)
+        } else {
+            self.mpi.map(|mpi| &mpi.supply)
         };
         if supply.is_some_and(|supply| supply.from == Provider::Conda) {
             return Ok(EnvPart::Mount);

@@ -1,12 +1,13 @@
 //! Reads a site file: a partial manifest that describes a machine, for other manifests to extend.
 
-use super::allow;
 use super::machine::{self, RocmSection};
 use super::merge::{Fragment, SECTIONS};
+use super::{allow, libraries};
 use crate::base::Result;
 use crate::model::finding::Allow;
 use crate::model::probe::Probe;
-use crate::model::runtime::{Mpi, Runtimes};
+use crate::model::runtime::{Declaration, Mpi, RuntimeKind, Runtimes};
+use crate::model::site_library::SiteLibraries;
 use crate::model::target::Target;
 
 /// What a manifest or a site file says of the machine.
@@ -15,6 +16,7 @@ pub struct Site {
     pub target: Target,
     pub runtimes: Runtimes,
     pub mpi: Option<Mpi>,
+    pub libraries: SiteLibraries,
     pub probe: Option<Probe>,
 }
 
@@ -25,8 +27,35 @@ impl Site {
             target,
             runtimes: Runtimes::default(),
             mpi: None,
+            libraries: SiteLibraries::new(),
             probe: None,
         }
+    }
+
+    /// The GPU runtimes, the MPI and the other libraries, in that order, whoever provides them.
+    pub fn declarations(&self) -> Vec<Declaration> {
+        let gpu_runtimes = self.runtimes.iter().map(|(vendor, runtime)| Declaration {
+            kind: RuntimeKind::Gpu(vendor),
+            name: vendor.info().section.to_owned(),
+            version: Some(runtime.version.to_string()),
+            prefix: runtime.supply.prefix.clone(),
+            supply: runtime.supply.clone(),
+        });
+        let mpi = self.mpi.as_ref().map(|mpi| Declaration {
+            kind: RuntimeKind::Mpi,
+            name: mpi.name.to_string(),
+            version: mpi.version.clone(),
+            prefix: mpi.site_prefix(),
+            supply: mpi.supply.clone(),
+        });
+        let libraries = self.libraries.iter().map(|(name, library)| Declaration {
+            kind: RuntimeKind::Library,
+            name: name.clone(),
+            version: library.version.clone(),
+            prefix: library.supply.prefix.clone(),
+            supply: library.supply.clone(),
+        });
+        gpu_runtimes.chain(mpi).chain(libraries).collect()
     }
 
     /// Reads a site file, and returns its `[allow]` too.
@@ -37,6 +66,7 @@ impl Site {
             target: machine.target,
             runtimes: machine.runtimes.map(|runtime| runtime.value.clone()),
             mpi: machine.mpi.map(|mpi| mpi.value),
+            libraries: libraries::read(&root)?,
             probe: machine.probe,
         };
         Ok((site, allow::read(&root)?))
