@@ -279,10 +279,14 @@ fn second_copies(fs: &TargetFs, library: &SiteRuntime, simulations: &[Simulation
         bases.insert(&usual);
     }
 
+    let is_copy = |file: &&TargetFile| {
+        let names = [file.name(), file_name(&file.path)];
+        file.origin == FileOrigin::Image && names.iter().any(|it| bases.contains(base_name(it)))
+    };
     let mut copies: Vec<_> = simulations
         .iter()
         .flat_map(|simulation| simulation.process.files())
-        .filter(|file| file.origin == FileOrigin::Image && bases.contains(base_name(file.name())))
+        .filter(is_copy)
         // A vendor's wheel gives way to the site's library, which `shadowing` judges.
         .filter(|file| !KNOWN.is_baseline(file.name()) && !KNOWN.is_in_vendor_wheel(&file.path))
         .map(|file| &file.shown)
