@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Finding;
 use super::files::ImagePath;
 use super::format_version::parse_versioned_json;
-use super::manifest::{Launcher, Manifest, Name, Site, Smoke};
+use super::manifest::{Launcher, Name, Site, Smoke};
 use super::runtime::{Mpi, Runtimes};
 use super::site_library::SiteLibraries;
 use super::target::Target;
@@ -104,13 +104,13 @@ impl ImageInfo {
         }
     }
 
-    /// The oldest format that can hold the manifest's image. A reader of format 1 would ignore a
+    /// The oldest format that can hold all of this. A reader of format 1 would ignore a
     /// test's `rehearse`, and publish the image without that rehearsal. One of format 2 would
     /// ignore `[site]`, and pass the image on a site whose libraries have changed.
-    pub fn format_for(manifest: &Manifest) -> u32 {
-        if !manifest.libraries.is_empty() {
+    pub fn format_for(smoke: &Smoke, libraries: &SiteLibraries) -> u32 {
+        if !libraries.is_empty() {
             3
-        } else if manifest.smoke.tests.iter().any(|test| test.rehearse) {
+        } else if smoke.tests.iter().any(|test| test.rehearse) {
             2
         } else {
             1

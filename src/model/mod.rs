@@ -10,6 +10,7 @@
 
 pub mod config;
 pub mod cuda;
+pub mod declaration;
 pub mod files;
 pub mod finding;
 pub mod fixes;

@@ -37,9 +37,9 @@ fn a_plugin_is_activated_described_and_hashed() {
     let project = with_plugin();
     project.run("up").exits(0).never_says("librccl-net");
     let prefix = project.path("sw/my $net").display().to_string();
-    let code = "import ctypes, os; ctypes.CDLL('librccl-net.so')\n\
-                print(os.environ['RCCL_PLUGIN_DIR'], os.environ['PLUGIN'])";
-    let expected = format!("{prefix} {prefix}/lib64/librccl-net.so");
+    let code = "from os import environ as env\n\
+                print(env['RCCL_PLUGIN_DIR'], env['PLUGIN'], env['LD_LIBRARY_PATH'].split(':')[0])";
+    let expected = format!("{prefix} {prefix}/lib64/librccl-net.so {prefix}/lib64");
     assert_eq!(project.python("env", code), expected);
 
     let inspected = project.run("inspect --json").exits(0).json();
@@ -190,17 +190,9 @@ fn install_tally(project: &Project, version: &str, answer: u32) {
 fn with_source_build() -> Project {
     let project = Project::local();
     let backend = std::fs::read(format!("{REPOSITORY}/tests/doubles/shell_backend.py")).unwrap();
-    // TEMP-START
-    let python = crate::support::python::MACHINE_PYTHON.program.display();
-    let uv = std::fs::read_to_string(format!("{REPOSITORY}/tests/doubles/fake_uv_build.py"));
-    if let Ok(uv) = uv {
-        project.shell("mv mirror/fake-uv mirror/fake-uv-compile");
-        project.write_program("mirror/fake-uv", format!("#!{python} -IS\n{uv}"));
-    }
-    // TEMP-END
     let pyproject = "[build-system]\nrequires = []\nbuild-backend = 'backend'\n\
                      backend-path = ['.']\n";
-    let program = "#include <stdio.h>\n#include <tally.h>\n\
+    let program = "#include <mpi.h>\n#include <stdio.h>\n#include <tally.h>\n\
                    int main(void) { printf(\"%d\", tally()); }\n";
     let build = "test -f $TALLY_DIR/include/tally.h; cc main.c $(pkg-config --libs tally); ./a.out";
     project

@@ -14,8 +14,8 @@ pub mod installations;
 pub mod job;
 pub mod libraries;
 pub mod machine;
-pub mod processor;
 pub mod modules;
+pub mod processor;
 pub mod toolchain;
 
 pub use build_files::{BuildFiles, SeenRoots, paths_in};

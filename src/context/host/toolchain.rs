@@ -71,8 +71,8 @@ pub fn is_system_dir(dir: &Path) -> bool {
 /// Fills `dir` with symlinks to the system's programs, except for undeclared compilers.
 ///
 /// The system's C compiler stays unless the environment `has_compiler` of its own, since most sites
-/// expect it to be used.
-pub fn link_system_programs(dir: &Path, has_compiler: bool) -> Result<()> {
+/// expect it to be used. Its MPI stays if that `is_mpi_declared`.
+pub fn link_system_programs(dir: &Path, has_compiler: bool, is_mpi_declared: bool) -> Result<()> {
     fs::create_dir_all(dir)?;
     for system_dir in SYSTEM_PROGRAMS {
         // A build that lacked a program by accident could succeed, and its wheel would be cached.
@@ -84,7 +84,9 @@ pub fn link_system_programs(dir: &Path, has_compiler: bool) -> Result<()> {
             let program = program.on("read", system_dir)?;
             let name = program.file_name();
             let text = name.to_string_lossy();
-            let is_hidden = runtime_of(&text).is_some() || (has_compiler && is_compiler(&text));
+            let is_undeclared = |kind| kind != RuntimeKind::Mpi || !is_mpi_declared;
+            let is_hidden = runtime_of(&text).is_some_and(is_undeclared)
+                || (has_compiler && is_compiler(&text));
             let link = dir.join(&name);
             // A name can be in both directories, and the first one wins.
             if !is_hidden && !link.is_symlink() {

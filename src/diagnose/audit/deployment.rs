@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use super::paths::strip_dir;
 use crate::context::host::processor::is_native;
+use crate::model::declaration::Declaration;
 use crate::model::manifest::Site;
 use crate::model::probe::{Installation, Probe};
-use crate::model::runtime::{Declaration, Provider, RuntimeKind, is_system_prefix};
+use crate::model::runtime::{Provider, RuntimeKind, is_system_prefix};
 use crate::model::site_library::is_named_after;
 
 /// What the audit may look at outside the tree.

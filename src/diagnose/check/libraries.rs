@@ -2,8 +2,9 @@
 
 use crate::base::Span;
 use crate::context::host::libraries::has_modules;
+use crate::model::declaration::Declaration;
 use crate::model::probe::Installation;
-use crate::model::runtime::{Declaration, RuntimeKind};
+use crate::model::runtime::RuntimeKind;
 use crate::model::{Code, Finding, Manifest, Severity};
 
 /// `installed` are the declared libraries that this machine has.

@@ -14,6 +14,7 @@ use crate::model::frameworks::FRAMEWORKS;
 use crate::model::manifest::EnvPart;
 use crate::model::runtime::{Mpi, MpiKind, Provider, Runtime, is_system_prefix};
 use crate::model::setting::{Operation, Setting};
+use crate::model::site_library;
 use crate::model::target::{Arch, site_packages};
 use crate::model::vendor::Vendor;
 
@@ -98,6 +99,7 @@ pub struct Activation<'a> {
     site_settings: usize,
     /// The manifest's `[env]`, which is applied last so that it wins.
     env: Vec<Setting>,
+    is_for_build: bool,
 }
 
 impl<'a> Activation<'a> {
@@ -109,6 +111,7 @@ impl<'a> Activation<'a> {
             settings: Vec::new(),
             site_settings: 0,
             env: Vec::new(),
+            is_for_build: false,
         };
         if let Some(mpi) = &manifest.mpi {
             activation.add_mpi(&mpi.value);
@@ -123,8 +126,23 @@ impl<'a> Activation<'a> {
         activation.with_env(&manifest.env)
     }
 
-    /// Sets these variables in place of the manifest's `[env]`.
-    pub fn with_env(mut self, env: &BTreeMap<String, Vec<EnvPart>>) -> Self {
+    /// The activation of a source build, which sets these variables in place of `[env]`.
+    pub fn for_build(self, env: &BTreeMap<String, Vec<EnvPart>>) -> Self {
+        let mut activation = self.with_env(env);
+        activation.is_for_build = true;
+        // The script's `NAME_DIR` gives way to a module's other variables, and so it does to these.
+        for name in activation.manifest.libraries.keys() {
+            let variable = |suffix| format!("{}_{suffix}", site_library::variable_stem(name));
+            let others = ["INCLUDEDIR", "LIBDIR", "PKGCONFIG_NAME"].map(variable);
+            if others.iter().any(|other| env.contains_key(other)) {
+                let unset = Setting::new(Operation::Unset, &variable("DIR"), "");
+                activation.env.insert(0, unset);
+            }
+        }
+        activation
+    }
+
+    fn with_env(mut self, env: &BTreeMap<String, Vec<EnvPart>>) -> Self {
         self.env.clear();
         for (name, parts) in env {
             let setting = Setting::new(Operation::Set, name, EnvPart::join(parts, PREFIX));
@@ -243,6 +261,10 @@ impl<'a> Activation<'a> {
         let (of_site, of_image) = self.settings.split_at(self.site_settings);
         let mut settings = modules::of_runtimes(&self.manifest.declared_site());
         settings.extend(of_site.iter().map(Setting::shell_line));
+        let mpi = self.manifest.mpi.as_ref();
+        if self.is_for_build && mpi.is_some_and(|mpi| mpi.value.supply.from == Provider::Site) {
+            settings.push(modules::MPI_HEADERS.to_owned());
+        }
         settings.extend(modules::of_libraries(&self.manifest.libraries));
         settings.extend(of_image.iter().map(Setting::shell_line));
         if self.manifest.runtimes.rocm().is_some() {

@@ -118,7 +118,7 @@ impl Assembler<'_> {
     ) -> ImageInfo {
         let manifest = self.manifest();
         ImageInfo {
-            format: ImageInfo::format_for(manifest),
+            format: ImageInfo::format_for(&manifest.smoke, &manifest.libraries),
             name: manifest.name.clone(),
             version: manifest.version.clone(),
             id,

@@ -41,9 +41,10 @@ pub use site::Site;
 pub use smoke::{Smoke, SmokeTest, is_module_name};
 
 use super::PackageName;
+use super::declaration::Declaration;
 use super::finding::Allow;
 use super::probe::Probe;
-use super::runtime::{Declaration, Mpi, Runtime, Runtimes};
+use super::runtime::{Mpi, Runtime, Runtimes};
 use super::site_library::SiteLibraries;
 use super::target::Target;
 use super::tree::{Node, Table};

@@ -4,9 +4,10 @@ use super::machine::{self, RocmSection};
 use super::merge::{Fragment, SECTIONS};
 use super::{allow, libraries};
 use crate::base::Result;
+use crate::model::declaration::Declaration;
 use crate::model::finding::Allow;
 use crate::model::probe::Probe;
-use crate::model::runtime::{Declaration, Mpi, RuntimeKind, Runtimes};
+use crate::model::runtime::{Mpi, RuntimeKind, Runtimes};
 use crate::model::site_library::SiteLibraries;
 use crate::model::target::Target;
 

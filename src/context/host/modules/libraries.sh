@@ -6,7 +6,7 @@ _envbuild_paths() {
 
 # Prints the paths on standard input that were not there before a library's modules were loaded.
 _envbuild_new() {
-    command -p grep -vxF -e "$_envbuild_before" || true
+    { printf '%s\n' "$_envbuild_before" | command -p grep -vxF -f - /dev/fd/3 || true; } 3<&0
 }
 
 # Prints the first installation that the modules have named, and that has a file like $1. Modules agree on no variable for it.
@@ -63,15 +63,23 @@ _envbuild_offer() {
     [ ! -d "$2" ] || _envbuild_prepend "$1" "$2"
 }
 
+# Sets the variable $1 to the prefix $2, unless a module has set it. An older value would name another installation.
+_envbuild_point() {
+    eval "_envbuild_old=\${$1:-}"
+    case $_envbuild_old/ in "$2"/*) return 0 ;; esac
+    if [ -z "$_envbuild_main" ] || [ -z "$(printf %s "$_envbuild_old" | _envbuild_new)" ]; then export "$1=$2"; fi
+}
+
 # Shows the installation $2 to the loader, compilers, pkg-config and CMake. The names of its variables start with $1.
 _envbuild_expose() {
+    case $2 in "" | /usr | /usr/local) return 0 ;; esac
+    _envbuild_point "$1_ROOT" "$2"
     # h5py, for one, refuses NAME_DIR beside another way to say where the library is.
-    eval "_envbuild_old=\${$1_DIR:-}\${$1_INCLUDEDIR:-}\${$1_LIBDIR:-}\${$1_PKGCONFIG_NAME:-}"
-    case $2 in "" | /usr | /usr/local) return ;; esac
-    [ -n "$_envbuild_old" ] || export "$1_DIR=$2"
-    eval "_envbuild_old=\${$1_ROOT:-}"
-    [ -n "$_envbuild_old" ] || export "$1_ROOT=$2"
+    eval "_envbuild_old=\${$1_INCLUDEDIR:-}\${$1_LIBDIR:-}\${$1_PKGCONFIG_NAME:-}"
+    [ -n "$_envbuild_old" ] || _envbuild_point "$1_DIR" "$2"
 
+    # A plugin may be a directory with nothing but its libraries.
+    [ -d "$2/lib" ] || [ -d "$2/lib64" ] || _envbuild_offer LD_LIBRARY_PATH "$2"
     for _envbuild_name in "$2/lib/$(command -p uname -m)-linux-gnu" "$2/lib64" "$2/lib"; do
         _envbuild_offer LD_LIBRARY_PATH "$_envbuild_name"
         _envbuild_offer LIBRARY_PATH "$_envbuild_name"
@@ -85,7 +93,7 @@ _envbuild_expose() {
 # The arguments are how the names of its variables and of its files start, the declared prefix, the version to load, its own
 # module, and then all its modules. `_envbuild_found` gets a line with its prefix.
 _envbuild_library() {
-    case $_envbuild_found in *$'\n'"$1="*) return ;; esac
+    case $_envbuild_found in *$'\n'"$1="*) return 0 ;; esac
     _envbuild_variable=$1 _envbuild_stem=$2 _envbuild_at=$3 _envbuild_version=$4 _envbuild_main=$5
     shift 5
     if [ $# -gt 0 ]; then
@@ -110,7 +118,7 @@ done
 _envbuild_is_patient=
 _envbuild_libraries
 
-unset -f _envbuild_paths _envbuild_new _envbuild_installation _envbuild_library_modules _envbuild_offer _envbuild_expose \
-    _envbuild_library _envbuild_libraries
+unset -f _envbuild_paths _envbuild_new _envbuild_installation _envbuild_library_modules _envbuild_offer _envbuild_point \
+    _envbuild_expose _envbuild_library _envbuild_libraries
 unset _envbuild_before _envbuild_name _envbuild_wanted _envbuild_is_patient _envbuild_known _envbuild_variable _envbuild_stem \
     _envbuild_at _envbuild_version _envbuild_main

@@ -10,6 +10,9 @@ use crate::model::site_library::{self, SiteLibraries, SiteLibrary};
 /// Defines the shell functions that the rest uses.
 pub const FUNCTIONS: &str = include_str!("functions.sh");
 
+/// For source builds, once the site's MPI is on `PATH`. It needs bash.
+pub const MPI_HEADERS: &str = include_str!("mpi_headers.sh");
+
 /// Loads the modules of the MPI, and then those of the GPU runtimes.
 pub fn of_runtimes(site: &Site) -> Vec<String> {
     let mut lines = Vec::new();

@@ -76,12 +76,14 @@ impl<'a> BuildEnvironment<'a> {
         let has_file = |path: &str| environment.prefix.join(path).exists();
         let activation = Activation::new(tools.manifest, "build", has_file);
         let script = activation
-            .with_env(&stack.variables(&environment.name))
+            .for_build(&stack.variables(&environment.name))
             .script();
         fs::write(&environment.scratch.join("activate"), script)?;
 
         let system_programs = environment.scratch.join("system");
-        host::toolchain::link_system_programs(&system_programs, stack.has_compiler())?;
+        let mpi = tools.manifest.mpi.as_ref();
+        let has_mpi = mpi.is_some_and(|mpi| mpi.value.is_of_system());
+        host::toolchain::link_system_programs(&system_programs, stack.has_compiler(), has_mpi)?;
         Ok(environment)
     }
 

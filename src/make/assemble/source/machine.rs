@@ -111,7 +111,7 @@ fn activated_variables(context: &Context, manifest: &Manifest) -> Result<BTreeMa
     let scratch = context.local.scratch()?;
     let script = scratch.join("activate");
     let activation = Activation::new(manifest, "", |_| false);
-    fs::write(&script, activation.with_env(&BTreeMap::new()).script())?;
+    fs::write(&script, activation.for_build(&BTreeMap::new()).script())?;
 
     let mut command = host::activated(&script, &scratch.join("prefix"), &["/usr/bin/env", "-0"]);
     host::isolate(&mut command, scratch.path()).current_dir(scratch.path());

@@ -87,7 +87,7 @@ impl<'a> BuildStack<'a> {
     pub(super) fn declared_digest(&self) -> Sha256 {
         let archives: Vec<_> = self.conda.iter().map(|one| one.archive()).collect();
         let activation = Activation::new(self.tools.manifest, "", |_| true);
-        Sha256::of_json(&(archives, activation.with_env(&Variables::new()).script()))
+        Sha256::of_json(&(archives, activation.for_build(&Variables::new()).script()))
     }
 
     /// A digest of all that the backend of `name` can see, except for its build requirements.
