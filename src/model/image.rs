@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Finding;
 use super::files::ImagePath;
 use super::format_version::parse_versioned_json;
-use super::manifest::{Launcher, Name, Site, Smoke};
+use super::manifest::{Launcher, Name, Smoke};
 use super::runtime::{Mpi, Runtimes};
 use super::site_library::SiteLibraries;
 use super::target::Target;
@@ -93,17 +93,6 @@ impl BuildRecord {
 }
 
 impl ImageInfo {
-    /// What it expects of the machine.
-    pub fn declared_site(&self) -> Site {
-        Site {
-            target: self.target.clone(),
-            runtimes: self.runtimes.clone(),
-            mpi: self.mpi.clone(),
-            libraries: self.site.clone(),
-            probe: None,
-        }
-    }
-
     /// The oldest format that can hold all of this. A reader of format 1 would ignore a
     /// test's `rehearse`, and publish the image without that rehearsal. One of format 2 would
     /// ignore `[site]`, and pass the image on a site whose libraries have changed.

@@ -217,9 +217,9 @@ fn record_cut_off(
 
 /// Whether the image takes a library from the site, or a runtime from a prefix of it.
 fn uses_site(info: &ImageInfo) -> bool {
-    let declared = info.declared_site().declarations();
-    let has_prefix = declared.iter().any(|one| one.supply.prefix.is_some());
-    has_prefix || !info.site.is_empty()
+    let gpu_supplies = info.runtimes.iter().map(|(_, runtime)| &runtime.supply);
+    let mut supplies = gpu_supplies.chain(info.mpi.as_ref().map(|mpi| &mpi.supply));
+    supplies.any(|supply| supply.prefix.is_some()) || !info.site.is_empty()
 }
 
 pub(super) fn choose_launcher(

@@ -280,7 +280,8 @@ fn modules_of_every_style_give_a_library_to_builds_jobs_and_the_audit() {
         .never_says("warning");
     under_lmod(&project, "", "audit images/env.sqfs")
         .exits(0)
-        .never_says("warning");
+        .says("0 warnings")
+        .never_says("on trust");
     let smoke = "smoke --only integrity --only 'site:*'";
     under_lmod(&project, "", smoke).exits(0);
 
