@@ -10,7 +10,7 @@ use crate::diagnose::probe::{self, ProbeOptions, SiteFile};
 /// The libraries that the manifests of this project declare are recorded too. A manifest that cannot
 /// be read is passed over, since it may extend the very file that is about to be written.
 pub fn probe(context: &Context, options: &ProbeOptions) -> Result<SiteFile> {
-    let manifests = project::all_manifests();
+    let manifests = project::all_environments().unwrap_or_default();
     let sites = manifests
         .iter()
         .filter_map(|it| project::load_site(it).ok());

@@ -18,7 +18,7 @@ use std::path::Path;
 
 pub use environment::{Environment, LockState};
 pub use layout::find_manifest;
-pub use select::{all_environments, all_manifests, find, find_several, remember};
+pub use select::{all_environments, find, find_several, remember};
 
 use crate::base::{Error, Result};
 use crate::model::finding::Allow;

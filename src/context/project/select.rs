@@ -146,7 +146,7 @@ fn default_manifest() -> Result<(PathBuf, &'static str)> {
 }
 
 /// The manifests of the project that the current directory belongs to.
-pub fn all_manifests() -> Vec<PathBuf> {
+fn all_manifests() -> Vec<PathBuf> {
     let root = project_root(Path::new(""));
     let mut manifests = Vec::new();
     for dir in [root.clone(), root.join(ENVIRONMENTS_DIR)] {
