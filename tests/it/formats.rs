@@ -140,3 +140,15 @@ fn an_image_with_a_rehearsal_opens_whole() {
         .exits(0)
         .says("no difference");
 }
+
+#[test]
+fn an_image_with_libraries_of_the_site_opens_whole() {
+    let project = Project::new();
+    project.copy_in(&Path::new(REPOSITORY).join("tests/formats/3"), "");
+    let inspected = project.run("inspect libraries.sqfs").exits(0);
+    inspected.says("hdf5 1.14.3 from site, cray-hdf5-parallel");
+    project
+        .run("diff libraries.sqfs libraries")
+        .exits(0)
+        .says("no difference");
+}

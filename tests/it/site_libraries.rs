@@ -166,7 +166,8 @@ fn write_mpi_module(project: &Project) {
         "prepend_path('MODULEPATH', '@modules/mpich')\nprepend_path('PATH', '@sw/mpi/bin')";
     write(project, "modules/core/mpich/4.0.lua", module);
     let links = "mkdir -p sw/mpi/bin; cd sw/mpi/bin
-                 ln -s /usr/bin/mpicc.mpich mpicc; ln -s /usr/bin/mpiexec.mpich mpiexec";
+                 ln -s /usr/bin/mpicc.mpich mpicc; ln -s /usr/bin/mpiexec.mpich mpiexec
+                 ln -s /usr/bin/hydra_pmi_proxy .";
     project.shell(links).exits(0);
 }
 
@@ -282,8 +283,10 @@ fn modules_of_every_style_give_a_library_to_builds_jobs_and_the_audit() {
         .exits(0)
         .says("0 warnings")
         .never_says("on trust");
-    let smoke = "smoke --only integrity --only 'site:*'";
-    under_lmod(&project, "", smoke).exits(0);
+    let smoke = "smoke env";
+    under_lmod(&project, "", smoke)
+        .exits(0)
+        .says("passed site:tally");
 
     // The site replaces the library, and then installs a later one that the version also matches.
     install_tally(&project, "1.2.0", 13);

@@ -60,8 +60,13 @@ fn absent(declared: &Declaration, place: Option<&Span>) -> Finding {
     let reason = declared.absence();
     // A machine with modules is probably the cluster, where the library ought to be.
     if has_modules() {
-        let hint = "on the cluster, correct it with `module spider` or `module avail`, and list in \
-                    `modules` what must be loaded first; elsewhere, extend a file from `envbuild probe`";
+        let edit = if declared.supply.modules.is_empty() {
+            "correct `prefix`"
+        } else {
+            "check the names with `module avail`, and list in `modules` what must be loaded first"
+        };
+        let hint =
+            format!("{edit}; if this is not the cluster, extend a file from `envbuild probe`");
         let warning = finding(declared, Code::LibraryMissing, Severity::Warning, reason);
         return warning.hint(hint).at(place);
     }
