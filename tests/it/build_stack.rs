@@ -60,7 +60,11 @@ fn a_setup_py_runs_the_site_s_and_conda_s_programs_and_hints_name_only_what_is_a
 fn an_index_s_sdist_is_asked_in_the_same_environment_even_if_it_is_indirect() {
     let project = project_with_tools().with_real_uv();
     project.upload_sdist("ext", "1");
-    // This one would answer uv too, but wrongly. Its newer release cannot go with `ext`.
+    // This one would answer uv too, but wrongly, and so would its wheel for another system. Its
+    // newer release cannot go with `ext`.
+    wheel("quiet", "1")
+        .tag("py3-none-win_amd64")
+        .upload(&project, INDEX);
     for (version, bound) in [("1", "<7"), ("2", ">6")] {
         let setup = format!(
             "import os\nversion = '{version}'\n\
@@ -166,8 +170,8 @@ fn a_build_requirement_is_the_image_s_copy_from_conda_a_path_or_another_build() 
     lock("a").says("`base` 1 from source");
     assert_eq!(project.rebuilt(), ["app", "other"]);
     assert_eq!(project.seen("app"), "12a");
-    lock("b");
-    assert_eq!(project.rebuilt(), ["base", "app"]);
+    lock("b").says("`base` 1 from source");
+    assert_eq!(project.rebuilt(), ["app"]);
     assert_eq!(project.seen("app"), "12b");
 
     project.edit(
@@ -255,7 +259,7 @@ fn a_missing_module_is_found_in_the_image_or_else_gets_the_exact_edit() {
     let setup = "__import__('parsing')\nif building: seen = __import__('late').VERSION";
     project.setup_tree("ext", &[], setup);
     let absent = project.lock_with(EXT).exits(1);
-    absent.says("no package of the image has the module `parsing`");
+    absent.says("the module `parsing` was found in no package of the image");
 
     let manifest = format!("{EXT}py-parser = '*'\nlate = '*'\n");
     project.lock_with(&manifest).exits(0);

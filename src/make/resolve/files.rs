@@ -38,6 +38,24 @@ pub fn pinned_version<'a>(name: &PackageName, pin: &'a Pin) -> Result<&'a str> {
 }
 
 impl Resolver<'_> {
+    /// Whether the target gets each release as an sdist. Unlike choosing, this downloads no file.
+    pub fn come_as_sdists(&self, releases: &[ChosenRelease]) -> Result<Vec<bool>> {
+        in_parallel(releases, |release| {
+            if let Some(archive) = release
+                .previous_file
+                .filter(|_| self.previous.same_platform())
+            {
+                return Ok(!archive.is_wheel());
+            }
+            let index = self.tools.index(release.index)?;
+            let files = index::files(self.tools.context, &index, release.name, |files| {
+                release.best_file(files, &self.target).is_some()
+            })?;
+            let best = release.best_file(&files, &self.target);
+            Ok(best.is_some_and(|file| !file.name.ends_with(".whl")))
+        })
+    }
+
     /// The best file of each release for `platform`, in the same order.
     pub fn choose_files(
         &self,

@@ -9,13 +9,14 @@
 //!   that come from a path, a URL or git, and `problem` states what uv is to solve. `conflict`
 //!   and `elsewhere` deal with a failed solve, and `packages` and `files` turn a solution into lock
 //!   entries.
-//! - `source` keeps the copies of source packages and their answers. `inspect` asks their backends
-//!   in the `solution` so far, and `requirements` decides what each is built with.
+//! - `source` keeps the copies of source packages and their answers, and `backend` asks them in the
+//!   `solution` so far. `requirements` decides what each is built with, and `inspect` locks that.
 //! - `bindings` keeps AMD's Python bindings in step with the environment's ROCm.
 //! - `toolkit` adds the parts of conda's CUDA that the chosen frameworks need, and `undeclared` the
 //!   Python packages that they forget to ask for.
 //! - `cross` adds the Python with which another processor can build the image.
 
+mod backend;
 mod bindings;
 mod conda;
 mod conflict;

@@ -6,9 +6,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::backend::waits_for_another;
 use super::conda::CondaSolution;
 use super::direct::DirectPackages;
-use super::inspect::{Inspector, waits_for_another};
+use super::inspect::Inspector;
 use super::resolver::Resolver;
 use super::solution::Solution;
 use super::source::Sources;
@@ -17,7 +18,6 @@ use crate::base::{Error, ErrorKind, Result};
 use crate::make::packages::pypi::{Pins, Problem, SolveOutcome, Wheel};
 use crate::model::PackageName;
 use crate::model::lock::Package;
-use crate::model::manifest::pypi::DependencySource;
 use crate::model::package::Metadata;
 
 /// How many times conda may be solved again towards what uv wants.
@@ -113,14 +113,20 @@ impl Resolver<'_> {
         pins: &Pins,
     ) -> Result<Vec<Package>> {
         let manifest = self.manifest();
+        // uv may have taken an sdist's requirements from a wheel for another platform, which is
+        // good enough only for a preview.
+        let from_sdists = if self.is_preview {
+            BTreeSet::new()
+        } else {
+            solution.sdists()?
+        };
         let is_asked = |name: &&PackageName| {
             if let Some(found) = direct.get(name) {
                 return !found.is_final;
             }
-            let source = manifest.pypi.get(name).map(|entry| &entry.source);
             let pin = &pins[name];
             let release = ((*name).clone(), pin.version.clone().unwrap_or_default());
-            matches!(source, Some(DependencySource::Index { sdist: true, .. }))
+            from_sdists.contains(name)
                 || manifest.build_settings.contains_key(name)
                 || pin.is_unread
                 || sdists.contains_key(&release)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pep440_rs::Version;
+use pep440_rs::{Operator, Version, VersionSpecifier};
 use pep508_rs::{Requirement, VersionOrUrl};
 
 use super::conflict::mentions;
@@ -94,7 +94,9 @@ impl Resolver<'_> {
             return Some(line.to_owned());
         };
 
-        let version = copy.metadata.version.parse::<Version>().ok()?;
+        let Ok(version) = copy.metadata.version.parse::<Version>() else {
+            return Some(line.to_owned());
+        };
         let is_allowed = allows(&parsed, &version) && !KNOWLEDGE.stands_for.contains_key(&written);
         if is_allowed {
             let is_renamed = *needed != written;
@@ -108,7 +110,10 @@ impl Resolver<'_> {
             return Some(line.to_owned());
         }
         let bare = line.split(';').next().unwrap_or_default().trim();
-        findings.push(self.overruled(request.name, &format!("`{bare}`"), copy));
+        let is_low_pin =
+            KNOWLEDGE.stands_for.contains_key(&written) || pins_older(&parsed, &version);
+        let asked = format!("`{bare}`");
+        findings.push(self.overruled(request.name, &asked, is_low_pin, copy));
         Some(needed.to_string())
     }
 
@@ -142,8 +147,8 @@ impl Resolver<'_> {
             };
             let name = name.clone();
             if copy.is_linked {
-                let asked = format!("another `{name}`, through one of its build requirements,");
-                findings.push(self.overruled(request.name, &asked, copy));
+                let asked = format!("another through one of its build requirements");
+                findings.push(self.overruled(request.name, &asked, false, copy));
                 problem.unbounded.push(name);
             } else {
                 request.held.remove(&name);
@@ -151,14 +156,15 @@ impl Resolver<'_> {
         }
     }
 
-    fn overruled(&self, name: &PackageName, asked: &str, copy: &Held) -> Finding {
+    /// `is_low_pin` says that the requirement is for one release that is older than the image's.
+    fn overruled(&self, name: &PackageName, asked: &str, is_low_pin: bool, copy: &Held) -> Finding {
         let Metadata {
             name: needed,
             version,
             ..
         } = &copy.metadata;
         let message = format!(
-            "`{name}` asks for {asked} to be built with, and gets the image's `{needed}` {version}"
+            "`{name}` is built against the image's `{needed}` {version}, though it asks for {asked}"
         );
         let finding = |severity| {
             let entry = self.manifest().pypi.get(name);
@@ -170,7 +176,7 @@ impl Resolver<'_> {
             )
             .at(entry.map(|entry| &entry.span))
         };
-        if KNOWLEDGE.pinned_low.contains(needed) && !asked.contains('>') {
+        if is_low_pin && KNOWLEDGE.pinned_low.contains(needed) {
             return finding(Severity::Note);
         }
         finding(Severity::Warning).hint(format!(
@@ -214,23 +220,33 @@ impl Resolver<'_> {
     }
 }
 
-/// A requirement by URL allows no other copy.
-fn allows(requirement: &Requirement, version: &Version) -> bool {
+fn bounds(requirement: &Requirement) -> &[VersionSpecifier] {
     match &requirement.version_or_url {
-        Some(VersionOrUrl::VersionSpecifier(allowed)) => allowed.contains(version),
-        Some(VersionOrUrl::Url(_)) => false,
-        None => true,
+        Some(VersionOrUrl::VersionSpecifier(bounds)) => bounds,
+        _ => &[],
     }
+}
+
+/// A requirement by URL allows no other copy.
+fn allows(requirement: &Requirement, held: &Version) -> bool {
+    let is_url = matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)));
+    !is_url && bounds(requirement).iter().all(|bound| bound.contains(held))
+}
+
+fn pins_older(requirement: &Requirement, held: &Version) -> bool {
+    let is_pin = |bound: &VersionSpecifier| {
+        matches!(bound.operator(), Operator::Equal | Operator::EqualStar)
+    };
+    matches!(bounds(requirement), [only] if is_pin(only) && only.version() < held)
 }
 
 /// Projects need NumPy 2's headers, and what is built with those runs on older releases too.
 fn wants_newer_numpy(requirement: &Requirement, held: &Version) -> bool {
-    let Some(VersionOrUrl::VersionSpecifier(bounds)) = &requirement.version_or_url else {
-        return false;
-    };
     let is_newer = |version: &Version| version > held && version.release()[0] == 2;
-    let mut unmet = bounds.iter().filter(|bound| !bound.contains(held));
-    requirement.name.as_ref() == "numpy" && unmet.all(|bound| is_newer(bound.version()))
+    let mut unmet = bounds(requirement)
+        .iter()
+        .filter(|bound| !bound.contains(held));
+    requirement.name.as_ref() == "numpy" && unmet.any(|bound| is_newer(bound.version()))
 }
 
 fn unsatisfiable(explanation: &str) -> Error {

@@ -84,10 +84,31 @@ impl<'s> Solution<'s> {
             return Some(found.metadata.version.clone());
         }
         let package = self.outline.get(name)?;
-        Some(match &package.source {
-            Source::Pypi { .. } => package.version.clone(),
-            source => serde_json::json!(source).to_string(),
+        let settings = self.resolver.manifest().build_settings.get(name);
+        let settings = settings.map(|settings| &settings.as_written);
+        Some(match (&package.source, settings) {
+            (Source::Pypi { .. }, None) => package.version.clone(),
+            origin => serde_json::json!((&package.version, origin)).to_string(),
         })
+    }
+
+    /// Whether the manifest has the package `name` built from source.
+    pub fn is_built(&self, name: &PackageName) -> bool {
+        self.outline.get(name).is_some_and(Package::needs_build)
+    }
+
+    /// The packages that come from an index as sdists.
+    pub fn sdists(&self) -> Result<BTreeSet<&PackageName>> {
+        let mut releases = Vec::new();
+        for name in self.names().filter(|name| !self.direct.contains_key(name)) {
+            releases.push(self.resolver.chosen_release(name, &self.pins[name])?);
+        }
+        let is_sdist = self.resolver.come_as_sdists(&releases)?;
+        let sdists = releases
+            .iter()
+            .zip(is_sdist)
+            .filter(|(_, is_sdist)| *is_sdist);
+        Ok(sdists.map(|(release, _)| release.name).collect())
     }
 
     /// `names`, and the distributions that they need in order to run. The search does not enter

@@ -170,8 +170,8 @@ impl Missing {
                 let edit = build_requires_edit(manifest, name, requirements, line);
                 if line == &namesake {
                     format!(
-                        "no package of the image has {self}; add its package to `[pypi]` or, if \
-                         only the build needs it, {edit}"
+                        "{self} was found in no package of the image; add its package to \
+                         `[pypi]`, or name that for this build: {edit}"
                     )
                 } else {
                     edit

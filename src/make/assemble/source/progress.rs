@@ -6,12 +6,12 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::base::process::{cannot_start, describe, wait_until};
+use crate::base::process::{cannot_start, describe};
 use crate::base::secrets::redact;
 use crate::base::{IoContext, Result};
 use crate::model::report::{Reporter, Unit};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// With no terminal, a line is printed after this time, and then ever more seldom.
 const FIRST_REPORT: Duration = Duration::from_secs(5);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
@@ -40,8 +40,10 @@ pub fn run(
     let start = Instant::now();
     let mut next_report = FIRST_REPORT;
     loop {
-        let polled = Instant::now();
-        let status = wait_until(&mut child, || polled.elapsed() >= POLL_INTERVAL);
+        std::thread::sleep(POLL_INTERVAL);
+        let status = child
+            .try_wait()
+            .map_err(|cause| cannot_start(command, cause))?;
         tail.read(&mut reader, status.is_some()).on("read", log)?;
         match status {
             Some(status) if status.success() => return Ok(None),

@@ -22,7 +22,7 @@ pub struct BuildSettings {
     pub patches: Vec<Located<PathBuf>>,
     /// `env` and `config-settings` before their placeholders are expanded, which is the same at
     /// every site. Empty tables are left out.
-    pub as_written: BTreeMap<&'static str, toml::Value>,
+    pub as_written: BTreeMap<&'static str, BTreeMap<String, Vec<String>>>,
     /// The first of the three keys that the entry uses.
     pub first_key: Located<&'static str>,
 }
@@ -65,19 +65,31 @@ pub fn read_build_settings(
 
 fn read_settings(entry: &Node, placeholders: &Placeholders) -> Result<Option<BuildSettings>> {
     let fields = |key| entry.get(key).map_or(Ok(&[][..]), Node::fields);
+    let mut as_written = BTreeMap::<_, BTreeMap<_, _>>::new();
     let env = read_variables(fields("env")?, placeholders)?;
+    for field in fields("env")? {
+        let table = as_written.entry("env").or_default();
+        table.insert(field.key.clone(), vec![field.node.string()?]);
+    }
 
     let mut config_settings = BTreeMap::new();
     let mut flat = Vec::new();
     flatten("", fields("config-settings")?, &mut flat);
     for (key, span, node) in flat {
-        let values = node.items().iter();
-        let values = values.map(|value| read_config_value(value, placeholders));
-        let values = values.collect::<Result<Vec<_>>>()?;
-        if config_settings.insert(key.clone(), values).is_some() {
+        let values: Vec<_> = node.items().iter().map(with_booleans_as_text).collect();
+        let texts = values.iter().map(Node::string).collect::<Result<_>>()?;
+        let expanded = values.iter().map(|value| placeholders.expand(value));
+        if config_settings
+            .insert(key.clone(), expanded.collect::<Result<_>>()?)
+            .is_some()
+        {
             let error = Error::usage(format!("the setting `{key}` stands twice"));
             return Err(error.at(span).hint("keep one, or give it a list of values"));
         }
+        as_written
+            .entry("config-settings")
+            .or_default()
+            .insert(key, texts);
     }
 
     let mut patches = Vec::new();
@@ -85,26 +97,16 @@ fn read_settings(entry: &Node, placeholders: &Placeholders) -> Result<Option<Bui
         patches.push(node.located(local_path(node)?));
     }
 
-    let is_used = [
-        !env.is_empty(),
-        !config_settings.is_empty(),
-        !patches.is_empty(),
-    ];
-    let used: Vec<_> = BUILD_KEYS
-        .into_iter()
-        .zip(is_used)
-        .filter_map(|(key, is_used)| Some((key, entry.get(key).filter(|_| is_used)?)))
-        .collect();
-    let Some((key, node)) = used.first() else {
-        return Ok(None);
-    };
-    let tables = used.iter().filter(|(key, _)| *key != "patches");
-    Ok(Some(BuildSettings {
+    let is_used =
+        |key: &&str| as_written.contains_key(key) || (*key == "patches" && !patches.is_empty());
+    let first_key = BUILD_KEYS.into_iter().find(is_used);
+    let first_key = first_key.and_then(|key| Some(entry.get(key)?.located(key)));
+    Ok(first_key.map(|first_key| BuildSettings {
         env,
         config_settings,
         patches,
-        as_written: tables.map(|(key, node)| (*key, node.to_toml())).collect(),
-        first_key: node.located(*key),
+        as_written,
+        first_key,
     }))
 }
 
@@ -120,11 +122,13 @@ fn flatten<'a>(start: &str, fields: &'a [Field], flat: &mut Vec<(String, &'a Spa
     }
 }
 
-fn read_config_value(node: &Node, placeholders: &Placeholders) -> Result<Vec<EnvPart>> {
-    match node.value {
-        Value::Bool(flag) => Ok(vec![EnvPart::Text(flag.to_string())]),
-        _ => placeholders.expand(node),
+/// A backend takes only text.
+fn with_booleans_as_text(node: &Node) -> Node {
+    let mut node = node.clone();
+    if let Value::Bool(flag) = node.value {
+        node.value = Value::Text(flag.to_string());
     }
+    node
 }
 
 /// Whether an index serves a wheel is known only once it is asked, but a file's name tells at once.
