@@ -1,8 +1,10 @@
 //! A package's `env`, `config-settings` and `patches`, and what `[env]` means for a build.
 
-use crate::support::Project;
+use std::process::Stdio;
+
 use crate::support::mirror::INDEX;
 use crate::support::packages::wheel;
+use crate::support::{Project, wait_until};
 
 const NOTHING: [&str; 0] = [];
 
@@ -55,6 +57,12 @@ fn env_and_config_settings_reach_their_own_build_and_nothing_else() {
     );
     assert!(!project.read("lockfiles/env.lock").contains("/sw/mpi"));
 
+    project.edit(
+        "env.toml",
+        "cmake.define.MPI = true",
+        "'cmake.define.MPI' = ['true']",
+    );
+    project.run("lock --check").exits(0);
     project.edit("env.toml", "'-x'", "'-y'");
     project
         .run("build")
@@ -188,9 +196,14 @@ fn a_long_build_reports_in_a_log_and_shows_its_output_when_asked() {
         .never_says("[1/2]");
 
     let log = std::fs::File::create(project.path("log")).unwrap();
-    let mut build = project.command("build -v").stderr(log).spawn().unwrap();
+    let mut build = project
+        .command("build -v")
+        .stdout(Stdio::null())
+        .stderr(log)
+        .spawn()
+        .unwrap();
     let has_reported = || project.read("log").contains("s: [1/2] compiling");
-    crate::support::wait_until("the build reports", has_reported);
+    wait_until("the build reports", has_reported);
     assert!(project.read("log").contains("| [1/2] compiling"));
     project.write("go", "");
     assert!(build.wait().unwrap().success());

@@ -81,8 +81,7 @@ impl Inspector<'_> {
         let mut project = self.sources.open(package)?;
         let mut attempt = self.first_attempt(&name, &project);
         while let Err(error) = self.ask(package, &project, &mut attempt) {
-            let widened = self.widen(&name, &mut attempt, error);
-            widened.map_err(|error| self.offer_wheel(package, error))?;
+            self.widen(package, &mut attempt, error)?;
             // The failed backend may have left files that would mislead the next.
             project = self.sources.open(package)?;
         }
@@ -214,7 +213,7 @@ impl Inspector<'_> {
     }
 
     /// Gives the next attempt what this one lacked, if the image has it. Otherwise returns `error`.
-    fn widen(&self, name: &PackageName, attempt: &mut Attempt, mut error: Error) -> Result<()> {
+    fn widen(&self, package: &Package, attempt: &mut Attempt, mut error: Error) -> Result<()> {
         if error.kind != ErrorKind::Refused || waits_for_another(&error) {
             return Err(error);
         }
@@ -223,7 +222,7 @@ impl Inspector<'_> {
             return Ok(());
         }
         let Some(missing) = Missing::take(&mut error) else {
-            return Err(error);
+            return Err(self.offer_wheel(package, error));
         };
 
         if matches!(missing, Missing::Program(_)) && !self.can_run_image() {
@@ -247,8 +246,9 @@ impl Inspector<'_> {
                 Ok(())
             }
             _ => {
-                let requirements = self.as_build_requires(name, answer);
-                let hint = missing.hint(self.resolver.manifest(), name, &requirements);
+                let name = package.normal_name();
+                let requirements = self.as_build_requires(&name, answer);
+                let hint = missing.hint(self.resolver.manifest(), &name, &requirements);
                 Err(error.hint(hint))
             }
         }

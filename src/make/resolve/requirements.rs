@@ -99,6 +99,10 @@ impl Resolver<'_> {
         };
         let is_allowed = allows(&parsed, &version) && !KNOWLEDGE.stands_for.contains_key(&written);
         if is_allowed {
+            // Only the index knows what a tool's extras require. The image's release is preferred.
+            if !parsed.extras.is_empty() && !copy.is_linked && copy.metadata.extras.is_empty() {
+                request.held.remove(needed);
+            }
             let is_renamed = *needed != written;
             return Some(if is_renamed { needed.as_str() } else { line }.to_owned());
         }

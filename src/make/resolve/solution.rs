@@ -46,17 +46,17 @@ impl<'s> Solution<'s> {
     /// Every Python distribution in the image.
     pub fn held(&self) -> HeldPackages {
         let mut held = HeldPackages::new();
+        let mut add = |metadata: Metadata, package| {
+            let name = metadata.name.clone();
+            let copy = Held {
+                is_linked: is_linked(&name, package),
+                metadata,
+            };
+            held.insert(name, copy);
+        };
         for package in &self.conda.packages {
             for name in package.provides.keys() {
-                let metadata = self.conda.distributions[name].metadata.clone();
-                let is_linked = is_linked(name, package);
-                held.insert(
-                    name.clone(),
-                    Held {
-                        metadata,
-                        is_linked,
-                    },
-                );
+                add(self.conda.distributions[name].metadata.clone(), package);
             }
         }
         for (name, package) in &self.outline {
@@ -66,14 +66,7 @@ impl<'s> Solution<'s> {
                 version: package.version.clone(),
                 ..Metadata::default()
             };
-            let is_linked = is_linked(name, package);
-            held.insert(
-                name.clone(),
-                Held {
-                    metadata,
-                    is_linked,
-                },
-            );
+            add(metadata, package);
         }
         held
     }

@@ -24,9 +24,10 @@ const SCRIPT_BYTES: u64 = 8 << 20;
 static NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u)\b[A-Z][A-Z0-9_]\w*").expect("a valid pattern"));
 
-/// Python code that takes the environment as a whole, which hides what it then looks up.
-static WHOLE_ENVIRONMENT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u)environ(\.(copy|items|keys)|[):,}])").expect("a valid pattern")
+/// Python code that copies the environment or hands it to a shell, which hides what is looked up.
+static HIDDEN_LOOKUP: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)environ(\.(copy|items|keys)|[):,}])|shell=True|os\.(system|popen)")
+        .expect("a valid pattern")
 });
 
 /// The names of the variables that a build may have read. One that ends in `_` stands for all that
@@ -68,7 +69,7 @@ impl ReadVariables {
             // Most modules are the package's own code, which reads its variables when it runs.
             let is_module = path.extension().is_some_and(|extension| extension == "py")
                 && path != project.join("setup.py");
-            if !is_module || WHOLE_ENVIRONMENT.is_match(&text) {
+            if !is_module || HIDDEN_LOOKUP.is_match(&text) {
                 self.0.extend(names_in(&text));
             }
         }
