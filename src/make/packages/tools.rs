@@ -27,7 +27,7 @@ const UV_PACKAGES: &str = include_str!("uv.toml");
 /// Names a uv program to use in place of the pinned one.
 const UV_VARIABLE: &str = "ENVBUILD_UV";
 
-/// A wheel in the store.
+/// A wheel that was built here, and is in the store.
 pub struct WheelFile {
     pub archive: Archive,
     pub path: PathBuf,
@@ -78,12 +78,12 @@ impl<'a> Tools<'a> {
         })
     }
 
-    /// A directory on the local disk with these conda packages installed. Later runs reuse it.
+    /// A directory on the local disk with these packages installed. Later runs reuse it.
     pub fn prefix(&self, packages: &[&Package]) -> Result<PathBuf> {
         self.prefix_with(packages, &[])
     }
 
-    /// Like [`Self::prefix`], with wheels as well.
+    /// Like [`Self::prefix`], with built wheels as well.
     pub fn prefix_with(&self, packages: &[&Package], wheels: &[WheelFile]) -> Result<PathBuf> {
         let archives = packages.iter().filter_map(|package| package.archive());
         let archives: Vec<_> = archives
@@ -94,7 +94,7 @@ impl<'a> Tools<'a> {
         };
         let local = &self.context.local;
         local.get_or_fill(LocalBucket::Tools, &key.digest(), |root| {
-            if !wheels.is_empty() {
+            if !wheels.is_empty() || packages.iter().any(|one| !one.is_conda()) {
                 let subject = format!("{} to build against", count(archives.len(), "package"));
                 self.context.report.status("Unpacking", &subject);
             }
@@ -102,7 +102,7 @@ impl<'a> Tools<'a> {
         })
     }
 
-    /// Installs conda packages and then wheels in the directory `root`.
+    /// Installs packages and then built wheels in the directory `root`.
     pub fn install(&self, root: &Path, packages: &[&Package], wheels: &[WheelFile]) -> Result<()> {
         let prefix = root.to_string_lossy();
         let relocation = Relocation {
@@ -112,9 +112,14 @@ impl<'a> Tools<'a> {
         };
         let mut sink = DirectorySink::new(root);
         let archives = packages.iter().filter_map(|package| package.archive());
-        for (path, archive) in self.fetch(packages)?.iter().zip(archives) {
+        let files = self.fetch(packages)?.into_iter().zip(archives);
+        for (package, (path, archive)) in packages.iter().zip(files) {
             let mut installer = Installer::new(relocation, &mut sink);
-            CondaArchive::new(path, &archive.file).install(&mut installer)?;
+            if package.is_conda() {
+                CondaArchive::new(&path, &archive.file).install(&mut installer)?;
+            } else {
+                Wheel::open(&path, &archive.file)?.install(&mut installer, None)?;
+            }
         }
         for file in wheels {
             let mut installer = Installer::new(relocation, &mut sink);
@@ -122,18 +127,6 @@ impl<'a> Tools<'a> {
             wheel.install(&mut installer, file.build_prefix.as_deref())?;
         }
         sink.finish()
-    }
-
-    /// Fetches packages that come as wheels.
-    pub fn wheel_files(&self, packages: &[&Package]) -> Result<Vec<WheelFile>> {
-        let archives = packages.iter().filter_map(|package| package.archive());
-        let files = self.fetch(packages)?.into_iter().zip(archives);
-        let wheels = files.map(|(path, archive)| WheelFile {
-            archive: archive.clone(),
-            path,
-            build_prefix: None,
-        });
-        Ok(wheels.collect())
     }
 
     /// The locked interpreter, with only its standard library.

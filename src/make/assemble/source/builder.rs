@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::environment::{BuildEnvironment, BuildInputs};
 use super::failure::explain_failure;
@@ -12,6 +12,7 @@ use super::mismatch::is_linked;
 use super::reproducibility::{BuiltWheel, WheelContents};
 use super::stack::{BuildStack, Variables};
 use super::variables::ReadVariables;
+use crate::base::temp::ScratchDir;
 use crate::base::{Error, Result, Sha256};
 use crate::context::store::Key;
 use crate::make::packages::WheelFile;
@@ -24,6 +25,15 @@ pub struct SourceBuilder<'a> {
     /// The image's packages, among which are those that each source is built against.
     packages: &'a [Package],
     done: RefCell<BTreeMap<PackageName, (PathBuf, BuiltWheel)>>,
+}
+
+/// What one build has left.
+struct Build {
+    wheel: PathBuf,
+    contents: WheelContents,
+    prefix: PathBuf,
+    /// This holds the wheel.
+    _dir: ScratchDir,
 }
 
 impl<'a> SourceBuilder<'a> {
@@ -57,7 +67,7 @@ impl<'a> SourceBuilder<'a> {
     }
 
     /// The wheels that the build of `package` gets. Any that are from source are built first.
-    pub fn inputs(&self, package: &Package) -> Result<BuildInputs> {
+    pub fn inputs(&self, package: &Package) -> Result<BuildInputs<'a>> {
         let mut own = package.build_requires.clone();
         let is_same =
             |wheel: &BuildRequirement, copy: &Package| copy.archive() == Some(&wheel.archive);
@@ -72,18 +82,18 @@ impl<'a> SourceBuilder<'a> {
         }
         own.retain(|wheel| !held.iter().any(|copy| is_same(wheel, copy)));
 
-        let sources: Vec<_> = held.extract_if(.., |copy| copy.needs_build()).collect();
-        let mut from_image = self.stack.tools.wheel_files(&held)?;
-        for source in sources {
-            let (path, built) = self.wheel(source)?;
-            from_image.push(WheelFile {
+        // A solve and a lock list them in different orders, and must lead to the same keys.
+        held.sort_by_key(|copy| &copy.name);
+        let mut built = Vec::new();
+        for source in held.extract_if(.., |copy| copy.needs_build()) {
+            let (path, wheel) = self.wheel(source)?;
+            built.push(WheelFile {
                 path,
-                archive: built.archive,
-                build_prefix: built.recorded_prefix,
+                archive: wheel.archive,
+                build_prefix: wheel.recorded_prefix,
             });
         }
-        from_image.sort_by(|a, b| a.archive.file.cmp(&b.archive.file));
-        Ok(BuildInputs { from_image, own })
+        Ok(BuildInputs { held, built, own })
     }
 
     fn cached_or_built(
@@ -128,11 +138,8 @@ impl<'a> SourceBuilder<'a> {
     fn recipe(&self, package: &Package, inputs: &BuildInputs) -> Result<Sha256> {
         let name = package.normal_name();
         let entry = self.stack.dependency(package);
-        let against: Vec<_> = inputs
-            .from_image
-            .iter()
-            .map(|wheel| &wheel.archive)
-            .collect();
+        let held = inputs.held.iter().filter_map(|copy| copy.archive());
+        let against = Vec::from_iter(held.chain(inputs.built.iter().map(|one| &one.archive)));
         Ok(Sha256::of_json(&(
             (&package.version, &package.source),
             entry.and_then(|entry| entry.subdirectory.as_ref()),
@@ -172,22 +179,26 @@ impl<'a> SourceBuilder<'a> {
         let project = self.open(package)?;
         project.warn_of_links(&name, report);
         read.add_source(&project.root, &project.dir)?;
-        let (path, archive, first) = self.build(package, inputs, project, read)?;
+        let first = self.build(package, inputs, project, read)?;
 
         let purpose = "a second time, to see whether the bytes are the same";
         report.status("Building", &format!("{subject} {purpose}"));
-        let (_, _, second) = self.build(package, inputs, self.open(package)?, read)?;
+        let second = self.build(package, inputs, self.open(package)?, read)?;
 
         let variables = self.stack.variables(&name);
-        let prefix = self
-            .stack
-            .tools
-            .prefix_with(&self.stack.conda, &inputs.from_image)?;
-        for program in self.stack.machine.programs(&variables, &prefix)? {
+        for program in self.stack.machine.programs(&variables, &first.prefix)? {
             read.add_program(&program);
         }
-        let has_compiler = self.stack.has_compiler();
-        let built = BuiltWheel::new(archive, &first, &second, &prefix, has_compiler);
+
+        let (path, content) = context.store.import(&first.wheel)?;
+        let file_name = first.wheel.file_name().unwrap_or_default();
+        let built = BuiltWheel::new(
+            Archive::new(file_name.to_string_lossy(), content),
+            &first.contents,
+            &second.contents,
+            &first.prefix,
+            self.stack.has_compiler(),
+        );
         Ok((path, built))
     }
 
@@ -201,32 +212,26 @@ impl<'a> SourceBuilder<'a> {
         Ok(project)
     }
 
-    /// Builds once, and puts the wheel in the store.
     fn build(
         &self,
         package: &Package,
         inputs: &BuildInputs,
         project: SourceProject,
         read: &mut ReadVariables,
-    ) -> Result<(PathBuf, Archive, WheelContents)> {
-        let name = package.normal_name();
+    ) -> Result<Build> {
+        let stack = self.stack;
         let version = Some(package.version.as_str());
-        let environment = BuildEnvironment::new(self.stack, name, version, inputs)?;
-        let built = environment.wheel(&project);
-        let (wheel, _dir) = built.map_err(|error| {
-            explain_failure(error, self.stack.tools, package, &project, self.packages)
-        })?;
+        let environment = BuildEnvironment::new(stack, package.normal_name(), version, inputs)?;
+        let explain = |error| explain_failure(error, stack.tools, package, &project, self.packages);
+        let (wheel, dir) = environment.wheel(&project).map_err(explain)?;
         read.add_lookups(&environment.lookups())?;
-
-        let contents = WheelContents::read(&wheel, &environment.prefix)?;
-        let (path, content) = self.stack.tools.context.store.import(&wheel)?;
-        Ok((path, Archive::new(file_name(&wheel), content), contents))
+        Ok(Build {
+            contents: WheelContents::read(&wheel, &environment.prefix)?,
+            prefix: environment.prefix,
+            wheel,
+            _dir: dir,
+        })
     }
-}
-
-fn file_name(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default();
-    name.to_string_lossy().into_owned()
 }
 
 /// setuptools-scm asks git for the package's data files. An sdist lists them itself.

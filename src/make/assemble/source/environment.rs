@@ -23,7 +23,7 @@ use crate::make::packages::WheelFile;
 use crate::make::packages::pypi::SourceProject;
 use crate::model::PackageName;
 use crate::model::files::FILE_TIME;
-use crate::model::lock::BuildRequirement;
+use crate::model::lock::{BuildRequirement, Package};
 use crate::model::package::Metadata;
 use crate::model::vendor::Vendor;
 
@@ -38,10 +38,13 @@ enum Hook {
     Wheel,
 }
 
-/// The wheels that one build gets.
-pub struct BuildInputs {
-    /// These go in the prefix, where they are beside the conda packages as they are in the image.
-    pub from_image: Vec<WheelFile>,
+/// The wheels that one build gets. The image's go in the prefix, where they are beside the conda
+/// packages as they are in the image.
+pub struct BuildInputs<'a> {
+    /// The image's packages that come as wheels.
+    pub held: Vec<&'a Package>,
+    /// The wheels of the image's other sources.
+    pub built: Vec<WheelFile>,
     /// These go in the virtual environment, and hide any other copy.
     pub own: Vec<BuildRequirement>,
 }
@@ -68,7 +71,7 @@ impl<'a> BuildEnvironment<'a> {
             stack,
             name,
             version,
-            prefix: tools.prefix_with(&stack.conda, &inputs.from_image)?,
+            prefix: tools.prefix_with(&[&stack.conda[..], &inputs.held].concat(), &inputs.built)?,
             scratch: tools.context.local.scratch()?,
         };
         environment.create_venv(&inputs.own)?;
@@ -95,8 +98,7 @@ impl<'a> BuildEnvironment<'a> {
         let tools = self.stack.tools;
         let venv = self.venv();
         let packages: Vec<_> = own.iter().map(BuildRequirement::to_package).collect();
-        let wheels = tools.wheel_files(&Vec::from_iter(&packages))?;
-        tools.install(&venv, &[], &wheels)?;
+        tools.install(&venv, &Vec::from_iter(&packages), &[])?;
 
         let home = self.prefix.join("bin");
         let config = format!(
@@ -159,7 +161,7 @@ impl<'a> BuildEnvironment<'a> {
             "config-settings": config_settings,
         });
 
-        let dir = ScratchDir::new_in(self.scratch.path())?;
+        let dir = tools.context.local.scratch()?;
         // Python imports from the script's directory, so that holds no other module.
         let script = self.scratch.join("runner/call-backend.py");
         let line = [self.venv().join("bin/python"), script, dir.join("request")];
