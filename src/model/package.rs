@@ -12,6 +12,9 @@ use super::target::Platform;
 pub struct UnpackNotes {
     /// Files in which the prefix could not be made relative.
     pub fixed_prefix: Vec<ImagePath>,
+    /// The length of a binary's placeholder that stays as it is, because the prefix is longer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefix_room: Option<usize>,
     /// The package has a script that conda would run on installing it.
     pub link_script: bool,
 }

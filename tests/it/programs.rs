@@ -67,6 +67,41 @@ fn known_programs_get_their_variables_and_the_note_names_the_others() {
 }
 
 #[test]
+fn a_prefix_that_does_not_fit_in_a_binary_is_reported() {
+    let project = Project::local();
+    let binary = format!("{PLACEHOLDER}/share\0");
+    let package = conda_package("tool", "1").file("share/tool.bin", binary);
+    package.upload(&project);
+    let prefix = format!("{PLACEHOLDER}/and/more");
+    let project = project.built(&format!("[conda]\ntool = 1\n[image]\nprefix = '{prefix}'\n"));
+    let built = project.run("build").exits(0);
+    built.says("`tool` have room for a prefix of 40 bytes");
+}
+
+#[test]
+fn the_two_halves_of_a_split_package_come_from_after_the_split() {
+    let project = Project::local();
+    for (version, library) in [("1", None), ("2", Some("libdb 2"))] {
+        let package = conda_package("db", version);
+        match library {
+            Some(library) => package.depends(library).upload(&project),
+            None => package.file("lib/libdb.so", "1").upload(&project),
+        }
+    }
+    for version in ["2", "3"] {
+        let package = conda_package("libdb", version).file("lib/libdb.so", version);
+        package.upload(&project);
+    }
+    let package = conda_package("tool", "1").depends("db");
+    package.upload(&project);
+
+    // Left to itself, the solver takes the newest `libdb`, and the only `db` that allows it.
+    let project = project.built("[conda]\nlibdb = '*'\ntool = '*'\n");
+    assert_eq!(project.version("env", "db"), "2");
+    assert_eq!(project.version("env", "libdb"), "2");
+}
+
+#[test]
 #[ignore = "needs root and conda-forge, from which it takes 700 MB"]
 fn slow_real_programs_work_from_a_read_only_image_at_any_mount_point() {
     let packages = [

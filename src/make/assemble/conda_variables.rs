@@ -1,5 +1,8 @@
 //! The variables that conda packages declare, as JSON objects in `etc/conda/env_vars.d`.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use serde_json::{Map, Value};
 
 use super::activation::PREFIX;
@@ -11,7 +14,7 @@ use crate::model::manifest::is_variable_name;
 use crate::model::report::Reporter;
 use crate::model::setting::{Operation, Setting};
 
-pub const DIRECTORY: &str = "etc/conda/env_vars.d";
+const DIRECTORY: &str = "etc/conda/env_vars.d";
 
 /// The variables of all packs. As in conda, a file whose name sorts later wins.
 pub fn of_packs(packs: &[Pack], prefix: &str, report: &dyn Reporter) -> Result<Vec<Setting>> {
@@ -33,21 +36,34 @@ pub fn of_packs(packs: &[Pack], prefix: &str, report: &dyn Reporter) -> Result<V
     files.dedup_by(|later, earlier| later.0 == earlier.0);
 
     let read = |(path, json, prefix): (ImagePath, Vec<u8>, _)| {
-        of_file(path.as_str(), &json, prefix, report)
+        of_file(path.as_str(), &json, prefix, |text| report.warn(text))
     };
     Ok(files.into_iter().flat_map(read).collect())
 }
 
+/// The variables of the packages that are installed at `prefix`, for a source build. Assembling the
+/// image warns of faulty files, so this does not.
+pub fn of_prefix(prefix: &Path) -> Result<Vec<Setting>> {
+    let entries = prefix.join(DIRECTORY).read_dir().into_iter().flatten();
+    let paths: BTreeSet<_> = entries.flatten().map(|entry| entry.path()).collect();
+    let mut settings = Vec::new();
+    for path in paths.iter().filter(|path| path.is_file()) {
+        let json = std::fs::read(path).on("read", path)?;
+        settings.extend(of_file("", &json, None, |_| ()));
+    }
+    Ok(settings)
+}
+
 /// `prefix` is the text that stands for the mount point, if the file has any. A faulty file gives
 /// only a warning, since the rest of its package may well work.
-pub fn of_file(
+fn of_file(
     name: &str,
     json: &[u8],
     prefix: Option<&str>,
-    report: &dyn Reporter,
+    warn: impl Fn(&str),
 ) -> Vec<Setting> {
     let ignore = |what: &str| {
-        report.warn(&format!(
+        warn(&format!(
             "a package's `{name}` {what}; set what its programs need in `[env]`"
         ));
     };

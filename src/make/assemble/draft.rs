@@ -59,6 +59,7 @@ pub fn assemble<'a>(
     findings.extend(merged.merge(&packages, &packs));
     check_link_lengths(&merged.files)?;
     findings.extend(link_script_finding(&packages, &packs));
+    findings.extend(programs::long_prefix_findings(&packages, &packs));
     let (commands, unused_patterns) = commands::choose(manifest, &packages, &merged);
     findings.extend(unused_patterns);
     let findings = context.report_findings(&manifest.allow, findings)?;

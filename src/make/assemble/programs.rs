@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::activation::PREFIX;
 use crate::base::text::quoted;
 use crate::base::wildcard::matches_any_wildcard;
+use crate::context::store::Pack;
 use crate::model::files::ImagePath;
 use crate::model::lock::Package;
 use crate::model::manifest::Replacement;
@@ -85,6 +86,23 @@ fn works_anywhere(package: &str) -> bool {
         let also: Vec<_> = program.also.iter().map(String::as_str).collect();
         !program.partial && (name == package || matches_any_wildcard(&also, package))
     })
+}
+
+/// A warning for each package whose binaries have no room for the fixed prefix.
+pub fn long_prefix_findings(packages: &[&Package], packs: &[Pack]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (Package { name, .. }, pack) in packages.iter().zip(packs) {
+        let Some(room) = pack.notes.prefix_room else {
+            continue;
+        };
+        let message = format!(
+            "the binaries of `{name}` have room for a prefix of {room} bytes, so they keep the path \
+             at which they were built"
+        );
+        let finding = Finding::new(Code::PathNotRelocatable, Severity::Warning, [name], message);
+        findings.push(finding.hint("set a shorter `prefix` in `[image]`"));
+    }
+    findings
 }
 
 /// `files` hold the fixed prefix, and each comes with its package.

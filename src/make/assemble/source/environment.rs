@@ -19,6 +19,7 @@ use crate::base::temp::ScratchDir;
 use crate::base::{IoContext, Result, fs};
 use crate::context::host;
 use crate::make::assemble::activation::Activation;
+use crate::make::assemble::conda_variables;
 use crate::make::packages::WheelFile;
 use crate::make::packages::pypi::SourceProject;
 use crate::model::PackageName;
@@ -79,6 +80,7 @@ impl<'a> BuildEnvironment<'a> {
         let has_file = |path: &str| environment.prefix.join(path).exists();
         let activation = Activation::new(tools.manifest, "build", has_file);
         let script = activation
+            .with(&conda_variables::of_prefix(&environment.prefix)?)
             .for_build(&stack.variables(&environment.name))
             .script();
         fs::write(&environment.scratch.join("activate"), script)?;

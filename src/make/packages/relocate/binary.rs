@@ -39,6 +39,10 @@ impl<'a, R: Read> PaddingReader<'a, R> {
         }
     }
 
+    pub fn prefix_fits(&self) -> bool {
+        self.replacement.is_some()
+    }
+
     fn refill(&mut self) -> io::Result<()> {
         self.buffer.drain(..self.ready);
         let mut chunk = self.inner.by_ref().take(CHUNK);

@@ -126,8 +126,10 @@ impl<'a> Installer<'a> {
     ) -> Result<Content> {
         let mut reader = PaddingReader::new(bytes, placeholder, self.relocation.prefix);
         let content = self.sink.file(path, executable, &mut reader)?;
-        if reader.found {
+        if reader.found && reader.prefix_fits() {
             self.notes.fixed_prefix.push(path.clone());
+        } else if reader.found {
+            self.notes.prefix_room = Some(placeholder.len());
         }
         Ok(content)
     }
