@@ -73,7 +73,9 @@ fn a_prefix_that_does_not_fit_in_a_binary_is_reported() {
     let package = conda_package("tool", "1").file("share/tool.bin", binary);
     package.upload(&project);
     let prefix = format!("{PLACEHOLDER}/and/more");
-    let project = project.built(&format!("[conda]\ntool = 1\n[image]\nprefix = '{prefix}'\n"));
+    let project = project.built(&format!(
+        "[conda]\ntool = 1\n[image]\nprefix = '{prefix}'\n"
+    ));
     let built = project.run("build").exits(0);
     built.says("`tool` have room for a prefix of 40 bytes");
 }

@@ -56,12 +56,7 @@ pub fn of_prefix(prefix: &Path) -> Result<Vec<Setting>> {
 
 /// `prefix` is the text that stands for the mount point, if the file has any. A faulty file gives
 /// only a warning, since the rest of its package may well work.
-fn of_file(
-    name: &str,
-    json: &[u8],
-    prefix: Option<&str>,
-    warn: impl Fn(&str),
-) -> Vec<Setting> {
+fn of_file(name: &str, json: &[u8], prefix: Option<&str>, warn: impl Fn(&str)) -> Vec<Setting> {
     let ignore = |what: &str| {
         warn(&format!(
             "a package's `{name}` {what}; set what its programs need in `[env]`"

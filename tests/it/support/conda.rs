@@ -91,7 +91,11 @@ impl CondaPackage {
 
     fn add(mut self, path: &str, mode: u32, content: &[u8]) -> Self {
         if memchr::memmem::find(content, PLACEHOLDER.as_bytes()).is_some() {
-            let mode = if content.contains(&0) { "binary" } else { "text" };
+            let mode = if content.contains(&0) {
+                "binary"
+            } else {
+                "text"
+            };
             self.has_prefix += &format!("{PLACEHOLDER} {mode} {path}\n");
         }
         let mut header = header(EntryType::Regular, mode, content.len());

@@ -14,6 +14,7 @@ mod local;
 mod repodata;
 mod solve;
 mod spec;
+mod split;
 
 pub use archive::CondaArchive;
 pub use channel::{archive_url, channel};

@@ -10,6 +10,7 @@ use rattler_solve::{ChannelPriority, SolveError, SolverImpl, SolverTask, resolvo
 use super::catalog::{Catalog, name_of};
 use super::conflict;
 use super::spec::{Spec, name_in};
+use super::split::after_split;
 use crate::base::{Result, Sha256};
 use crate::context::Context;
 use crate::model::Manifest;
@@ -39,7 +40,7 @@ pub struct SolveRequest<'a> {
 /// The requested packages and all that they need.
 pub fn solve(context: &Context, request: &SolveRequest) -> Result<Vec<Package>> {
     let specs = parse_all(&request.specs)?;
-    let constraints = parse_all(&request.constraints)?;
+    let mut constraints = parse_all(&request.constraints)?;
 
     let catalog = Catalog::load(
         context,
@@ -74,13 +75,22 @@ pub fn solve(context: &Context, request: &SolveRequest) -> Result<Vec<Package>> 
     let mut chosen = attempt(kept.clone(), constraints.clone())
         .map_err(|cause| conflict::error(&request.specs, &explanation(&cause), &catalog))?;
 
+    let new = chosen.iter().filter(|record| !kept.contains(record));
+    let splits = Vec::from_iter(new.filter_map(|record| after_split(record, &chosen, &records)));
+    if !splits.is_empty() {
+        let stricter = [constraints.clone(), splits].concat();
+        if let Ok(again) = attempt(kept.clone(), stricter.clone()) {
+            chosen = again;
+            constraints = stricter;
+        }
+    }
+
     // An earlier lock may hold builds for the CPU from before the target had a GPU. They keep their
     // versions, but make way if the solver then finds builds for the GPU.
     let (for_cpu, others): (Vec<_>, Vec<_>) = kept
         .into_iter()
         .partition(|record| request.cuda.is_some() && has_gpu_twin(record, &records));
     if !for_cpu.is_empty() {
-        let mut constraints = constraints;
         constraints.extend(for_cpu.into_iter().filter_map(same_version));
         let count =
             |records: &[RepoDataRecord]| records.iter().filter(|one| needs_gpu(one)).count();
