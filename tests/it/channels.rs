@@ -71,6 +71,14 @@ fn the_first_channel_that_has_a_package_serves_it() {
     project.run("lock --offline").exits(0);
     assert_eq!(project.read("lockfiles/env.lock"), lock);
 
+    conda_package("fresh", "1")
+        .pack()
+        .upload_to(&project, "ours");
+    project
+        .append("env.toml", "fresh = '*'\n")
+        .run("lock")
+        .exits(0);
+
     project.edit("env.toml", "both = '*'", "both = '2'");
     project
         .run("lock")
@@ -249,6 +257,7 @@ fn a_misplaced_or_misspelt_channel_gets_the_edit() {
     let project = Project::new();
     for (top, bottom, text) in [
         ("", "channels = ['ours']", "move it to the top of the file"),
+        ("", "[channels.ours]", "a table like `[channel.ours]`"),
         ("channels = []", "", "names no channel"),
         (
             "channels = ['https://example.org/ours']",

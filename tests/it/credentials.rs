@@ -26,7 +26,7 @@ fn try_each_place(project: &Project, prefix: &str) {
     let wrong = [(&*username, "me"), (&*password, "wrong")];
     run_with(project, "lock", &wrong)
         .exits(4)
-        .says("refused the login");
+        .says("correct the login");
     project.write("home/.netrc", "machine 127.0.0.1 login me pasword s3cret");
     run_with(project, "lock", &[])
         .exits(4)

@@ -267,3 +267,19 @@ fn offline_a_package_with_no_wheel_is_not_called_uncached() {
             .never_says("`--");
     }
 }
+
+#[test]
+fn a_build_requirement_comes_from_the_index_that_claims_it() {
+    let project = Project::local();
+    fill(&project, "");
+    project.setup_tree("ext", &["engine"], "import engine\nseen = engine.VERSION");
+    write_manifest(
+        &project,
+        "url = './vendor'\npackages = 'engine*'",
+        "ext.path = 'ext'",
+    );
+    project.run("lock").exits(0);
+    assert_eq!(project.lock("env")["version"].as_integer(), Some(2));
+    project.run("build --cache-dir other").exits(0);
+    assert_eq!(project.seen("ext"), "2");
+}

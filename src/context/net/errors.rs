@@ -83,7 +83,7 @@ impl Denied {
         let host = self.url.host_str().unwrap_or_default();
         let netrc = NETRC.path.display();
         let mut hint = if self.had_login {
-            "it refused the login that was sent; correct it, or ".to_owned()
+            "correct the login that was sent, or ".to_owned()
         } else {
             String::new()
         };

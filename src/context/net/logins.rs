@@ -83,8 +83,15 @@ impl NetrcFile {
     /// The `default` entry is never used, since it would go to every server.
     fn login(&self, url: &Url) -> Option<Login> {
         let host = url.host_str().filter(|host| *host != "default")?;
-        let mut entries = self.entries.as_ref().ok()?.hosts.iter();
-        let (_, entry) = entries.find(|(machine, _)| machine.eq_ignore_ascii_case(host))?;
+        let entries = &self.entries.as_ref().ok()?.hosts;
+        let find = |name: &str| {
+            entries
+                .iter()
+                .find(|(own, _)| own.eq_ignore_ascii_case(name))
+        };
+        // The format has no ports, but people write them.
+        let with_port = format!("{host}:{}", url.port_or_known_default()?);
+        let (_, entry) = find(&with_port).or_else(|| find(host))?;
         Some(Login {
             username: entry.login.clone(),
             password: entry.password.clone(),

@@ -58,7 +58,17 @@ impl<'a> CondaSolution<'a> {
 
         let subject = format!("conda packages for {arch} with glibc {glibc}");
         context.report.status("Solving", &subject);
-        let packages = conda::solve(context, &request)?;
+        let has_own_channel =
+            manifest.channels.custom_order().is_some() || !manifest.conda_sources.is_empty();
+        let may_be_stale = has_own_channel && !request.refresh && !context.net.offline;
+        let packages = match conda::solve(context, &request) {
+            // Whoever has just uploaded a package expects to find it, however recent the cached list.
+            Err(error) if error.kind == ErrorKind::Refused && may_be_stale => {
+                request.refresh = true;
+                conda::solve(context, &request)?
+            }
+            other => other?,
+        };
         // Any later solve can use the package list that this one has fetched.
         request.refresh = false;
 

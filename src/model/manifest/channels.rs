@@ -47,6 +47,11 @@ pub fn refuse_misplaced(root: &Node) -> Result<()> {
 
 /// `default` is what errors about the default channel point at.
 pub fn read(root: &Table, default: &Span) -> Result<Channels> {
+    if let Some(node) = root.get("channels").filter(|node| node.fields().is_ok()) {
+        return Err(node
+            .error("`channels` is a list of names")
+            .hint("write it like `channels = [\"ours\"]`, and a table like `[channel.ours]`"));
+    }
     let mut order: Vec<Located<String>> = Vec::new();
     for name in root.list("channels", read_name)? {
         // conda's `nodefaults` asks for what envbuild always does.

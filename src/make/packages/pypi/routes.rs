@@ -9,14 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::{Command, Output};
 
-use super::index::{self, IndexFile};
+use super::index;
+use super::lack::Lack;
 use super::lookout::Lookout;
 use super::problem::Problem;
 use crate::base::process::capture;
-use crate::base::text::quoted;
-use crate::base::{Error, Result, Sha256, fs};
+use crate::base::{Result, Sha256, fs};
 use crate::context::Context;
-use crate::context::net::{Denied, display_url};
+use crate::context::net::Denied;
 use crate::context::store::Key;
 use crate::make::packages::remote::{Remote, named_index};
 use crate::model::manifest::Index;
@@ -131,16 +131,19 @@ impl<'a> Routes<'a> {
             index.is_flat() && has_answered
         });
         let files = match files {
-            Ok(files) if files.is_empty() => return Err(self.lacks(index, name)),
-            Ok(files) => files,
-            Err(error) => return Err(self.explain_refusal(error, index, name)),
+            Ok(files) if files.is_empty() => return Err(self.lack(index, name).error()),
+            Err(error)
+                if !index.is_flat()
+                    && Denied::behind(&error).is_some_and(Denied::may_mean_absent) =>
+            {
+                return Err(self.lack(index, name).error_after_refusal(error));
+            }
+            other => other?,
         };
 
-        let links = files.iter().map(|file| IndexFile::to_html(file, index));
-        let page = self
-            .dir
-            .join(format!("{}/{name}/index.html", pages_dir(index)));
-        fs::write(&page, links.collect::<Result<String>>()?)?;
+        let links = files.iter().map(|file| file.to_html(index));
+        let page = format!("{}/{name}/index.html", pages_dir(index));
+        fs::write(&self.dir.join(page), links.collect::<Result<String>>()?)?;
         self.routed.insert(name.clone(), index_name);
         Ok(true)
     }
@@ -201,96 +204,18 @@ impl<'a> Routes<'a> {
         Ok(())
     }
 
-    /// A bucket of object storage answers 403 for a name that it lacks.
-    fn explain_refusal(&self, error: Error, index: &Remote, name: &PackageName) -> Error {
-        if index.is_flat() || !Denied::behind(&error).is_some_and(Denied::may_mean_absent) {
-            return error;
+    fn lack<'l>(&'l self, index: &'l Remote, name: &'l PackageName) -> Lack<'l> {
+        Lack {
+            context: self.context,
+            manifest: self.manifest,
+            index,
+            name,
+            has_others: self.has_other_packages(index),
         }
-        let lacks = self.lacks(index, name);
-        if self.has_other_packages(index) {
-            return lacks;
-        }
-        let [if_absent, if_locked] =
-            [&lacks, &error].map(|one| one.hint.clone().unwrap_or_default());
-        let hint = format!(
-            "some servers answer so for a name that they lack: if `{}` has no `{name}`, \
-             {if_absent}; otherwise {if_locked}",
-            index.name
-        );
-        error.hint(hint)
-    }
-
-    fn lacks(&self, index: &Remote, name: &PackageName) -> Error {
-        let title = &index.name;
-        let mut message = format!("the index `{title}` has no package `{name}`");
-        let entry = self.manifest.pypi.get(name);
-        let own = entry.filter(|entry| entry.index().is_some());
-        let claim = (self.manifest.indexes.get(title)).and_then(|declared| declared.claim(name));
-
-        let (edit, span) = match (own, claim) {
-            (Some(entry), _) => ("remove its `index`".to_owned(), &entry.span),
-            (None, Some(item)) => {
-                if item.is_glob() {
-                    message += &format!(", which `{}` in its `packages` matches", item.text);
-                }
-                (item.edit_to_release(title, name), &item.span)
-            }
-            (None, None) => return Error::refused(message),
-        };
-
-        let mut hint = format!("{edit}, to take it from the default index");
-        let holders = declared_holders(self.context, self.manifest, name);
-        if !holders.is_empty() {
-            let key = format!("`index = \"{}\"`", holders[0]);
-            let holders = quoted(&holders, "and");
-            hint +=
-                &format!("; it is also on {holders}, which {key} in its `[pypi]` entry selects");
-        }
-        if let Some(doubt) = self.doubt_about_url(index, name) {
-            hint = format!("{doubt}; or else {hint}");
-        }
-        Error::refused(message).at(span).hint(hint)
-    }
-
-    /// Every name is absent from an index whose URL or `flat` is wrong.
-    fn doubt_about_url(&self, index: &Remote, name: &PackageName) -> Option<String> {
-        if self.has_other_packages(index) {
-            return None;
-        }
-        let other_kind = index::files(self.context, &index.with_other_layout(), name, |_| false);
-        let title = &index.name;
-        Some(if other_kind.is_ok_and(|files| !files.is_empty()) {
-            format!("set `flat = {}` in `[index.{title}]`", !index.is_flat())
-        } else {
-            format!(
-                "check that `{}` is the right URL",
-                display_url(&index.address())
-            )
-        })
     }
 }
 
 /// Relative to uv's working directory.
 fn pages_dir(index: &Remote) -> String {
     format!("indexes/{}", Sha256::of(index.address().as_str()))
-}
-
-/// The indexes that the manifest declares or names and that have `name`, but do not serve it. One
-/// that cannot be asked is left out.
-pub fn declared_holders<'m>(
-    context: &Context,
-    manifest: &'m Manifest,
-    name: &PackageName,
-) -> Vec<&'m str> {
-    let mut declared = BTreeSet::from_iter(manifest.indexes.keys().map(String::as_str));
-    declared.extend(manifest.pypi.values().filter_map(|entry| entry.index()));
-    let serving = manifest.index_of(name).unwrap_or_default();
-
-    let has_it = |index: &&str| {
-        let files = named_index(context, manifest, index)
-            .and_then(|index| index::files(context, &index, name, |files| !files.is_empty()));
-        files.is_ok_and(|files| !files.is_empty())
-    };
-    let others = declared.into_iter().filter(|index| Some(*index) != serving);
-    others.filter(has_it).collect()
 }
