@@ -240,6 +240,23 @@ fn a_failed_solve_names_the_declared_index_that_has_the_package() {
     project.run("lock").exits(0);
     assert_eq!(versions(&project), ["2+rocm6.4", "3", "1"]);
 
+    // A default index that answers 403 for an absent name makes no difference.
+    let bucket = Server::start(Source::Bucket(project.path(INDEX)));
+    project.write(
+        MORE_CONFIG,
+        format!("mirrors.pypi = 'http://{}'", bucket.address),
+    );
+    project.edit("env.toml", ", 'engine-kernels'", "");
+    project
+        .run("lock")
+        .exits(1)
+        .says("add `\"engine-kernels\"` to `packages`")
+        .never_says("403");
+    project.edit("env.toml", "'engine'", "'engine*'");
+    project.append("env.toml", "bsae = '*'\n");
+    project.run("lock").exits(4).says("check the name `bsae`");
+    project.edit("env.toml", "bsae = '*'\n", "");
+
     // The vendor has `base`, but not in a release that would help.
     project.append("env.toml", "base = '50'\n");
     project.run("lock").exits(1).never_says("`vendor` has");

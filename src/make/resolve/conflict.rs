@@ -4,6 +4,7 @@ use super::conda::CondaSolution;
 use super::resolver::Resolver;
 use crate::base::text::{join, quoted};
 use crate::base::{Error, Result};
+use crate::context::net::Denied;
 use crate::make::packages::pypi::conflict::{summary, unavailable_names};
 use crate::make::packages::pypi::{Problem, SolveOutcome};
 use crate::model::PackageName;
@@ -118,10 +119,18 @@ impl Resolver<'_> {
     /// uv says that a package was not found when its index refuses the password. Asking the index
     /// directly gives the real error.
     pub fn index_error(&self, explanation: &str) -> Option<Error> {
-        unavailable_names(explanation)
-            .iter()
+        let (name, mut error) = unavailable_names(explanation)
+            .into_iter()
             .filter(|name| explanation.contains(&format!("{name} was not found")))
-            .find_map(|name| self.index_files(name).err())
+            .find_map(|name| self.index_files(&name).err().map(|error| (name, error)))?;
+        if Denied::behind(&error).is_some_and(Denied::may_mean_absent) {
+            let login = error.hint.take().unwrap_or_default();
+            error = error.hint(format!(
+                "check the name `{name}`, since some servers answer so for one that they lack; \
+                 or {login}"
+            ));
+        }
+        Some(error)
     }
 }
 

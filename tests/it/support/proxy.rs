@@ -1,6 +1,6 @@
 //! Stands between envbuild and a server on loopback, to cut connections or as a SOCKS proxy.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,6 +13,20 @@ pub struct Proxy {
 
 /// Each of the first `cuts` connections that carries `limit` bytes one way is cut there.
 pub fn cutting(server: &str, limit: u64, cuts: u64) -> Proxy {
+    start(server, limit, cuts, |_| Ok(()))
+}
+
+/// A SOCKS5 proxy that joins every client to `server`, whatever address the client asks for.
+pub fn socks(server: &str) -> Proxy {
+    start(server, u64::MAX, 0, greet)
+}
+
+fn start(
+    server: &str,
+    limit: u64,
+    cuts: u64,
+    admit: fn(&mut TcpStream) -> io::Result<()>,
+) -> Proxy {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let proxy = Proxy {
         address: listener.local_addr().unwrap().to_string(),
@@ -22,26 +36,17 @@ pub fn cutting(server: &str, limit: u64, cuts: u64) -> Proxy {
     let passed = Arc::clone(&proxy.passed);
     let cuts = Arc::new(AtomicU64::new(cuts));
     std::thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            relay(&client, &server, limit, &cuts, &passed);
-        }
-    });
-    proxy
-}
-
-/// A SOCKS5 proxy that joins every client to `server`, whatever address the client asks for.
-pub fn socks(server: &str) -> Proxy {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let proxy = Proxy {
-        address: listener.local_addr().unwrap().to_string(),
-        passed: Arc::default(),
-    };
-    let server = server.to_owned();
-    let passed = Arc::clone(&proxy.passed);
-    std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
-            if greet(&mut client).is_ok() {
-                relay(&client, &server, u64::MAX, &Arc::default(), &passed);
+            if admit(&mut client).is_err() {
+                continue;
+            }
+            let server = TcpStream::connect(&server).unwrap();
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let from = from.try_clone().unwrap();
+                let to = to.try_clone().unwrap();
+                let passed = Arc::clone(&passed);
+                let cuts = Arc::clone(&cuts);
+                std::thread::spawn(move || forward(from, to, limit, &cuts, &passed));
             }
         }
     });
@@ -49,7 +54,7 @@ pub fn socks(server: &str) -> Proxy {
 }
 
 /// The server's half of RFC 1928, with no authentication.
-fn greet(client: &mut TcpStream) -> std::io::Result<()> {
+fn greet(client: &mut TcpStream) -> io::Result<()> {
     let take = |client: &mut TcpStream, length: u8| {
         let mut bytes = vec![0; length.into()];
         client.read_exact(&mut bytes).map(|()| bytes)
@@ -64,23 +69,6 @@ fn greet(client: &mut TcpStream) -> std::io::Result<()> {
     };
     take(client, address_length + 2)?;
     client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])
-}
-
-fn relay(
-    client: &TcpStream,
-    server: &str,
-    limit: u64,
-    cuts: &Arc<AtomicU64>,
-    passed: &Arc<AtomicU64>,
-) {
-    let server = TcpStream::connect(server).unwrap();
-    for (from, to) in [(client, &server), (&server, client)] {
-        let from = from.try_clone().unwrap();
-        let to = to.try_clone().unwrap();
-        let passed = Arc::clone(passed);
-        let cuts = Arc::clone(cuts);
-        std::thread::spawn(move || forward(from, to, limit, &cuts, &passed));
-    }
 }
 
 /// Passes on one direction of a connection, until it ends or is cut.

@@ -23,7 +23,7 @@ const LINES_SHOWN: usize = 30;
 const OFFLINE_SIGNS: [&str; 2] = ["Network connectivity is disabled", "network was disabled"];
 
 /// A hint with one of these is about settings that envbuild does not pass on.
-const ADVICE_SIGNS: [&str; 6] = ["`--", "UV_", "tool.uv", "uv.toml", "`uv ", "[tool."];
+const ADVICE_SIGNS: [&str; 5] = ["`--", "UV_", "tool.uv", "uv.toml", "`uv "];
 
 /// A refused download, and a refused page.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -112,10 +112,11 @@ fn without_advice(printed: &str) -> String {
 
 fn clean_explanation(reasons: &str) -> String {
     let reasons = without_advice(reasons.trim().trim_start_matches("cause: "));
+    // uv's guess that a 403 means a missing login is left for the caller to check.
     let lines: Vec<_> = reasons
         .lines()
         .map(str::trim)
-        .filter(|line| !line.is_empty())
+        .filter(|line| !line.is_empty() && !REFUSAL.is_match(line))
         .collect();
     lines.join("\n").replace(PROJECT, "the manifest")
 }
