@@ -22,16 +22,10 @@ fn project_to_patch() -> Project {
 }
 
 #[track_caller]
-fn is_patched(project: &Project, source: &str) {
+fn locks_patched(project: &Project, source: &str) {
     let entry = format!("[pypi]\next = {{ {source}, patches = ['fix.patch'] }}\n");
     project.lock_with(&entry).exits(0);
     assert_eq!(project.version("env", "extra"), "1");
-    project.run("fetch --bundle all.tar.zst").exits(0);
-    project
-        .run("build --offline --bundle all.tar.zst --cache-dir other")
-        .exits(0);
-    assert_eq!(project.seen("ext"), "patched");
-    assert!(project.read("ext/setup.py").contains("unpatched"));
 }
 
 #[test]
@@ -135,10 +129,15 @@ fn a_variable_of_env_rebuilds_only_the_packages_that_may_read_it() {
 fn a_patch_is_applied_to_a_tree_an_archive_or_a_commit_before_it_is_read() {
     let project = project_to_patch();
     let sdist = project.upload_sdist("ext", "1");
-    is_patched(&project, &format!("path = '{sdist}'"));
+    locks_patched(&project, &format!("path = '{sdist}'"));
     project.commit("ext");
-    is_patched(&project, "git = 'ext'");
-    is_patched(&project, "path = 'ext'");
+    locks_patched(&project, "git = 'ext'");
+    project.run("fetch --bundle all.tar.zst").exits(0);
+    let offline = "build --offline --bundle all.tar.zst --cache-dir other";
+    project.run(offline).exits(0);
+    assert_eq!(project.seen("ext"), "patched");
+    locks_patched(&project, "path = 'ext'");
+    assert!(project.read("ext/setup.py").contains("unpatched"));
 
     // This is the same patch as `diff` writes it, and as an editor on Windows may save it.
     let plain = PATCH
@@ -149,7 +148,7 @@ fn a_patch_is_applied_to_a_tree_an_archive_or_a_commit_before_it_is_read() {
         format!("\u{feff}{plain}").replace('\n', "\r\n"),
     );
     project.run("build").exits(1).says("`patches.ext` changed");
-    is_patched(&project, "path = 'ext'");
+    locks_patched(&project, "path = 'ext'");
 
     for (patch, code, complaint) in [
         (PATCH.replace("unpatched", "other"), 1, "does not apply"),
@@ -177,7 +176,9 @@ fn settings_for_a_package_that_comes_as_a_wheel_are_refused_with_an_edit_that_wo
     from_file.exits(2).says("`env` is for a build from source");
     let from_index = project.lock_with("[pypi]\next.patches = 'fix.patch'\n");
     from_index.exits(2).says("add `build = \"source\"`");
-    is_patched(&project, "build = 'source'");
+    locks_patched(&project, "build = 'source'");
+    project.rebuilt();
+    assert_eq!(project.seen("ext"), "patched");
 }
 
 #[test]

@@ -205,13 +205,15 @@ fn a_requirement_that_excludes_the_image_s_release_is_settled_and_reported() {
         ),
     ] {
         let name = held.split(' ').next().unwrap();
-        let setup = format!("import {name}\nseen = {name}.VERSION");
+        // The version tells which release the backend has imported.
+        let setup = format!("import {name}\nversion = {name}.VERSION");
         project.setup_tree("ext", &[requirement], &setup);
         let locked = project.lock_with(&format!("{EXT}{held}\n{more}")).exits(0);
         locked.says(&format!("{finding}{MISMATCH}"));
-        project.rebuilt();
-        assert_eq!(project.seen("ext"), used, "{requirement}");
+        assert_eq!(project.version("env", "ext"), used, "{requirement}");
     }
+    // A build that imported another release would give another version, which is an error.
+    project.rebuilt();
 }
 
 #[test]
