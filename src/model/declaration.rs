@@ -1,8 +1,8 @@
 //! One view of all that a site may provide: a GPU runtime, the MPI or another library.
 
 use super::probe::Installation;
-use super::runtime::{RuntimeKind, Supply};
-use super::site_library::{self, is_version};
+use super::runtime::{RuntimeKind, Supply, is_system_prefix};
+use super::site_library::{self, is_version, plain_name};
 use crate::base::text::quoted;
 
 /// What a manifest or a site file says of a GPU runtime, the MPI or a library, in one form.
@@ -33,24 +33,32 @@ impl Declaration {
         }
     }
 
-    /// The installation that is meant. For a library that may be one of another version, since its
-    /// module would give that.
+    /// The installation that is meant.
     pub fn find_in<'a>(&self, all: &'a [Installation]) -> Option<&'a Installation> {
-        let is_library = self.kind == RuntimeKind::Library;
-        let is_meant = |found: &&Installation| match &self.prefix {
-            Some(prefix) if !is_library => found.prefix == *prefix,
-            None if !is_library => found.name == self.name && self.has_version_of(found),
-            prefix => {
-                let stem = found.library_name().map(site_library::stem);
-                stem == Some(site_library::stem(&self.name))
-                    && prefix.as_ref().is_none_or(|prefix| found.prefix == *prefix)
+        if self.kind == RuntimeKind::Library {
+            // One of another version is better than none, since the module would give that.
+            let candidates = all.iter().filter(|found| self.may_be_library(found));
+            return candidates
+                .min_by_key(|found| (found.name != self.section(), !self.has_version_of(found)));
+        }
+        all.iter().find(|found| match &self.prefix {
+            Some(prefix) => found.library_name().is_none() && found.prefix == *prefix,
+            None => found.name == self.name && self.has_version_of(found),
+        })
+    }
+
+    /// A probe may list a library under a name of its own choosing.
+    fn may_be_library(&self, found: &Installation) -> bool {
+        let Some(name) = found.library_name() else {
+            return false;
+        };
+        let has_same_name = plain_name(name) == plain_name(&self.name);
+        match &self.prefix {
+            Some(prefix) => {
+                found.prefix == *prefix && (has_same_name || !is_system_prefix(prefix.as_ref()))
             }
-        };
-        let rank = |found: &&Installation| {
-            let has_other_name = found.name != self.section();
-            is_library.then(|| (has_other_name, !self.has_version_of(found)))
-        };
-        all.iter().filter(is_meant).min_by_key(rank)
+            None => has_same_name,
+        }
     }
 
     pub fn has_version_of(&self, found: &Installation) -> bool {

@@ -23,7 +23,7 @@ impl SiteLibrary {
     pub fn main_module(&self, name: &str) -> Option<&str> {
         let modules = &self.supply.modules;
         let stem = stem(name);
-        let named = modules.iter().rfind(|it| it.to_lowercase().contains(&stem));
+        let named = modules.iter().rfind(|it| it.to_lowercase().contains(stem));
         named.or(modules.last()).map(String::as_str)
     }
 }
@@ -52,12 +52,18 @@ pub fn variable_stem(name: &str) -> String {
     name.to_uppercase().replace('-', "_")
 }
 
-/// What follows `lib` in the names of its files: `sci` for `cray-libsci`, `hdf5` for `hdf5-parallel`.
-pub fn stem(name: &str) -> String {
+/// The name without what sites add to it: `sci` for `cray-libsci`, `hdf5` for `hdf5-parallel`.
+pub fn plain_name(name: &str) -> &str {
     let name = name.strip_prefix("cray-").unwrap_or(name);
-    let word = name.split(['-', '_']).next().unwrap_or(name);
-    let rest = word.strip_prefix("lib").filter(|rest| !rest.is_empty());
-    rest.unwrap_or(word).to_owned()
+    let name = name.strip_suffix("-parallel").unwrap_or(name);
+    let rest = name.strip_prefix("lib");
+    rest.filter(|rest| rest.starts_with(char::is_alphanumeric))
+        .unwrap_or(name)
+}
+
+/// What is likely to follow `lib` in the names of its files: `rccl` for `rccl-plugin`.
+pub fn stem(name: &str) -> &str {
+    plain_name(name).split(['-', '_']).next().unwrap_or(name)
 }
 
 /// Whether the file is named after the library `name`, as `libhdf5_hl.so.200` is after `hdf5`.

@@ -125,6 +125,10 @@ fn a_second_copy_is_reported_even_if_the_site_cannot_be_seen() {
 
     project.append("env.toml", "site.hdf5 = false\n");
     project.run("build").exits(0).never_says("hdf5");
+
+    // A library that only has HDF5 in its name does not clash with it.
+    project.append("env.toml", "site.hdf5-filters.modules = 'filters'\n");
+    project.run("build").exits(0).never_says("duplicate-runtime");
 }
 
 #[test]

@@ -4,26 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::installations::macro_value;
-use super::{bash, isolate, modules};
+use super::{bash, isolate, modules, processor};
 use crate::base::process::{check, path_variable};
 use crate::base::wildcard::matches_any_wildcard;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, fs};
 use crate::context::store::LocalDir;
 use crate::model::manifest::Site;
 use crate::model::probe::Installation;
 use crate::model::runtime::is_system_prefix;
 use crate::model::site_library::{self, SiteLibrary, is_named_after, is_version};
+use crate::model::target::Target;
 
 type Variables = BTreeMap<String, String>;
 
-/// Whether this shell has environment modules at all.
-pub fn has_modules() -> bool {
-    path_variable("LMOD_CMD").is_some() || path_variable("MODULES_CMD").is_some()
+/// Whether this machine may be the target's cluster: it has modules, and the target's processor.
+pub fn may_be_cluster(target: &Target) -> bool {
+    let mut commands = ["LMOD_CMD", "MODULES_CMD"].into_iter();
+    processor::is_native(target.arch) && commands.any(|name| path_variable(name).is_some())
 }
 
 /// The declared libraries that this machine has.
 pub fn locate(local: &LocalDir, site: &Site) -> Result<Vec<Installation>> {
-    let Some(libraries) = modules::of_libraries(&site.libraries) else {
+    // What this machine has under those names would be for another processor.
+    let is_native = processor::is_native(site.target.arch);
+    let Some(libraries) = modules::of_libraries(&site.libraries).filter(|_| is_native) else {
         return Ok(Vec::new());
     };
     let runtimes = modules::of_runtimes(site).join("\n");
@@ -49,7 +53,7 @@ fn variables_after(local: &LocalDir, steps: &str) -> Result<Variables> {
     let scratch = local.scratch()?;
     let script = format!("{{\n{steps}\n}} >&2\nexport _envbuild_found; exec /usr/bin/env -0");
     let file = scratch.join("load");
-    crate::base::fs::write(&file, script)?;
+    fs::write(&file, script)?;
 
     let mut command = bash(r#". "$1""#);
     isolate(command.arg(&file), scratch.path()).current_dir(scratch.path());
@@ -173,7 +177,7 @@ fn header_version(name: &str, prefix: &Path) -> Option<String> {
 /// The version in a prefix such as `/sw/hdf5/1.14.3/gnu/12.3` or `/sw/hdf5-1.14.3-abcdefg`.
 fn version_in_path(name: &str, prefix: &Path) -> Option<String> {
     let path = prefix.to_str()?.to_lowercase();
-    let (_, rest) = path.rsplit_once(&site_library::stem(name))?;
+    let (_, rest) = path.rsplit_once(site_library::stem(name))?;
     let mut words = rest.split('/').take(2).flat_map(|part| part.split('-'));
     words.find_map(|word| as_version(word).filter(|word| word.contains('.')))
 }

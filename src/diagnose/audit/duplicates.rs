@@ -274,7 +274,7 @@ fn second_copies(fs: &TargetFs, library: &SiteRuntime, simulations: &[Simulation
     let own = library.own_libraries().into_iter();
     let mut bases: BTreeSet<_> = own.map(|path| base_name(file_name(path))).collect();
     // This holds even if the site cannot be seen. But `[site.rccl]` may be only a plugin for RCCL.
-    let usual = format!("lib{}", site_library::stem(name));
+    let usual = format!("lib{}", site_library::plain_name(name));
     if KNOWN.runtime_of(&usual).is_none() {
         bases.insert(&usual);
     }
@@ -298,9 +298,15 @@ fn second_copies(fs: &TargetFs, library: &SiteRuntime, simulations: &[Simulation
     let finding = |path: &String| {
         // The interpreter's RPATH and the compiler both look in `lib`. A wheel's copy is its own.
         let (severity, harm, cure) = if parent_dir(path) == "lib" {
+            // A file of another name may only happen to share the library's prefix.
+            let severity = if site_library::is_named_after(name, path) {
+                Severity::Error
+            } else {
+                Severity::Warning
+            };
             let cure = "drop the conda package that brings it, which `envbuild why` explains";
             (
-                Severity::Error,
+                severity,
                 "it can be found in place of that one",
                 cure,
             )

@@ -1,7 +1,7 @@
 //! Compares each `[site.NAME]` with what this machine, or else the probe, has of that library.
 
 use crate::base::Span;
-use crate::context::host::libraries::has_modules;
+use crate::context::host::libraries::may_be_cluster;
 use crate::model::declaration::Declaration;
 use crate::model::probe::Installation;
 use crate::model::runtime::RuntimeKind;
@@ -19,7 +19,7 @@ pub fn libraries(manifest: &Manifest, installed: &[Installation]) -> Vec<Finding
         let place = span("prefix").or(span("modules"));
 
         let Some(found) = declared.find_in(installed).or(declared.find_in(probed)) else {
-            findings.push(absent(&declared, place));
+            findings.push(absent(manifest, &declared, place));
             continue;
         };
         if found.libraries.is_empty() {
@@ -56,10 +56,9 @@ pub fn library_version(declared: &Declaration, found: &Installation) -> Option<F
     Some(finding(declared, Code::PackageMismatch, Severity::Error, message).hint(hint))
 }
 
-fn absent(declared: &Declaration, place: Option<&Span>) -> Finding {
+fn absent(manifest: &Manifest, declared: &Declaration, place: Option<&Span>) -> Finding {
     let reason = declared.absence();
-    // A machine with modules is probably the cluster, where the library ought to be.
-    if has_modules() {
+    if may_be_cluster(&manifest.target) {
         let edit = if declared.supply.modules.is_empty() {
             "correct `prefix`"
         } else {

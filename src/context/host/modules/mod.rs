@@ -62,7 +62,7 @@ fn library_call((name, library): (&String, &SiteLibrary)) -> String {
     let version = library.version.as_deref().filter(|_| !main.contains('/'));
     let mut words = vec![
         site_library::variable_stem(name),
-        site_library::stem(name),
+        site_library::stem(name).to_owned(),
         library.supply.prefix.clone().unwrap_or_default(),
         version.unwrap_or_default().to_owned(),
         main.to_owned(),
