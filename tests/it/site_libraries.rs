@@ -1,6 +1,7 @@
 //! `[site.NAME]`: a library of the site is activated, built against, probed, audited and hashed.
 
 use crate::support::binaries::Binary;
+use crate::support::conda::conda_package;
 use crate::support::mirror::INDEX;
 use crate::support::packages::wheel;
 use crate::support::{BASE, Project, REPOSITORY, Ran, envbuild, run};
@@ -128,7 +129,23 @@ fn a_second_copy_is_reported_even_if_the_site_cannot_be_seen() {
 
     // A library that only has HDF5 in its name does not clash with it.
     project.append("env.toml", "site.hdf5-filters.modules = 'filters'\n");
-    project.run("build").exits(0).never_says("duplicate-runtime");
+    project
+        .run("build")
+        .exits(0)
+        .never_says("duplicate-runtime");
+}
+
+#[test]
+fn conda_s_copy_of_a_declared_library_is_an_error() {
+    let project = with_plugin();
+    conda_package("net", "1")
+        .file("lib/librccl-net.so", LIBRARY)
+        .upload(&project);
+    project.append("env.toml", "conda.net = '1'\n");
+    project
+        .run("up")
+        .exits(1)
+        .says("error[duplicate-runtime]: the image has its own rccl-plugin, `lib/librccl-net.so`");
 }
 
 #[test]
@@ -199,7 +216,7 @@ fn with_source_build() -> Project {
                      backend-path = ['.']\n";
     let program = "#include <mpi.h>\n#include <stdio.h>\n#include <tally.h>\n\
                    int main(void) { printf(\"%d\", tally()); }\n";
-    let build = "test -f $TALLY_DIR/include/tally.h; cc main.c $(pkg-config --libs tally); ./a.out";
+    let build = "cc -c main.c; test -f $TALLY_DIR/include/tally.h\n                 cc main.o $(pkg-config --libs tally); ./a.out";
     project
         .write("seen/pyproject.toml", pyproject)
         .write("seen/backend.py", backend)
@@ -250,6 +267,14 @@ fn modules_of_every_style_give_a_library_to_builds_jobs_and_the_audit() {
                     [pypi]\nseen.path = 'seen'\napp = '1'\n\
                     [allow]\nlibrary-missing = { subjects = '*/_ctypes*', reason = 'from Debian' }\n\
                     host-leak = { subjects = ['*/_ctypes*', '*libffi*'], reason = 'from Debian' }\n";
+    let undeclared = "[mpi]\n[pypi]\nseen.path = 'seen'\n";
+    project.write("env.toml", format!("{BASE}{undeclared}"));
+    // With no module and no prefix the MPI is the system's, so only the library's header is missing.
+    project
+        .run("up")
+        .exits(1)
+        .says("does not find `tally.h`")
+        .says("`[site.NAME]`");
     project.write("env.toml", format!("{BASE}{manifest}"));
 
     let job = "run env -- python -c \"import seen, ctypes, os; \

@@ -305,11 +305,7 @@ fn second_copies(fs: &TargetFs, library: &SiteRuntime, simulations: &[Simulation
                 Severity::Warning
             };
             let cure = "drop the conda package that brings it, which `envbuild why` explains";
-            (
-                severity,
-                "it can be found in place of that one",
-                cure,
-            )
+            (severity, "it can be found in place of that one", cure)
         } else {
             let cure = "give the package that brings it `build = \"source\"`";
             (Severity::Warning, "its package does not use that one", cure)

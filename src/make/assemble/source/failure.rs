@@ -33,6 +33,16 @@ static NO_PROGRAM: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&patterns.join("|")).expect("a valid pattern")
 });
 
+/// The words of a compiler, a linker and the loader for a part of a C library that they cannot find.
+static NO_LIBRARY: LazyLock<Regex> = LazyLock::new(|| {
+    let patterns = [
+        r"fatal error: '?([\w./+-]+\.h\w*)(?:: No such file|' file not found)",
+        r"cannot find (-l[\w.+-]+)",
+        r"\b(lib[\w.+-]+): cannot open shared object file",
+    ];
+    Regex::new(&patterns.join("|")).expect("a valid pattern")
+});
+
 /// The cause of a backend's error, where its output names one.
 #[derive(Clone, Debug)]
 pub enum Missing {
@@ -67,8 +77,22 @@ pub fn backend_failed(output: &str, dir: &Path) -> Error {
     match (last(&NO_MODULE), last(&NO_PROGRAM)) {
         (Some(module), _) => error.caused_by(Missing::Module(module.to_owned())),
         (_, Some(program)) => error.caused_by(Missing::Program(program.to_owned())),
-        _ => error,
+        _ => match last(&NO_LIBRARY) {
+            Some(file) => error.hint(library_hint(file)),
+            None => error,
+        },
     }
+}
+
+fn library_hint(file: &str) -> String {
+    let section = match file {
+        "mpi.h" | "-lmpi" => "`[mpi]`",
+        _ => "`[site.NAME]`, or in `[rocm]` or `[cuda]` if it is part of one",
+    };
+    format!(
+        "the build does not find `{file}`; add the package that has it to `[conda]`, or declare \
+         the site's library in {section}"
+    )
 }
 
 /// Improves the hint of a failed build. `lock` has found what the backend needs to describe the
