@@ -111,7 +111,10 @@ fn without_advice(printed: &str) -> String {
 }
 
 fn clean_explanation(reasons: &str) -> String {
-    let reasons = without_advice(reasons.trim().trim_start_matches("cause: "));
+    // The uv for x86-64 leads in with a word, and the one for aarch64 with a colon and an arrow.
+    let is_lead_in = |c: char| c.is_whitespace() || ":╰─▶".contains(c);
+    let reasons = reasons.trim_start_matches(is_lead_in);
+    let reasons = without_advice(reasons.trim_start_matches("cause: "));
     // uv's guess that a 403 means a missing login is left for the caller to check.
     let lines: Vec<_> = reasons
         .lines()
@@ -119,4 +122,14 @@ fn clean_explanation(reasons: &str) -> String {
         .filter(|line| !line.is_empty() && !REFUSAL.is_match(line))
         .collect();
     lines.join("\n").replace(PROJECT, "the manifest")
+}
+
+#[test]
+fn both_pinned_releases_of_uv_give_the_same_explanation() {
+    let on_x86_64 = "\n  cause: Because a, b.\n         And because c, d.\n\nhint: e\n";
+    let on_aarch64 = ":\n  ╰─▶ Because a, b.\n      And because c, d.\n\n      hint: e\n";
+    for reasons in [on_x86_64, on_aarch64] {
+        let expected = "Because a, b.\nAnd because c, d.\ne";
+        assert_eq!(clean_explanation(reasons), expected);
+    }
 }

@@ -35,6 +35,8 @@ impl Uv {
             .env("HOME", scratch)
             .env("TMPDIR", scratch)
             .env("PATH", "/usr/bin:/bin")
+            // Its messages are matched line by line.
+            .env("UV_NO_WRAP", "1")
             .current_dir(scratch)
             .args(COMMON_FLAGS);
         command
