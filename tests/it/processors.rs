@@ -149,8 +149,11 @@ fn a_source_build_is_refused_before_any_work() {
 fn the_audit_leaves_this_machine_s_files_out_of_it() {
     let project = project("[pypi]\nsolver = '1'\n[smoke]\nimports = 'solver'\n");
     let mpi = project.path("mpi").display().to_string();
-    project.append("env.toml", &format!("[mpi]\nprefix = '{mpi}'\n"));
-    // The nodes have a library of their own at this path.
+    let declared =
+        format!("[mpi]\nprefix = '{mpi}'\n[site.hdf5]\nprefix = '{mpi}'\nversion = '2'\n");
+    project.append("env.toml", &declared);
+    // The nodes have libraries of their own at these paths.
+    project.write("mpi/lib/pkgconfig/hdf5.pc", "Version: 1.14.3\n");
     Binary::default().build(&project, "mpi/lib/libmpi.so.12");
     let tag = MACHINE_PYTHON.series().replace('.', "");
     let module = format!("solver/core.cpython-{tag}-aarch64-linux-gnu.so");
@@ -164,7 +167,8 @@ fn the_audit_leaves_this_machine_s_files_out_of_it() {
         .file(&module, project.bytes(&module))
         .upload(&project, INDEX);
 
-    project.run("lock").exits(0);
+    let locked = project.run("lock").exits(0);
+    locked.says("the site's hdf5 for aarch64 is taken on trust");
     for line in ["build", "audit images/env.sqfs"] {
         let audited = project.run(line).exits(0).never_says("warning[");
         audited.says("`libmpi.so.12` is taken on trust");

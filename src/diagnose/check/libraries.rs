@@ -2,6 +2,7 @@
 
 use crate::base::Span;
 use crate::context::host::libraries::may_be_cluster;
+use crate::context::host::processor::is_native;
 use crate::model::declaration::Declaration;
 use crate::model::probe::Installation;
 use crate::model::runtime::RuntimeKind;
@@ -57,6 +58,12 @@ pub fn library_version(declared: &Declaration, found: &Installation) -> Option<F
 }
 
 fn absent(manifest: &Manifest, declared: &Declaration, place: Option<&Span>) -> Finding {
+    let arch = manifest.target.arch;
+    if !is_native(arch) {
+        let message = format!("the site's {} for {arch} is taken on trust", declared.name);
+        let hint = format!("extend a file from `envbuild probe` on an {arch} node");
+        return finding(declared, Code::NotChecked, Severity::Note, message).hint(hint);
+    }
     let reason = declared.absence();
     if may_be_cluster(&manifest.target) {
         let edit = if declared.supply.modules.is_empty() {

@@ -134,8 +134,13 @@ pub fn find(
         }
     }
 
-    for site in project {
-        for found in locate(&context.local, site)? {
+    for declared in project {
+        // A manifest may learn of this machine's processor only from the file that is being written.
+        let here = Site {
+            target: site.target.clone(),
+            ..declared.clone()
+        };
+        for found in locate(&context.local, &here)? {
             let is_same = |it: &Installation| it.name == found.name && it.prefix == found.prefix;
             if !installed.iter().any(is_same) {
                 installed.push(found);
