@@ -14,16 +14,22 @@ use crate::ops;
 #[command(after_help = "\
 Examples:
   envbuild init
-  envbuild init mcdc --site tuolumne --from requirements.txt")]
+  envbuild init mcdc --site tuolumne --from requirements.txt
+  envbuild init --from uv.lock --with gpu")]
 pub struct Args {
-    /// The manifest's name or path [default: the name in an environment.yml, or this directory's]
+    /// The manifest's name or path [default: the name in the imported file, or this directory's]
     name: Option<PathBuf>,
-    /// The release of Python [default: 3.11]
+    /// The release of Python [default: 3.11, or the nearest that the imported file allows]
     #[arg(long, value_name = "VERSION", value_parser = super::values::parsed::<Release>)]
     python: Option<Release>,
-    /// Take the packages from a requirements.txt or a conda environment.yml
+    /// Take the packages from a requirements file, environment.yml, pyproject.toml, pixi.toml,
+    /// uv.lock or pylock.toml
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
+    /// Also take this extra, dependency group, or pixi feature or environment; may be repeated
+    #[arg(long, value_name = "NAME", requires = "from", value_delimiter = ',')]
+    #[arg(aliases = ["extra", "group", "feature", "environment"])]
+    with: Vec<String>,
     /// The site to extend: tuolumne, frontier, lumi, alps, beverin, or a site file
     #[arg(long, value_name = "NAME|FILE")]
     site: Option<PathBuf>,
@@ -35,10 +41,14 @@ impl Args {
             name: self.name.as_deref(),
             python: self.python,
             from: self.from.as_deref(),
+            with: &self.with,
             site: self.site.as_deref(),
         };
         let initialized = ops::init(context, &options)?;
-        let summary = "a manifest; add your packages to it, then run `envbuild up`";
+        let summary = match self.from {
+            Some(_) => "a manifest; read it, then run `envbuild up`",
+            None => "a manifest; add your packages to it, then run `envbuild up`",
+        };
         output.status("Created", summary);
         output.data(initialized.manifest.display());
         output.record(&initialized);

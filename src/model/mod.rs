@@ -36,7 +36,7 @@ pub mod setting;
 pub mod site_library;
 pub mod symbols;
 pub mod target;
-mod tree;
+pub mod tree;
 pub mod vendor;
 pub mod version;
 

@@ -1,11 +1,12 @@
 //! A package's metadata and requirements.
 
-use pep508_rs::{MarkerEnvironmentBuilder, Pep508Error, Requirement};
+use pep508_rs::{ExtraName, MarkerEnvironmentBuilder, MarkerTree, Pep508Error, Requirement};
 use serde::{Deserialize, Serialize};
 
 use super::PackageName;
 use super::files::ImagePath;
-use super::target::Platform;
+use super::target::{Arch, Platform};
+use super::version::Release;
 
 /// What unpacking a package found out about it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -104,13 +105,23 @@ fn check_ascii_outside_url(line: &str) -> Result<(), String> {
 
 /// Whether a requirement's marker holds on `platform`, with no extra asked for.
 pub fn applies(requirement: &Requirement, platform: &Platform) -> bool {
-    let series = platform.python.series().to_string();
-    let full_version = format!("{series}.{}", platform.python.patch.unwrap_or(0));
+    marker_holds(&requirement.marker, platform.arch, platform.python, &[])
+}
+
+/// Evaluates an environment marker for CPython on Linux, with these extras asked for.
+pub fn marker_holds(
+    marker: &MarkerTree,
+    arch: Arch,
+    python: Release,
+    extras: &[ExtraName],
+) -> bool {
+    let series = python.series().to_string();
+    let full_version = format!("{series}.{}", python.patch.unwrap_or(0));
     let environment = MarkerEnvironmentBuilder {
         implementation_name: "cpython",
         implementation_version: &full_version,
         os_name: "posix",
-        platform_machine: &platform.arch.to_string(),
+        platform_machine: &arch.to_string(),
         platform_python_implementation: "CPython",
         platform_release: "",
         platform_system: "Linux",
@@ -120,7 +131,7 @@ pub fn applies(requirement: &Requirement, platform: &Platform) -> bool {
         sys_platform: "linux",
     };
     match environment.try_into() {
-        Ok(environment) => requirement.marker.evaluate(&environment, &[]),
+        Ok(environment) => marker.evaluate(&environment, extras),
         Err(_) => true,
     }
 }

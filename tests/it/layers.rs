@@ -167,7 +167,7 @@ fn only_conda_sees_rattler_and_only_cli_prints() {
         let path = module.join("/");
         let sees_rattler = text.contains("rattler_");
         assert!(
-            !sees_rattler || path.starts_with("make/packages/conda"),
+            !sees_rattler || path.starts_with("make/packages/conda") || path == "formats/conda",
             "{path}"
         );
         let prints = ["println!", "io::stdout", "io::stderr"]

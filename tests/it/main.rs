@@ -22,6 +22,7 @@ mod frameworks;
 mod gate;
 mod gpu_builds;
 mod image;
+mod importing;
 mod indexes;
 mod interleaving;
 mod kills;

@@ -1,46 +1,73 @@
 //! `envbuild init`: writes a new manifest, either bare or imported from another tool's file.
 //!
-//! `requirements` reads pip's files and `conda` reads `environment.yml`. Both add to the
-//! `ManifestDraft` in `draft`, which renders the TOML. `sites` holds the built-in site files.
+//! `from` has a reader for each tool. They all add to the `Draft`, which `render` writes as TOML.
+//! The other files each decide one part of it. `sites` holds the built-in site files.
 
-mod conda;
+mod channels;
 mod draft;
-mod requirements;
+mod from;
+mod imports;
+mod indexes;
+mod local;
+mod location;
+mod notes;
+mod platform;
+mod render;
+mod selection;
 mod sites;
-mod yaml_size;
+mod variables;
+mod vendors;
 
 use std::path::{Path, PathBuf};
 
 use super::layout::ENVIRONMENTS_DIR;
+use super::load_site;
 use crate::base::span::SourceFile;
 use crate::base::temp::write_atomic;
 use crate::base::{Error, Result};
 use crate::model::Manifest;
-use crate::model::manifest::{Fragment, Name};
-use crate::model::report::Reporter;
+use crate::model::manifest::{Fragment, Name, Site};
 use crate::model::version::Release;
-use draft::ManifestDraft;
-
-/// The newest Python that every package of the main example, MC/DC, supports.
-const DEFAULT_PYTHON: Release = Release::new(3, 11);
+use draft::Draft;
 
 pub struct InitOptions<'a> {
     /// The manifest's name or path.
     pub name: Option<&'a Path>,
     pub python: Option<Release>,
-    /// A requirements file or a conda environment file to import.
+    /// Another tool's file to import.
     pub from: Option<&'a Path>,
+    /// The optional parts of that file to import too: extras, groups, features or an environment.
+    pub with: &'a [String],
     /// A built-in site's name, or a site file.
     pub site: Option<&'a Path>,
 }
 
-/// Writes the manifest, and returns its path. No existing file is changed.
-pub fn init(options: &InitOptions, report: &dyn Reporter) -> Result<PathBuf> {
+/// A manifest that has been written.
+pub struct NewManifest {
+    pub path: PathBuf,
+    /// What was not carried over, or has to be checked. The manifest has the same as comments.
+    pub notes: Vec<String>,
+}
+
+/// The site file that the manifest extends.
+struct ChosenSite {
+    site: Site,
+    path_from_manifest: String,
+    /// The text to copy there, for a built-in site that the project does not have yet.
+    to_copy: Option<&'static str>,
+}
+
+/// Writes the manifest. No existing file is changed.
+pub fn init(options: &InitOptions) -> Result<NewManifest> {
     let dir = manifest_dir(options.name);
-    let python = options.python.unwrap_or(DEFAULT_PYTHON);
-    let mut draft = ManifestDraft::new(dir, python, report);
+    let chosen = options
+        .site
+        .map(|site| choose_site(site, dir))
+        .transpose()?;
+    let site = chosen.as_ref().map(|chosen| chosen.site.clone());
+    let mut draft = Draft::new(dir, site, options.python, options.with);
     if let Some(file) = options.from {
-        import(&mut draft, file, options.python.is_some())?;
+        from::import(&mut draft, file)?;
     }
 
     let name = manifest_name(options.name, draft.name.take())?;
@@ -50,30 +77,49 @@ pub fn init(options: &InitOptions, report: &dyn Reporter) -> Result<PathBuf> {
         return Err(Error::usage(message).hint("give another name: `envbuild init NAME`"));
     }
 
-    let mut built_in_site = None;
-    if let Some(site) = options.site {
-        if site.is_file() {
-            draft.extends = Some(draft.path_from_manifest(site));
-        } else {
-            let (name, text) = sites::find(site)?;
-            let relative_path = format!("sites/{name}.toml");
-            built_in_site = Some((dir.join(&relative_path), text));
-            draft.extends = Some(relative_path);
-        }
-    }
-
     // Nothing is written unless envbuild can read the result.
-    let text = draft.render();
-    let fragment = Fragment::parse(&SourceFile::new(&path, &text))?;
-    Manifest::read(&fragment, name.as_str())?;
+    let extends = chosen.as_ref().map(|it| it.path_from_manifest.as_str());
+    let text = render::manifest(&draft, extends, options.from);
+    Fragment::parse(&SourceFile::new(&path, &text))
+        .and_then(|fragment| Manifest::read(&fragment, name.as_str()))
+        .map_err(|error| error.context("no manifest is written"))?;
 
-    if let Some((site_path, site_text)) = built_in_site
-        && !site_path.exists()
+    if let Some(chosen) = chosen
+        && let Some(site_text) = chosen.to_copy
     {
-        write_atomic(&site_path, site_text)?;
+        write_atomic(&dir.join(chosen.path_from_manifest), site_text)?;
     }
     write_atomic(&path, text)?;
-    Ok(path)
+    Ok(NewManifest {
+        path,
+        notes: draft.notes.sentences(),
+    })
+}
+
+fn choose_site(argument: &Path, dir: &Path) -> Result<ChosenSite> {
+    if argument.is_file() {
+        return Ok(ChosenSite {
+            site: load_site(argument)?.0,
+            path_from_manifest: location::path_from(dir, argument),
+            to_copy: None,
+        });
+    }
+
+    let (name, text) = sites::find(argument)?;
+    let path_from_manifest = format!("sites/{name}.toml");
+    let copy = dir.join(&path_from_manifest);
+    // The project's own copy may have been edited, and it is the one that will be extended.
+    let has_copy = copy.exists();
+    let (site, _) = if has_copy {
+        load_site(&copy)?
+    } else {
+        Site::read(&Fragment::parse(&SourceFile::new(copy, text))?)?
+    };
+    Ok(ChosenSite {
+        site,
+        path_from_manifest,
+        to_copy: (!has_copy).then_some(text),
+    })
 }
 
 /// The directory in the user's argument, else `environments/` if it exists, else the current one.
@@ -103,19 +149,4 @@ fn manifest_name(argument: Option<&Path>, imported: Option<Name>) -> Result<Name
 fn current_dir_name() -> Option<Name> {
     let dir = std::env::current_dir().ok()?;
     dir.file_name()?.to_str()?.parse().ok()
-}
-
-fn import(draft: &mut ManifestDraft, file: &Path, keep_python: bool) -> Result<()> {
-    let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
-    if extension == "yml" || extension == "yaml" {
-        draft.import_environment_file(file, keep_python)?;
-    } else {
-        draft.import_requirements_file(file, false)?;
-    }
-
-    if draft.pypi.is_empty() && draft.conda.is_empty() {
-        let warning = format!("`{}` names no package", file.display());
-        draft.report.warn(&warning);
-    }
-    Ok(())
 }
