@@ -7,7 +7,7 @@ use proptest::{collection, option};
 
 use super::PackageName;
 use super::inputs::Inputs;
-use super::lock::{Archive, BuildRequirement, CHANNEL, Package, Source};
+use super::lock::{Archive, BuildRequirement, Package, Source};
 use super::manifest::{EnvPart, Fragment};
 use super::{Lock, Manifest};
 use crate::base::span::SourceFile;
@@ -147,7 +147,7 @@ fn archive() -> impl Strategy<Value = Archive> {
 fn source() -> impl Strategy<Value = Source> {
     prop_oneof![
         archive().prop_map(|archive| Source::Conda {
-            channel: CHANNEL.into(),
+            channel: "conda-forge".into(),
             subdir: "noarch".into(),
             archive
         }),
@@ -186,7 +186,7 @@ fn packages() -> impl Strategy<Value = Vec<Package>> {
     let others = collection::btree_map("[a-o][a-z0-9._+-]{0,8}", details, 0..6);
     (others, archive()).prop_map(move |(all, archive)| {
         let source = Source::Conda {
-            channel: CHANNEL.into(),
+            channel: "conda-forge".into(),
             subdir: "linux-64".into(),
             archive,
         };

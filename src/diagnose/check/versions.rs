@@ -148,7 +148,7 @@ fn unknown_versions(stack: &Stack, reported: &[Finding]) -> Vec<Finding> {
 mod tests {
     use super::*;
     use crate::model::files::Content;
-    use crate::model::lock::{Archive, CHANNEL, Package, Source};
+    use crate::model::lock::{Archive, Package, Source};
     use crate::model::properties::manifest;
 
     #[test]
@@ -161,7 +161,7 @@ mod tests {
         ))
         .unwrap();
         let source = Source::Conda {
-            channel: CHANNEL.into(),
+            channel: "conda-forge".into(),
             subdir: "noarch".into(),
             archive: Archive::new("a.conda", Content::of(b"")),
         };
