@@ -137,14 +137,7 @@ impl IndexFile {
         let mut link = "<a".to_owned();
         for (name, value) in attributes {
             if let Some(value) = value {
-                let escapes = [
-                    ("&", "&amp;"),
-                    ("\"", "&quot;"),
-                    ("<", "&lt;"),
-                    (">", "&gt;"),
-                ];
-                let escaped = (escapes.iter())
-                    .fold(value.to_owned(), |text, (from, to)| text.replace(from, to));
+                let escaped = html_escape::encode_double_quoted_attribute(value);
                 link += &format!(" {name}=\"{escaped}\"");
             }
         }
