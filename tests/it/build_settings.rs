@@ -143,11 +143,13 @@ fn a_patch_is_applied_to_a_tree_an_archive_or_a_commit_before_it_is_read() {
     let plain = PATCH
         .replace("a/setup.py", "setup.py.orig")
         .replace("b/", "");
-    project.write(
-        "fix.patch",
-        format!("\u{feff}{plain}").replace('\n', "\r\n"),
-    );
+    let saved = format!("\u{feff}{plain}").replace('\n', "\r\n");
+    project.write("fix.patch", &saved);
     project.run("build").exits(1).says("`patches.ext` changed");
+    locks_patched(&project, "path = 'ext'");
+    // PowerShell's `>` writes UTF-16.
+    let wide = saved.encode_utf16().flat_map(u16::to_le_bytes);
+    project.write("fix.patch", Vec::from_iter(wide));
     locks_patched(&project, "path = 'ext'");
 
     for (patch, code, complaint) in [

@@ -7,23 +7,17 @@ use crate::base::process::{capture, output_tail, scrub};
 use crate::base::temp::ScratchDir;
 use crate::base::{Error, Result, fs};
 
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-
 /// `dirs` are the directories from which the patch's paths may start, the likeliest first.
 pub fn apply(patch: &Path, dirs: &[&Path], scratch: &ScratchDir) -> Result<()> {
-    let bytes = fs::read_optional_bytes(patch)?.unwrap_or_default();
-    let mut text = bytes
-        .strip_prefix(BYTE_ORDER_MARK)
-        .unwrap_or(&bytes)
-        .to_vec();
+    let mut text = fs::read_optional(patch)?.unwrap_or_default();
     let name = patch.file_name().unwrap_or_default().display();
-    if text.trim_ascii().is_empty() {
+    if text.trim().is_empty() {
         let hint = "write it with `git diff` or `diff -u`, or remove it from `patches`";
         return Err(Error::usage(format!("the patch `{name}` is empty")).hint(hint));
     }
     // Editors drop the last newline, without which `patch` takes the file for cut short.
-    if !text.ends_with(b"\n") {
-        text.push(b'\n');
+    if !text.ends_with('\n') {
+        text.push('\n');
     }
     let copy = scratch.join("patch");
     fs::write(&copy, text)?;
