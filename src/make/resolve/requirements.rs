@@ -151,8 +151,8 @@ impl Resolver<'_> {
             };
             let name = name.clone();
             if copy.is_linked {
-                let asked = format!("another through one of its build requirements");
-                findings.push(self.overruled(request.name, &asked, false, copy));
+                let asked = "another through one of its build requirements";
+                findings.push(self.overruled(request.name, asked, false, copy));
                 problem.unbounded.push(name);
             } else {
                 request.held.remove(&name);
