@@ -211,3 +211,58 @@ fn a_long_build_reports_in_a_log_and_shows_its_output_when_asked() {
     project.write("go", "");
     assert!(build.wait().unwrap().success());
 }
+
+#[test]
+#[ignore = "needs patch"]
+fn a_patch_changes_the_very_file_that_it_names() {
+    let project = Project::local();
+    let setup = "from pathlib import Path\n\
+                 files = sorted(Path().rglob('*.cfg'))\n\
+                 seen = ' '.join(f'{path}={path.read_bytes()[-3:]!r}' for path in files)";
+    project
+        .setup_tree("ext", &[], setup)
+        .write("ext/a.cfg", "x=1\n")
+        .write("ext/pkg/a.cfg", "x=1\n")
+        .write("ext/dos.cfg", b"\xfc\r\n1\r\n")
+        .write(
+            "1.patch",
+            "--- pkg/a.cfg.orig\n+++ pkg/a.cfg\n@@ -1 +1 @@\n-x=1\n+x=2\n",
+        )
+        .write(
+            "2.patch",
+            "--- /dev/null\n+++ new/b.cfg\n@@ -0,0 +1 @@\n+x=3\n",
+        )
+        .write(
+            "3.patch",
+            "--- old/c.cfg\n+++ next/c.cfg\n@@ -0,0 +1 @@\n+x=4\n",
+        )
+        // This source has Windows' line ends, and is in Latin-1.
+        .write(
+            "4.patch",
+            b"--- a/dos.cfg\r\n+++ b/dos.cfg\r\n@@ -1,2 +1,2 @@\r\n \xfc\r\n-1\r\n+5\r\n",
+        );
+    let patches = "['1.patch', '2.patch', '3.patch', '4.patch']";
+    let entry = format!("[pypi]\next = {{ path = 'ext', patches = {patches} }}\n");
+    project.lock_with(&entry).exits(0);
+    project.rebuilt();
+    assert_eq!(
+        project.seen("ext"),
+        r"a.cfg=b'=1\n' c.cfg=b'=4\n' dos.cfg=b'5\r\n' new/b.cfg=b'=3\n' pkg/a.cfg=b'=2\n'"
+    );
+}
+
+#[test]
+fn a_wheel_that_now_needs_more_than_the_lock_has_is_refused() {
+    let project = Project::local();
+    wheel("extra", "1").upload(&project, INDEX);
+    let setup = "import os\nrequires = ['extra'] if os.getenv('WITH_EXTRA') else []";
+    project.setup_tree("ext", &[], setup);
+    project.lock_with("[pypi]\next.path = 'ext'\n").exits(0);
+
+    project.append("env.toml", "[env]\nWITH_EXTRA = 1\n");
+    let refused = project.run("build").exits(1).says("needs `extra`");
+    refused.says("`envbuild lock --update ext`");
+    project.run("lock --update ext").exits(0);
+    project.run("build").exits(0);
+    assert_eq!(project.version("env", "extra"), "1");
+}

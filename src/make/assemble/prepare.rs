@@ -81,7 +81,7 @@ impl Assembler<'_> {
             });
         }
 
-        let (path, built) = builder.wheel(package)?;
+        let (path, built) = builder.wheel_for_image(package)?;
         findings.extend(own_copy_findings(
             self.manifest(),
             package,

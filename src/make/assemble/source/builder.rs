@@ -45,8 +45,17 @@ impl<'a> SourceBuilder<'a> {
         }
     }
 
+    /// Like [`Self::wheel`], once the packages are all that the image will hold.
+    pub fn wheel_for_image(&self, package: &Package) -> Result<(PathBuf, BuiltWheel)> {
+        let (path, built) = self.wheel(package)?;
+        let metadata = Wheel::open(&path, &built.archive.file)?.metadata()?;
+        self.stack
+            .verify_dependencies(package, &metadata, self.packages)?;
+        Ok((path, built))
+    }
+
     /// The wheel of a source package, from the store if it has been built with the same inputs.
-    pub fn wheel(&self, package: &Package) -> Result<(PathBuf, BuiltWheel)> {
+    fn wheel(&self, package: &Package) -> Result<(PathBuf, BuiltWheel)> {
         let name = package.normal_name();
         if let Some(done) = self.done.borrow().get(&name) {
             return Ok(done.clone());

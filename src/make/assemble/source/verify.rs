@@ -1,7 +1,8 @@
 //! Checks a source package against what the lock assumed about it.
 //!
 //! A git commit can be locked without a clone, from the version and requirements that the manifest
-//! declares for it. The build is the first chance to compare those with the real source.
+//! declares for it. The build is the first chance to compare those with the real source. Any
+//! source may also answer differently now, since `[env]` and the site are not locked.
 
 use pep440_rs::{Version, VersionSpecifiers};
 use pep508_rs::{Requirement, VersionOrUrl};
@@ -13,7 +14,7 @@ use crate::base::{Error, Result};
 use crate::make::packages::pypi::SourceProject;
 use crate::model::lock::Package;
 use crate::model::manifest::pypi::{DeclaredMetadata, Dependency, DependencySource};
-use crate::model::package::{Metadata, is_optional, requirement};
+use crate::model::package::{Metadata, applies, is_optional, requirement};
 use crate::model::{Code, Finding, PackageName, Severity};
 
 impl BuildStack<'_> {
@@ -78,6 +79,35 @@ impl BuildStack<'_> {
             self.verify_requires(package, declared, built)?;
         }
         Ok(())
+    }
+
+    /// The `image` must hold all that the built wheel requires.
+    pub(super) fn verify_dependencies(
+        &self,
+        package: &Package,
+        built: &Metadata,
+        image: &[Package],
+    ) -> Result<()> {
+        let manifest = self.tools.manifest;
+        let mut unmet = valid_requirements(&built.requires);
+        unmet.retain(|needed| {
+            let name = PackageName::new(&needed.name);
+            let is_held = held(image, &name).is_some_and(|(_, version)| allows(needed, version));
+            applies(needed, &self.tools.host)
+                && !is_held
+                && !manifest.substitute.contains_key(&name)
+        });
+        if unmet.is_empty() {
+            return Ok(());
+        }
+
+        let name = &package.name;
+        let unmet = quoted(unmet, "and");
+        let message = format!("`{name}`, as it is built now, needs {unmet}, which the lock lacks");
+        Err(self.entry_error(package, message).hint(format!(
+            "a source's requirements may depend on `[env]` and on the machine; run \
+             `envbuild lock --update {name}` here"
+        )))
     }
 
     /// A mismatch is a finding and not an error, so that `[allow]` can accept it.
@@ -150,16 +180,17 @@ fn is_met(needed: &Requirement, package: &Package, image: &[Package]) -> bool {
     let from_image = held(image, &name)
         .filter(is_seen)
         .map(|(_, version)| version);
-    let version = own.map(|wheel| wheel.version.as_str()).or(from_image);
-    let version = version.and_then(|text| text.parse::<Version>().ok());
-
-    match (version, &needed.version_or_url) {
-        (Some(version), Some(VersionOrUrl::VersionSpecifier(allowed))) => {
-            allowed.contains(&version)
-        }
-        (Some(_), _) => true,
+    match own.map(|wheel| wheel.version.as_str()).or(from_image) {
+        Some(version) => allows(needed, version),
         // Markers are not evaluated here, so a requirement that has one may not apply.
-        (None, _) => !needed.marker.is_true(),
+        None => !needed.marker.is_true(),
+    }
+}
+
+fn allows(needed: &Requirement, version: &str) -> bool {
+    match (version.parse(), &needed.version_or_url) {
+        (Ok(version), Some(VersionOrUrl::VersionSpecifier(allowed))) => allowed.contains(&version),
+        _ => true,
     }
 }
 
