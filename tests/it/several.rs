@@ -67,11 +67,18 @@ fn all_leaves_out_a_base_and_reports_a_broken_manifest() {
     let manifest = "extends = '../base.toml'\nenvironment.python = '3.12'\n";
     project.write("environments/good.toml", manifest);
     project.write("environments/broken.toml", "[environment]\npython = \n");
+    project.write(
+        "environments/mistyped.toml",
+        "[enviroment]\npython = 3.12\n",
+    );
+    project.write("environments/partial.toml", "[pypi]\nsix = '*'\n");
     project.write("pyproject.toml", "[project]\nname = 'other'\n");
+    project.write("pixi.toml", "[environments]\n[pypi-dependencies]\n");
 
     let checked = project.run("check --all --json").exits(2).json();
-    assert_eq!(column(&checked, "environment"), json!(["broken", "good"]));
-    assert_eq!(column(&checked, "checked"), json!([null, "manifest"]));
+    let names = json!(["broken", "good", "mistyped", "partial"]);
+    assert_eq!(column(&checked, "environment"), names);
+    assert_eq!(column(&checked, "ok"), json!([false, true, false, false]));
 }
 
 #[test]

@@ -46,7 +46,8 @@ pub fn find_several(arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
 
 /// The project's manifests, less those that exist only for others to extend.
 pub fn all_environments() -> Result<Vec<PathBuf>> {
-    let mut manifests = all_manifests();
+    let mut manifests = toml_files();
+    manifests.retain(|path| is_manifest(path) || is_meant_as_manifest(path));
     let extended: BTreeSet<_> = manifests
         .iter()
         .flat_map(|path| extended_by(path))
@@ -147,24 +148,41 @@ fn default_manifest() -> Result<(PathBuf, &'static str)> {
 
 /// The manifests of the project that the current directory belongs to.
 fn all_manifests() -> Vec<PathBuf> {
+    let mut manifests = toml_files();
+    manifests.retain(|path| is_manifest(path));
+    manifests
+}
+
+fn toml_files() -> Vec<PathBuf> {
     let root = project_root(Path::new(""));
-    let mut manifests = Vec::new();
+    let mut files = Vec::new();
     for dir in [root.clone(), root.join(ENVIRONMENTS_DIR)] {
         // The root may be the empty path, which `read_dir` would reject.
         let entries = dir.join(".").read_dir().into_iter().flatten().flatten();
         let paths = entries.map(|entry| dir.join(entry.file_name()));
-        manifests.extend(paths.filter(|path| is_manifest(path)));
+        files.extend(paths.filter(|path| path.extension().is_some_and(|it| it == "toml")));
     }
-    manifests.sort();
-    manifests
+    files.sort();
+    files
+}
+
+/// Whether the file has a table that only a manifest has, whatever is wrong with the rest. A run
+/// over all environments must not pass because it overlooked one with a typing error.
+fn is_meant_as_manifest(path: &Path) -> bool {
+    let text = read_user_file(path).ok().flatten().unwrap_or_default();
+    let mut headers = text
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix('['));
+    headers.any(|header| {
+        let name = header.split([']', '.']).next().unwrap_or_default();
+        matches!(name, "conda" | "pypi")
+            || strsim::levenshtein(name, "environment") < 3 && name != "environments"
+    })
 }
 
 /// Tells manifests from site files and other TOML files. A file that cannot be read, or a manifest
 /// with a syntax error, counts too, so that loading it shows the user the error.
 fn is_manifest(path: &Path) -> bool {
-    if path.extension().is_none_or(|extension| extension != "toml") {
-        return false;
-    }
     let text = match read_user_file(path) {
         Ok(Some(text)) => text,
         Ok(None) => return false,
