@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::subject::refuse_directory_of_versions;
 use crate::base::text::join;
 use crate::base::threads::with_workers;
 use crate::base::{Error, IoContext, Result};
@@ -14,7 +15,7 @@ use crate::diagnose::audit::{self, Audit, Deployment, Tree, Visibility};
 use crate::formats::image;
 use crate::formats::squashfs::Reader;
 use crate::model::finding::Allow;
-use crate::model::image::{INFO, ImageInfo, MANIFEST, UENV};
+use crate::model::image::{IMAGE_NAME, INFO, ImageInfo, MANIFEST, UENV};
 use crate::model::manifest::{DEFAULT_PREFIX, Site};
 use crate::model::target::Target;
 use crate::model::{Code, Finding, Severity, site_library};
@@ -48,7 +49,13 @@ struct Unreported {
 }
 
 pub fn audit(context: &Context, options: &AuditOptions) -> Result<Audited> {
-    let path = options.path;
+    let published = options.path.join(IMAGE_NAME);
+    let path = if published.is_file() {
+        &published
+    } else {
+        refuse_directory_of_versions(options.path)?;
+        options.path
+    };
     let Unreported {
         audit,
         target,
@@ -59,7 +66,7 @@ pub fn audit(context: &Context, options: &AuditOptions) -> Result<Audited> {
             let tree = Tree::of_dir(&root, true)?;
             audit_tree(context, options, &tree, Some(&root.to_string_lossy()))
         } else {
-            audit_squashfs(context, options)
+            audit_squashfs(context, options, path)
         }
     })?;
 
@@ -74,8 +81,7 @@ pub fn audit(context: &Context, options: &AuditOptions) -> Result<Audited> {
     })
 }
 
-fn audit_squashfs(context: &Context, options: &AuditOptions) -> Result<Unreported> {
-    let path = options.path;
+fn audit_squashfs(context: &Context, options: &AuditOptions, path: &Path) -> Result<Unreported> {
     if !image::is_squashfs(path) {
         let problem = if path.exists() {
             "is neither a directory nor a squashfs"

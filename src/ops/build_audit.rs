@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::context::host::processor::is_native;
 use crate::diagnose::audit::{self, Deployment, Tree, Visibility};
 use crate::make::assemble::Draft;
+use crate::model::declaration::Declaration;
 use crate::model::{Code, Finding, Manifest, PackageName, Severity};
 
 pub struct BuildAudit {
@@ -66,12 +67,17 @@ pub fn audit_draft(
     }
     let local = context.report_findings(&manifest.allow, with_site.findings)?;
 
-    // The first audit has passed, so an error in the second only says that the site was hidden.
+    // The first audit has passed, so an error in the second only says that the site was hidden. So
+    // does a note that a part of the site was not checked.
+    let sections = Vec::from_iter(manifest.declarations().iter().map(Declaration::section));
+    let is_for_hidden_site = |finding: &Finding| {
+        finding.code == Code::NotChecked && finding.subjects.iter().any(|it| sections.contains(it))
+    };
     let portable = without_site
         .findings
         .into_iter()
         .map(|finding| manifest.allow.apply(finding))
-        .filter(|finding| finding.severity != Severity::Error)
+        .filter(|finding| finding.severity != Severity::Error && !is_for_hidden_site(finding))
         .collect();
     Ok(BuildAudit {
         portable,

@@ -76,7 +76,7 @@ impl Subject {
 }
 
 /// Helps a user who gave `/shared/images/mcdc` for `/shared/images/mcdc/1`.
-fn refuse_directory_of_versions(dir: &Path) -> Result<()> {
+pub(super) fn refuse_directory_of_versions(dir: &Path) -> Result<()> {
     // With `mcdc.toml` beside the directory `mcdc`, the environment is meant.
     if !dir.is_dir() || dir.with_extension("toml").exists() {
         return Ok(());

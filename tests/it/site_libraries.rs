@@ -56,6 +56,9 @@ fn a_plugin_is_activated_described_and_hashed() {
 
     // A published image has no build record, so its receipt has to hold the hashes.
     project.run("publish --to shared").exits(0);
+    let audited = |path: &str| project.run(&format!("audit {path} --json")).json();
+    assert_eq!(audited("shared/env/0"), audited("images/env.sqfs"));
+    project.run("audit shared/env").exits(2).says("name one");
     project.write("sw/my $net/lib64/librccl-net.so", [LIBRARY, b"."].concat());
     for line in ["smoke env", "smoke shared/env/0"] {
         let ran = project.run(line).exits(1);
@@ -79,6 +82,14 @@ fn a_plugin_is_activated_described_and_hashed() {
         "{tests:?}"
     );
     project.run("publish --to again").exits(1);
+}
+
+#[test]
+fn a_prefix_above_another_library_s_does_not_get_that_one_s_files() {
+    let project = with_plugin();
+    write(&project, "site/more.toml", "site.hdf5.prefix = '@sw'");
+    project.edit("env.toml", "ours.toml'", "ours.toml', 'site/more.toml'");
+    project.run("check").says("hdf5 has no shared library in");
 }
 
 #[test]
@@ -275,6 +286,9 @@ fn modules_of_every_style_give_a_library_to_builds_jobs_and_the_audit() {
         .exits(1)
         .says("does not find `tally.h`")
         .says("`[site.NAME]`");
+    let misspelt = format!("{BASE}{undeclared}[site.tally]\nmodules = 'taly'\n");
+    project.write("env.toml", misspelt);
+    project.run("up").says("If it belongs to `[site.tally]`");
     project.write("env.toml", format!("{BASE}{manifest}"));
 
     let job = "run env -- python -c \"import seen, ctypes, os; \

@@ -92,6 +92,10 @@ fn describe(
     if is_system_prefix(prefix) {
         libraries = libraries_in(&own_dirs);
         libraries.retain(|path| is_named_after(name, path));
+    } else if library.supply.modules.is_empty() {
+        // Whatever else is on the search path below this prefix is another library's.
+        own_dirs.extend(search_path.contains(&prefix).then(|| prefix.to_owned()));
+        libraries = libraries_in(&own_dirs);
     } else {
         let below = search_path.iter().filter(|dir| dir.starts_with(prefix));
         own_dirs.extend(below.map(PathBuf::from));

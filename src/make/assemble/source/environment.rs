@@ -16,7 +16,7 @@ use super::progress;
 use super::stack::BuildStack;
 use crate::base::shell::shell_quote;
 use crate::base::temp::ScratchDir;
-use crate::base::{IoContext, Result, fs};
+use crate::base::{Error, IoContext, Result, fs};
 use crate::context::host;
 use crate::make::assemble::activation::Activation;
 use crate::make::assemble::conda_variables;
@@ -134,8 +134,8 @@ impl<'a> BuildEnvironment<'a> {
     }
 
     pub fn metadata(&self, project: &SourceProject) -> Result<Metadata> {
-        let (answer, dir) = self.call(project, Hook::Metadata)?;
-        let incomplete = || backend_failed("it gave no name or no version", dir.path());
+        let (answer, _) = self.call(project, Hook::Metadata)?;
+        let incomplete = || self.failed("it gave no name or no version");
         Metadata::parse(&answer).ok_or_else(incomplete)
     }
 
@@ -144,7 +144,7 @@ impl<'a> BuildEnvironment<'a> {
         let (name, dir) = self.call(project, Hook::Wheel)?;
         let path = dir.join(name);
         if !path.is_file() {
-            return Err(backend_failed("it made no wheel", dir.path()));
+            return Err(self.failed("it made no wheel"));
         }
         Ok((path, dir))
     }
@@ -174,10 +174,14 @@ impl<'a> BuildEnvironment<'a> {
         let subject = format!("the backend of `{}`", self.name);
         let report = &*tools.context.report;
         if let Some(output) = progress::run(&mut command, &dir.join("log"), &subject, report)? {
-            return Err(backend_failed(&output, self.scratch.path()));
+            return Err(self.failed(&output));
         }
         let answer = fs::read_optional(&dir.join("answer"))?;
         Ok((answer.unwrap_or_default(), dir))
+    }
+
+    fn failed(&self, output: &str) -> Error {
+        backend_failed(self.stack.tools.manifest, output, self.scratch.path())
     }
 
     fn command(&self, project: &SourceProject, line: &[PathBuf]) -> Command {

@@ -9,6 +9,7 @@ use regex::Regex;
 use super::knowledge::KNOWLEDGE;
 use super::mismatch::held;
 use crate::base::error::disk_full;
+use crate::base::text::quoted;
 use crate::base::{Error, Result};
 use crate::context::host::toolchain::{is_compiler, runtime_of};
 use crate::make::packages::Tools;
@@ -62,7 +63,7 @@ impl Display for Missing {
 impl std::error::Error for Missing {}
 
 /// The error for a backend that ran in `dir`, and whose output ended in `output`.
-pub fn backend_failed(output: &str, dir: &Path) -> Error {
+pub fn backend_failed(manifest: &Manifest, output: &str, dir: &Path) -> Error {
     if let Some(error) = disk_full(output, dir) {
         return error;
     }
@@ -78,20 +79,35 @@ pub fn backend_failed(output: &str, dir: &Path) -> Error {
         (Some(module), _) => error.caused_by(Missing::Module(module.to_owned())),
         (_, Some(program)) => error.caused_by(Missing::Program(program.to_owned())),
         _ => match last(&NO_LIBRARY) {
-            Some(file) => error.hint(library_hint(file)),
+            Some(file) => error.hint(library_hint(manifest, file)),
             None => error,
         },
     }
 }
 
-fn library_hint(file: &str) -> String {
-    let section = match file {
-        "mpi.h" | "-lmpi" => "`[mpi]`",
-        _ => "`[site.NAME]`, or in `[rocm]` or `[cuda]` if it is part of one",
+fn library_hint(manifest: &Manifest, file: &str) -> String {
+    let is_of_mpi = matches!(file, "mpi.h" | "-lmpi");
+    let section = if is_of_mpi {
+        "`[mpi]`"
+    } else {
+        "`[site.NAME]`, or in `[rocm]` or `[cuda]` if it is part of one"
     };
+    let edit = format!(
+        "add the package that has it to `[conda]`, or declare the site's library in {section}"
+    );
+
+    let mut declared = manifest.declarations();
+    declared.retain(|one| {
+        one.supply.from == Provider::Site && (one.kind == RuntimeKind::Mpi) == is_of_mpi
+    });
+    if declared.is_empty() {
+        return format!("the build does not find `{file}`; {edit}");
+    }
+    let tables = declared.iter().map(|one| format!("[{}]", one.section()));
     format!(
-        "the build does not find `{file}`; add the package that has it to `[conda]`, or declare \
-         the site's library in {section}"
+        "the build does not find `{file}`. If it belongs to {}, check that its `modules` load \
+         here, or that its `prefix` holds `include` and `lib`; otherwise {edit}",
+        quoted(tables, "or")
     )
 }
 
