@@ -147,9 +147,8 @@ pub fn is_channel_name(name: &str) -> bool {
 pub(super) fn read_location(node: &Node) -> Result<Url> {
     let text = node.text()?;
     if !text.starts_with(['/', '.', '~']) {
-        return read_url(node).map_err(|error| {
-            error.hint("start it with `https://`, `http://` or `file:///`, or a path with `./`")
-        });
+        let forms = "`https://`, `http://` or `file:///`, or a path with `./`";
+        return read_url_among(node, forms);
     }
     let path = expand_home(text.as_ref()).map_err(|error| error.at(&node.span))?;
     let path = node.span.file.path.with_file_name("").join(path);
@@ -159,10 +158,22 @@ pub(super) fn read_location(node: &Node) -> Result<Url> {
 
 /// Reads a URL with a scheme that envbuild can fetch.
 pub(super) fn read_url(node: &Node) -> Result<Url> {
+    read_url_among(node, "`https://`, `http://` or `file:///`")
+}
+
+/// `forms` tells the user how the value may start.
+fn read_url_among(node: &Node, forms: &str) -> Result<Url> {
     let text = node.text()?;
     let invalid = || {
+        let hint = if text.starts_with("http") && text.contains("://") && text.contains('@') {
+            "in a password, write `#` as `%23`, `/` as `%2F` and `?` as `%3F`; or put the login in \
+             `~/.netrc`"
+                .to_owned()
+        } else {
+            format!("start it with {forms}")
+        };
         node.error(format!("`{}` is not a URL", redact(text)))
-            .hint("start it with `https://`, `http://` or `file:///`")
+            .hint(hint)
     };
     let url = Url::parse(text).map_err(|cause| invalid().caused_by(cause))?;
     if !matches!(url.scheme(), "https" | "http" | "file") {

@@ -178,6 +178,14 @@ fn a_mirror_may_answer_403_for_what_it_lacks() {
     );
     project.write("env.toml", BASE).run("lock").exits(0);
     assert!(bucket.count("repodata_shards") > 0);
+
+    project.edit(
+        CONFIG,
+        &bucket.address,
+        &format!("{}/noarch", bucket.address),
+    );
+    let refused = project.run("lock --update").exits(4);
+    refused.says("/noarch/` is the channel's URL");
 }
 
 #[test]

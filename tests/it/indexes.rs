@@ -300,3 +300,42 @@ fn a_build_requirement_comes_from_the_index_that_claims_it() {
     project.run("build --cache-dir other").exits(0);
     assert_eq!(project.seen("ext"), "2");
 }
+
+#[test]
+#[ignore = "needs conda-forge"]
+fn a_release_that_does_not_suit_the_target_gets_the_edit_that_would_help() {
+    let project = Project::local().with_real_uv();
+    for (name, tag) in [
+        ("newer", "cp399-cp399-manylinux_2_17_x86_64"),
+        ("linked", "py3-none-manylinux_2_39_x86_64"),
+    ] {
+        wheel(name, "1").tag(tag).upload(&project, "vendor");
+    }
+    wheel("engine", "2+rocm6.4").upload(&project, "vendor");
+
+    for (entry, hint) in [
+        ("newer = '*'", "set `python = \"3.99\"`"),
+        ("linked = '*'", "set `glibc = \"2.39\"`"),
+        ("engine = '2+rocm6.3'", "has, such as `2+rocm6.4`"),
+    ] {
+        write_manifest(&project, "url = './vendor'\npackages = '*'", entry);
+        project.run("lock").exits(1).says(hint);
+    }
+}
+
+#[test]
+fn a_wrong_path_or_password_is_not_taken_for_another_fault() {
+    let project = Project::local();
+    for (url, complaint) in [
+        ("./absent", "the index `vendor` is not at"),
+        ("http://me:pass#word@127.0.0.1/", "write `#` as `%23`"),
+    ] {
+        let index = format!("url = '{url}'\nflat = true\npackages = 'engine'");
+        write_manifest(&project, &index, "engine = '*'");
+        project
+            .run("lock")
+            .exits(2)
+            .says(complaint)
+            .never_says("#word");
+    }
+}

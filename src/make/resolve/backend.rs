@@ -286,7 +286,8 @@ impl Inspector<'_> {
         {
             let version = &package.version;
             *hint += &format!(
-                "; or, since {version} has no wheel for the target, look for a release that has"
+                "; or, since {version} has no wheel for the target, look for a release or a \
+                 `python` that has"
             );
         }
         error

@@ -1,14 +1,18 @@
 //! Deals with a solve that uv finds unsatisfiable: moves conda out of the way, or explains why not.
 
+use std::collections::BTreeSet;
+
 use super::conda::CondaSolution;
 use super::resolver::Resolver;
 use crate::base::text::{join, quoted};
 use crate::base::{Error, Result};
 use crate::context::net::Denied;
-use crate::make::packages::pypi::conflict::{summary, unavailable_names};
+use crate::make::packages::pypi::conflict::{summary, target_edit, unavailable_names};
 use crate::make::packages::pypi::{Problem, SolveOutcome};
 use crate::model::PackageName;
 use crate::model::package::Metadata;
+
+const RELEASES_SHOWN: usize = 4;
 
 /// Whether uv's explanation names this package.
 pub fn mentions(explanation: &str, name: &PackageName) -> bool {
@@ -89,6 +93,7 @@ impl Resolver<'_> {
     }
 
     fn describe_conflict(&self, conda: &CondaSolution, explanation: &str) -> Error {
+        let target_edit = target_edit(explanation, self.target.arch);
         let explanation = summary(explanation);
         let entries = self.manifest().pypi.iter();
         let involved: Vec<_> = entries
@@ -105,6 +110,10 @@ impl Resolver<'_> {
             let provided = join(from_conda, "and");
             Error::refused(format!("{message}\nconda provides {provided}."))
                 .hint("loosen one of the versions named above, in `[conda]` or in `[pypi]`")
+        } else if let Some(edit) = target_edit {
+            Error::refused(message).hint(format!("{edit}; or take other releases"))
+        } else if let Some(offer) = self.vendor_s_releases(&explanation) {
+            Error::refused(message).hint(offer)
         } else if involved.len() > 1 && !pinned.is_empty() {
             Error::refused(message).hint(format!("allow other versions of {pinned}"))
         } else {
@@ -114,6 +123,21 @@ impl Resolver<'_> {
             [(_, only)] => error.at(&only.span),
             _ => error,
         }
+    }
+
+    /// The newest releases on a named index that lacks the one asked for. Their local versions, such
+    /// as `+rocm6.4`, are hard to guess.
+    fn vendor_s_releases(&self, explanation: &str) -> Option<String> {
+        unavailable_names(explanation).iter().find_map(|name| {
+            let index = self.manifest().index_of(name).ok()??;
+            let is_pinned = explanation.contains(&format!("there is no version of {name}=="));
+            let files = self.index_files(name).ok().filter(|_| is_pinned)?;
+            let versions = BTreeSet::from_iter(files.iter().filter_map(|file| file.version(name)));
+            let newest = quoted(versions.iter().rev().take(RELEASES_SHOWN), "or");
+            Some(format!(
+                "choose a release of `{name}` that the index `{index}` has, such as {newest}"
+            ))
+        })
     }
 
     /// uv says that a package was not found when its index refuses the password. Asking the index

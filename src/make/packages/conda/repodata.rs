@@ -269,6 +269,14 @@ impl<'a> RepodataQuery<'a> {
         let is_empty = missing.len() >= self.subdirs.len();
         let mut refusals = missing.into_iter().flatten();
         let error = match refusals.find(|denied| is_empty || !denied.may_mean_absent()) {
+            Some(denied) if denied.may_mean_absent() => {
+                let error = channel.name_variables(denied.into_error());
+                let login = error.hint.clone().unwrap_or_default();
+                let url = display_url(&channel.address());
+                error.hint(format!(
+                    "check that `{url}` is the channel's URL; or {login}"
+                ))
+            }
             Some(denied) => channel.name_variables(denied.into_error()),
             None if is_empty => no_channel(channel, self.subdirs),
             None => return Ok(()),

@@ -1,10 +1,12 @@
 //! Tells a conflict in a few lines. uv's own account may reason through each release of a package.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
 use crate::model::PackageName;
+use crate::model::target::Arch;
 
 /// How many of the last steps are shown. They are the ones that speak of whole ranges of releases.
 const LAST_STEPS: usize = 3;
@@ -39,6 +41,36 @@ pub fn unavailable_names(explanation: &str) -> Vec<PackageName> {
         }
     }
     names
+}
+
+/// The change to the manifest's `python` or `glibc` that uv's explanation calls for, if any.
+pub fn target_edit(explanation: &str, arch: Arch) -> Option<String> {
+    let all = |pattern: &str| {
+        let pattern = Regex::new(pattern).expect("a valid pattern");
+        let found = pattern.captures_iter(explanation);
+        Vec::from_iter(found.map(|found| found.extract::<1>().1[0]))
+    };
+    let numbers = |text: &str, pattern: &str| {
+        let pattern = Regex::new(pattern).expect("a valid pattern");
+        let found = pattern.captures_iter(text);
+        BTreeSet::from_iter(found.filter_map(|found| found[1].parse::<u32>().ok()))
+    };
+
+    if let Some(range) = all(r"does not satisfy Python(\S*\d)").first() {
+        return Some(format!(
+            "set `python` in `[environment]` to a release that is `{range}`"
+        ));
+    }
+    let tags = all(r"with the following Python \w+ tags?: (.*)").concat();
+    if let Some(minor) = numbers(&tags, r"`cp3(\d+)`").last() {
+        return Some(format!("set `python = \"3.{minor}\"` in `[environment]`"));
+    }
+    let platforms = all(r"on the following platforms?: (.*)").concat();
+    let minors = numbers(&platforms, &format!(r"manylinux_2_(\d+)_{arch}"));
+    let minor = minors.first()?;
+    Some(format!(
+        "set `glibc = \"2.{minor}\"` in `[target]`, if the cluster's is that new"
+    ))
 }
 
 pub fn summary(explanation: &str) -> String {
@@ -110,4 +142,12 @@ fn lists_and_long_derivations_are_cut_short() {
          And because x, we can conclude that y30.\n\
          Wheels are available for another Python"
     );
+}
+
+#[test]
+fn a_release_for_a_newer_python_calls_for_that_python() {
+    let explanation = "Because the current Python version (3.11.17) does not satisfy Python>=3.12 \
+                       and numpy==2.5.1 depends on Python>=3.12, we can conclude that";
+    let edit = target_edit(explanation, Arch::X86_64).unwrap();
+    assert!(edit.ends_with("a release that is `>=3.12`"), "{edit}");
 }

@@ -28,7 +28,7 @@ const ADVICE_SIGNS: [&str; 5] = ["`--", "UV_", "tool.uv", "uv.toml", "`uv "];
 /// A refused download, and a refused page.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
     let download = r"\((?<status>40[13]) \w+\) for url \((?<url>[^\s)]+)";
-    let page = r"index URL \((?<index>[^\s)]+)\) [^\n]*?(?<code>40[13]) ";
+    let page = r"index (?:URL )?\((?<index>[^\s)]+)\) [^\n]*?(?<code>40[13]) ";
     Regex::new(&format!("{download}|{page}")).expect("a valid pattern")
 });
 

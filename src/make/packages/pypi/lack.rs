@@ -22,6 +22,13 @@ impl Lack<'_> {
     pub fn error(&self) -> Error {
         let name = self.name;
         let title = &self.index.name;
+        if let Ok(path) = self.index.url.to_file_path()
+            && self.index.is_local()
+            && !path.exists()
+        {
+            let message = format!("the index `{title}` is not at `{}`", path.display());
+            return Error::usage(message).hint(format!("correct `url` in `[index.{title}]`"));
+        }
         let mut message = format!("the index `{title}` has no package `{name}`");
         let entry = self.manifest.pypi.get(name);
         let own = entry.filter(|entry| entry.index().is_some());
@@ -51,7 +58,7 @@ impl Lack<'_> {
         let mut hint = format!("{edit}, to take it from the default index");
         if !self.has_others {
             let url = display_url(&self.index.address());
-            hint += &format!("; or check that `{url}` is the right URL");
+            hint = format!("check that `{url}` is the right URL; or {hint}");
         }
         error.hint(hint)
     }
