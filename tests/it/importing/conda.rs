@@ -53,7 +53,7 @@ fn an_export_keeps_its_builds_only_where_they_exist() {
     let packages = "dependencies: [_mutex=0.1=main, python=3.12.4=h5148396_1, \
                     numpy=2.0.1=py312hc5e2394_1, hdf5=1.14.3=mpi_mpich_h0f54ddc_5]";
     let moved = "conda.numpy = '2.0.1'\n\
-                 conda.hdf5 = { version = '1.14.3', build = 'mpi_mpich_h0f54ddc_5' }";
+                 conda.hdf5 = { version = '1.14.3', build = 'mpi_mpich_*' }";
     project.write("a.yml", format!("channels: [defaults]\n{packages}"));
     import(&project, "a.yml")
         .has_python("3.12.4")
@@ -66,12 +66,27 @@ fn an_export_keeps_its_builds_only_where_they_exist() {
 }
 
 #[test]
+fn a_python_with_no_gil_gives_way_to_the_ordinary_one_of_its_release() {
+    let project = Project::new();
+    project.write("a.yml", "dependencies: [python-freethreading=3.14, numpy]");
+    import(&project, "a.yml")
+        .has_python("3.14")
+        .has("conda.numpy = '*'")
+        .notes("left out `python-freethreading`");
+}
+
+#[test]
 fn gpu_builds_get_a_cuda_unless_a_site_says() {
     let project = with_arm_site();
     for (packages, cuda) in [
         ("pytorch-gpu", "12.9"),
         ("jaxlib=*=cuda126*", "12.6"),
         ("pytorch=*=*cuda*, cuda-version=11.8", "11.8"),
+        (
+            "pytorch=2.0=py3.8_cuda11.7_cudnn8.5.0_0, cudatoolkit=11.7",
+            "11.7",
+        ),
+        ("pytorch, cuda-version=12.4", "12.4"),
     ] {
         project.write("environment.yml", format!("dependencies: [{packages}]"));
         import(&project, "environment.yml")

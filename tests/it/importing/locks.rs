@@ -19,6 +19,7 @@ dependencies = [
 ]
 optional-dependencies = { cpu = [], gpu = [] }
 dev-dependencies = { dev = [{ name = "pytest" }] }
+metadata.provides-extras = ["cpu", "gpu", "empty"]
 
 [[package]]
 name = "tool"
@@ -68,7 +69,7 @@ fn a_uv_lock_gives_the_pins_of_the_target_s_fork() {
         .has("smoke.imports = ['numpy']")
         .lacks("[index")
         .notes("left out `dev`");
-    let arguments = "uv.lock --python 3.10 --site site/arm.toml --with gpu --with dev";
+    let arguments = "uv.lock --python 3.10 --site site/arm.toml --with gpu --with dev,empty";
     import(&project, arguments)
         .has(&format!(
             "{tool}numpy = '==1.26.4'\npytest = '==8.0.0'\n\

@@ -165,3 +165,11 @@ fn credentials_reach_neither_the_manifest_nor_a_message() {
         .notes("left out the credentials of")
         .notes("expands no variables");
 }
+
+#[test]
+fn a_pinned_numpy_chooses_a_python_that_has_its_wheels() {
+    let project = Project::new();
+    for (numpy, python) in [("1.21.6", "3.10"), ("1.26.4", "3.11"), ("2.5.1", "3.12")] {
+        import_text(&project, format!("six\nnumpy=={numpy}\r\n")).has_python(python);
+    }
+}

@@ -1,6 +1,6 @@
 //! `pyproject.toml`, with the tables of each tool.
 
-use super::{import, with_arm_site};
+use super::{import, init, with_arm_site};
 use crate::support::Project;
 
 const STANDARD: &str = r#"
@@ -164,4 +164,15 @@ fn pixi_s_tables_take_packages_from_conda_instead() {
     import(&project, "pyproject.toml --environment big")
         .has("conda.numpy = '2.*'\npypi.mpi4py = '*'")
         .has_python("3.13");
+}
+
+#[test]
+fn extras_that_uv_keeps_apart_are_refused_together() {
+    let project = Project::new();
+    let text = "[project]\nname = 'a'\noptional-dependencies = { cpu = [], gpu = [] }\n\
+                [tool.uv]\nconflicts = [[{ extra = 'cpu' }, { extra = 'gpu' }]]\n";
+    project.write("pyproject.toml", text);
+    import(&project, "pyproject.toml --with gpu");
+    let refused = init(&project, "pyproject.toml --with gpu,cpu").exits(2);
+    refused.says("`cpu` and `gpu` conflict");
 }

@@ -165,7 +165,7 @@ fn add_specs(draft: &mut Draft, mut specs: Vec<CondaSpec>, dir: &Path) {
         // The names with `_` are each channel's own switches, which the solver adds as needed.
         specs.retain(|spec| !spec.name.starts_with('_'));
         for spec in specs.iter_mut().filter(|spec| is_one_build(&spec.build)) {
-            spec.build.clear();
+            spec.build = variant_of(&spec.build);
         }
         draft.notes.say(
             "left out the exact builds of the conda packages: they may be for another channel, \
@@ -177,13 +177,24 @@ fn add_specs(draft: &mut Draft, mut specs: Vec<CondaSpec>, dir: &Path) {
     }
 }
 
-/// Whether a build string ends in a hash or a Python and a number, and so chooses no variant.
+/// Whether a build string has a Python or a build's number, and so chooses more than a variant.
 fn is_one_build(build: &str) -> bool {
     static ONE_BUILD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(np\d+)?((py\d*)?h[0-9a-f]{7}_|py\d*_)?\d+(_cpython|_cp\d+)?$")
-            .expect("the pattern is valid")
+        Regex::new(r"^([^*]*_)?\d+(_cpython|_cp\d+)?$|^py\d[^*]*$").expect("the pattern is valid")
     });
     ONE_BUILD.is_match(build)
+}
+
+/// The glob for the builds with the same MPI, or for a GPU. It is empty for any other build.
+fn variant_of(build: &str) -> String {
+    static VARIANT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?<mpi>nompi_|mpi_[a-z]+_)|(?<gpu>cuda|cu1\d\d)").expect("it is valid")
+    });
+    match VARIANT.captures(build) {
+        Some(found) if found.name("mpi").is_some() => format!("{}*", &found[0]),
+        Some(found) => format!("*{}*", &found[0]),
+        None => String::new(),
+    }
 }
 
 /// conda runs pip last, which replaces a conda package that does not satisfy it.

@@ -13,6 +13,8 @@ use crate::model::manifest::DEFAULT_CHANNEL;
 use crate::model::version::{Release, conda_spec};
 
 const ARCHIVE_ENDINGS: [&str; 2] = [".conda", ".tar.bz2"];
+/// The package that selects a Python with no GIL, and has that Python's version.
+const FREE_THREADED: &str = "python-freethreading";
 
 /// A part that is not given is empty.
 #[derive(Clone, Default)]
@@ -83,7 +85,7 @@ impl CondaSpec {
     }
 
     pub fn is_python(&self) -> bool {
-        self.name == "python"
+        self.name == "python" || self.name == FREE_THREADED
     }
 
     /// Whether it allows this version.
@@ -104,8 +106,10 @@ impl CondaSpec {
     /// Adds it to `[conda]`, unless it is Python itself. Paths start from `dir`.
     pub fn add_to(&self, draft: &mut Draft, dir: &Path) {
         if self.is_python() {
-            if self.build.ends_with('t') || self.build.contains("pypy") {
-                let reason = "envbuild has only the ordinary CPython";
+            let reason = "envbuild has only the ordinary CPython";
+            if self.name == FREE_THREADED {
+                draft.notes.left_out(FREE_THREADED, reason);
+            } else if self.build.ends_with('t') || self.build.contains("pypy") {
                 let outcome = "left out Python's build";
                 draft.notes.group(outcome, &self.build, reason);
             }

@@ -17,6 +17,8 @@ const TOOLKITS: [&str; 4] = [
     "cuda-toolkit",
     "pytorch-cuda",
 ];
+/// Beside a toolkit, these are meant for the GPU, though they would lock for the CPU.
+const WITH_CPU_BUILDS: [&str; 4] = ["jax", "jaxlib", "pytorch", "tensorflow"];
 /// The newest release for which there are builds for every GPU since the V100.
 const USUAL_RELEASE: Release = Release::new(12, 9);
 
@@ -28,7 +30,10 @@ pub fn declare_if_needed(draft: &mut Draft) {
 
     let builds = draft.conda.values().filter_map(|it| text(it, "build"));
     let builds = Vec::from_iter(builds.filter(|build| build.contains("cuda")));
-    let is_needed = !builds.is_empty() || draft.conda.keys().any(|name| name.ends_with("-gpu"));
+    let has_any = |names: &[&str]| names.iter().any(|name| draft.conda.contains_key(*name));
+    let is_needed = !builds.is_empty()
+        || draft.conda.keys().any(|name| name.ends_with("-gpu"))
+        || has_any(&TOOLKITS) && has_any(&WITH_CPU_BUILDS);
     if !is_needed || draft.site.is_some() || draft.cuda.is_some() {
         return;
     }

@@ -18,6 +18,7 @@ use crate::context::project::init::draft::{Draft, merge_entry};
 use crate::context::project::init::local;
 use crate::context::project::init::location::local_path;
 use crate::model::PackageName;
+use crate::model::version::Release;
 
 pub fn import(draft: &mut Draft, file: &Arc<SourceFile>) -> Result<()> {
     // pip-compile and uv say in the header which Python the pins are for. People say it as if
@@ -28,6 +29,7 @@ pub fn import(draft: &mut Draft, file: &Arc<SourceFile>) -> Result<()> {
     });
     let line = MEANT_FOR.captures(&file.text);
     let preferred = line.and_then(|line| line[1].parse().ok());
+    let preferred = preferred.or_else(|| python_for_numpy(&file.text));
     draft.platform.choose_python(&[], preferred);
     Reader::new(draft).import_text(file, false)?;
 
@@ -36,6 +38,23 @@ pub fn import(draft: &mut Draft, file: &Arc<SourceFile>) -> Result<()> {
         draft.notes.left_out("python", reason);
     }
     Ok(())
+}
+
+/// The nearest Python that has wheels of the file's NumPy, if the usual one has none. Such a pin
+/// tells the age of the others too.
+fn python_for_numpy(text: &str) -> Option<Release> {
+    static PIN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?mi)^numpy *== *(\d+\.\d+)[^;\n]*$").expect("the pattern is valid")
+    });
+    let numpy: Release = PIN.captures(text)?[1].parse().ok()?;
+    let minor = match (numpy.major, numpy.minor) {
+        (1, ..=18) => 8,
+        (1, 19..=20) => 9,
+        (1, 21..=22) => 10,
+        (2, 5..) => 12,
+        _ => return None,
+    };
+    Some(Release::new(3, minor))
 }
 
 /// Reads requirements, and the files that they include.

@@ -9,7 +9,7 @@ use super::document::{fields, find, flag, items, read_pyproject, required, text,
 use super::pip_options::{NO_SUCH_SETTING, PRE_RELEASES};
 use super::requirement::{Requirement, parse_marker, project_path, table_entry};
 use super::uv_workspace::{Project, find_workspace, members};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::context::project::init::draft::{ALL, Draft, entry_of, merge_entry};
 use crate::context::project::init::indexes::{IndexRef, Search};
 use crate::context::project::init::variables;
@@ -17,14 +17,12 @@ use crate::model::PackageName;
 use crate::model::tree::{Field, Node};
 
 /// Settings that change what uv would install, and that a manifest cannot express.
-const LOST_SETTINGS: [&str; 8] = [
+const LOST_SETTINGS: [&str; 6] = [
     "build-constraint-dependencies",
     "config-settings",
     "dependency-metadata",
     "exclude-dependencies",
     "exclude-newer",
-    "extra-build-dependencies",
-    "no-build-isolation-package",
     "resolution",
 ];
 
@@ -36,6 +34,7 @@ pub fn import(draft: &mut Draft, root: &Node, dir: &Path) -> Result<()> {
     let workspace = find_workspace(&own)?.unwrap_or_else(|| own.clone());
     for project in [&own, &workspace] {
         if let Some(uv) = find(&project.root, "tool.uv") {
+            check_conflicts(draft, uv)?;
             import_indexes(draft, uv, &project.dir)?;
         }
     }
@@ -222,8 +221,31 @@ fn import_limits(draft: &mut Draft, uv: &Node, dir: &Path) -> Result<()> {
         let subject = format!("tool.uv.{key}");
         draft.notes.left_out(&subject, NO_SUCH_SETTING);
     }
+    for key in ["extra-build-dependencies", "no-build-isolation-package"] {
+        if uv.get(key).is_some() {
+            let reason = "a build gets the image's packages that it imports, and an entry's \
+                          `build-requires` names any others";
+            draft.notes.left_out(&format!("tool.uv.{key}"), reason);
+        }
+    }
     if uv.get("prerelease").is_some() {
         draft.notes.left_out("tool.uv.prerelease", PRE_RELEASES);
+    }
+    Ok(())
+}
+
+/// Refuses extras and groups that the `conflicts` of `[tool.uv]`, or of a lock, keep apart.
+pub fn check_conflicts(draft: &Draft, table: &Node) -> Result<()> {
+    for set in items(table, "conflicts") {
+        let mut chosen = BTreeSet::new();
+        for member in set.items() {
+            let part = text(member, "extra")?.or(text(member, "group")?);
+            chosen.extend(part.filter(|part| draft.selection.has(part)));
+        }
+        if let [one, other, ..] = Vec::from_iter(chosen)[..] {
+            let message = format!("the file says that `{one}` and `{other}` conflict");
+            return Err(Error::usage(message).hint("give `--with` only one of them"));
+        }
     }
     Ok(())
 }

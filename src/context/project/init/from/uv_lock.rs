@@ -13,7 +13,7 @@ use url::Url;
 use super::document::{fields, find, items, read_pyproject, required, text, texts};
 use super::requirement::{check_name, git_entry, location_entry, parse_marker, requires_python};
 use super::{locks, uv};
-use crate::base::{Error, Result};
+use crate::base::Result;
 use crate::context::project::init::draft::{Draft, entry_of};
 use crate::context::project::init::indexes::IndexRef;
 use crate::context::project::init::selection::Part;
@@ -33,7 +33,7 @@ pub fn import(draft: &mut Draft, root: &Node, dir: &Path) -> Result<()> {
 
     let mut graph = Graph::new(root)?;
     graph.start(draft, root)?;
-    check_conflicts(draft, root)?;
+    uv::check_conflicts(draft, root)?;
     graph.walk(draft)?;
     for (name, reached) in &graph.reached {
         import_package(draft, name, reached, dir, settings)?;
@@ -97,6 +97,10 @@ impl<'a> Graph<'a> {
             let name = required(project, "name")?;
             self.choose("project", name, None);
             self.reach(project, true)?;
+            // An extra with no requirements is listed nowhere else.
+            for extra in texts(project, "metadata.provides-extras")? {
+                draft.selection.takes(Part::Extra, extra);
+            }
             for (part, kind, key) in [
                 (Part::Extra, "extra", EXTRAS),
                 (Part::Group, "group", GROUPS),
@@ -206,21 +210,6 @@ fn project_dir(package: &Node) -> Option<&str> {
     let source = package.get("source")?;
     let mut keys = ["editable", "virtual", "directory"].into_iter();
     keys.find_map(|key| source.get(key)?.text().ok())
-}
-
-fn check_conflicts(draft: &Draft, root: &Node) -> Result<()> {
-    for set in items(root, "conflicts") {
-        let mut chosen = BTreeSet::new();
-        for member in set.items() {
-            let part = text(member, "extra")?.or(text(member, "group")?);
-            chosen.extend(part.filter(|part| draft.selection.has(part)));
-        }
-        if let [one, other, ..] = Vec::from_iter(chosen)[..] {
-            let message = format!("the lock says that `{one}` and `{other}` conflict");
-            return Err(Error::usage(message).hint("give `--with` only one of them"));
-        }
-    }
-    Ok(())
 }
 
 fn import_package(
