@@ -124,7 +124,7 @@ fn slow_real_programs_work_from_a_read_only_image_at_any_mount_point() {
     let script = r#"
         Rscript -e 'png("r.png"); plot(1:3); invisible(dev.off())'
         echo 'void twice(int *x) { *x *= 2; }' > twice.c
-        R CMD SHLIB twice.c > /dev/null
+        R CMD SHLIB twice.c > compiled.log 2>&1
         Rscript -e 'dyn.load("twice.so"); stopifnot(.C("twice", 21L)[[1]] == 42)'
         cdo -s -f grb2 -setname,t -topo,r36x18 topo.grb2
         grib_ls topo.grb2 | grep -q regular_ll
