@@ -55,8 +55,8 @@ pub fn fetch(
     })
 }
 
-/// Fetches the packages, their build requirements, and the tools that the build needs: uv if
-/// anything is built from source, or else any Python with which this machine builds for another.
+/// Fetches the packages, their build requirements, and any Python with which this machine builds
+/// for another.
 fn fetch_archives(context: &Context, manifest: &Manifest, lock: &Lock) -> Result<CachedFiles> {
     let tools = Tools::new(context, manifest, &lock.packages)?;
     let mut packages = lock.packages.clone();
@@ -65,7 +65,8 @@ fn fetch_archives(context: &Context, manifest: &Manifest, lock: &Lock) -> Result
         packages.extend(requirements.map(BuildRequirement::to_package));
     }
     if lock.packages.iter().any(|package| package.needs_build()) {
-        // Only a machine with the target's processor builds from source.
+        // An earlier release may unpack the bundle, and those build sources through uv. Only a
+        // machine with the target's processor builds any.
         packages.extend(Tools::uv_packages(manifest.target.arch)?);
     } else if is_native(CROSS_BUILDER) {
         let mut own = lock.cross_python.clone();
