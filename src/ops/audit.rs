@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::subject::refuse_directory_of_versions;
+use super::subject::{Subject, refuse_directory_of_versions};
 use crate::base::text::join;
 use crate::base::threads::with_workers;
 use crate::base::{Error, IoContext, Result};
@@ -15,7 +15,7 @@ use crate::diagnose::audit::{self, Audit, Deployment, Tree, Visibility};
 use crate::formats::image;
 use crate::formats::squashfs::Reader;
 use crate::model::finding::Allow;
-use crate::model::image::{IMAGE_NAME, INFO, ImageInfo, MANIFEST, UENV};
+use crate::model::image::{INFO, ImageInfo, MANIFEST, UENV};
 use crate::model::manifest::{DEFAULT_PREFIX, Site};
 use crate::model::target::Target;
 use crate::model::{Code, Finding, Severity, site_library};
@@ -49,13 +49,9 @@ struct Unreported {
 }
 
 pub fn audit(context: &Context, options: &AuditOptions) -> Result<Audited> {
-    let published = options.path.join(IMAGE_NAME);
-    let path = if published.is_file() {
-        &published
-    } else {
-        refuse_directory_of_versions(options.path)?;
-        options.path
-    };
+    let image = Subject::image_path(Some(options.path));
+    let path = image.as_deref().unwrap_or(options.path);
+    refuse_directory_of_versions(path)?;
     let Unreported {
         audit,
         target,

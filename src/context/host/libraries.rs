@@ -13,14 +13,12 @@ use crate::model::manifest::Site;
 use crate::model::probe::Installation;
 use crate::model::runtime::is_system_prefix;
 use crate::model::site_library::{self, SiteLibrary, is_named_after, is_version};
-use crate::model::target::Target;
 
 type Variables = BTreeMap<String, String>;
 
-/// Whether this machine may be the target's cluster: it has modules, and the target's processor.
-pub fn may_be_cluster(target: &Target) -> bool {
-    let mut commands = ["LMOD_CMD", "MODULES_CMD"].into_iter();
-    processor::is_native(target.arch) && commands.any(|name| path_variable(name).is_some())
+/// Whether this shell has environment modules at all.
+pub fn has_modules() -> bool {
+    path_variable("LMOD_CMD").is_some() || path_variable("MODULES_CMD").is_some()
 }
 
 /// The declared libraries that this machine has.

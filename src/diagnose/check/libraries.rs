@@ -1,7 +1,7 @@
 //! Compares each `[site.NAME]` with what this machine, or else the probe, has of that library.
 
 use crate::base::Span;
-use crate::context::host::libraries::may_be_cluster;
+use crate::context::host::libraries::has_modules;
 use crate::context::host::processor::is_native;
 use crate::model::declaration::Declaration;
 use crate::model::probe::Installation;
@@ -65,7 +65,8 @@ fn absent(manifest: &Manifest, declared: &Declaration, place: Option<&Span>) -> 
         return finding(declared, Code::NotChecked, Severity::Note, message).hint(hint);
     }
     let reason = declared.absence();
-    if may_be_cluster(&manifest.target) {
+    // A machine with modules is probably the cluster, where the library ought to be.
+    if has_modules() {
         let edit = if declared.supply.modules.is_empty() {
             "correct `prefix`"
         } else {

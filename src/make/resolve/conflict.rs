@@ -128,10 +128,11 @@ impl Resolver<'_> {
     /// The newest releases on a named index that lacks the one asked for. Their local versions, such
     /// as `+rocm6.4`, are hard to guess.
     fn vendor_s_releases(&self, explanation: &str) -> Option<String> {
-        unavailable_names(explanation).iter().find_map(|name| {
+        let mut names = unavailable_names(explanation);
+        names.retain(|name| explanation.contains(&format!("there is no version of {name}==")));
+        names.iter().find_map(|name| {
             let index = self.manifest().index_of(name).ok()??;
-            let is_pinned = explanation.contains(&format!("there is no version of {name}=="));
-            let files = self.index_files(name).ok().filter(|_| is_pinned)?;
+            let files = self.index_files(name).ok()?;
             let versions = BTreeSet::from_iter(files.iter().filter_map(|file| file.version(name)));
             let newest = quoted(versions.iter().rev().take(RELEASES_SHOWN), "or");
             Some(format!(

@@ -2,6 +2,7 @@
 
 use super::notes::Notes;
 use crate::base::secrets::holds_credentials;
+use crate::model::manifest::is_variable_name;
 
 /// A variable whose name ends in one of these holds a secret.
 const SECRET_ENDINGS: [&str; 8] = [
@@ -27,10 +28,9 @@ pub fn convert(name: &str, value: &str, notes: &mut Notes) -> Option<String> {
 
     let upper = name.to_uppercase();
     let is_secret = SECRET_ENDINGS.iter().any(|end| upper.ends_with(end));
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let reason = if is_secret || holds_credentials(&value) {
         "a secret would be copied into the image, so set it in your job"
-    } else if !name.starts_with(|c: char| !c.is_ascii_digit()) || !name.chars().all(is_allowed) {
+    } else if !is_variable_name(name) {
         "a shell cannot set a variable of that name"
     } else if value.contains('$') {
         "a value in a manifest cannot use other variables, so set it in your job"

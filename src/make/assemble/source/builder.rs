@@ -19,12 +19,13 @@ use crate::make::packages::WheelFile;
 use crate::make::packages::pypi::{SourceProject, Wheel, git};
 use crate::model::PackageName;
 use crate::model::lock::{Archive, BuildRequirement, Package};
+use crate::model::package::Metadata;
 
 pub struct SourceBuilder<'a> {
     stack: &'a BuildStack<'a>,
     /// The image's packages, among which are those that each source is built against.
     packages: &'a [Package],
-    done: RefCell<BTreeMap<PackageName, (PathBuf, BuiltWheel)>>,
+    done: RefCell<BTreeMap<PackageName, (PathBuf, BuiltWheel, Metadata)>>,
 }
 
 /// What one build has left.
@@ -47,15 +48,14 @@ impl<'a> SourceBuilder<'a> {
 
     /// Like [`Self::wheel`], once the packages are all that the image will hold.
     pub fn wheel_for_image(&self, package: &Package) -> Result<(PathBuf, BuiltWheel)> {
-        let (path, built) = self.wheel(package)?;
-        let metadata = Wheel::open(&path, &built.archive.file)?.metadata()?;
+        let (path, built, metadata) = self.wheel(package)?;
         self.stack
             .verify_dependencies(package, &metadata, self.packages)?;
         Ok((path, built))
     }
 
     /// The wheel of a source package, from the store if it has been built with the same inputs.
-    fn wheel(&self, package: &Package) -> Result<(PathBuf, BuiltWheel)> {
+    fn wheel(&self, package: &Package) -> Result<(PathBuf, BuiltWheel, Metadata)> {
         let name = package.normal_name();
         if let Some(done) = self.done.borrow().get(&name) {
             return Ok(done.clone());
@@ -67,7 +67,7 @@ impl<'a> SourceBuilder<'a> {
             // A cached wheel is verified too, since its key does not cover the entry's `requires`.
             let metadata = Wheel::open(&path, &built.archive.file)?.metadata()?;
             self.stack.verify_wheel(package, &metadata)?;
-            Ok((path, built))
+            Ok((path, built, metadata))
         };
         let done =
             build().map_err(|error: Error| error.context(format!("cannot build `{name}`")))?;
@@ -95,7 +95,7 @@ impl<'a> SourceBuilder<'a> {
         held.sort_by_key(|copy| &copy.name);
         let mut built = Vec::new();
         for source in held.extract_if(.., |copy| copy.needs_build()) {
-            let (path, wheel) = self.wheel(source)?;
+            let (path, wheel, _) = self.wheel(source)?;
             built.push(WheelFile {
                 path,
                 archive: wheel.archive,

@@ -1,4 +1,4 @@
-//! Conda packages, through the rattler libraries. No other directory uses rattler.
+//! Conda packages, through the rattler libraries. No other directory solves or fetches with them.
 //!
 //! `channel` says where a channel is, and `repodata` fetches its package list, of which parts may be
 //! `absent`. `catalog` decides which channel or `local` file serves each name, and `solve` chooses
