@@ -41,7 +41,7 @@ pub fn is_default(location: &str) -> bool {
     let Some((site, last_label)) = url.domain().and_then(|it| it.rsplit_once('.')) else {
         return false;
     };
-    matches!(site, "pypi" | "www.pypi" | "pypi.python")
+    site == "pypi"
         && !PRIVATE_DOMAINS.contains(&last_label)
         && url.port().is_none()
         && matches!(url.path().trim_matches('/'), "simple" | "pypi" | "")
