@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Builds an image of a million files, and one of 100 GB, from made-up wheels.
+"""Builds an image of a million files and one of 100 GB, and tests one of many modules, from made-up wheels.
 
 Usage: bench/large.py PROGRAM
 """
@@ -34,6 +34,14 @@ def many_files(folder: Path) -> str:
     return finish_wheel(path, "many")
 
 
+def many_modules(folder: Path, count: int) -> str:
+    path = folder / "modules-1-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for number in range(count):
+            wheel.writestr(f"modules/m{number}.py", f"NUMBER = {number}\n")
+    return finish_wheel(path, "modules")
+
+
 def many_bytes(folder: Path) -> str:
     """Each wheel has one file of over 4 GiB, which compresses to almost nothing."""
     template = folder / "template"
@@ -62,12 +70,21 @@ def build(program: str, folder: Path, name: str, entries: str) -> None:
     subprocess.run([program, "verify", *flags], cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
 
+def smoke(program: str, folder: Path, name: str) -> None:
+    began = time.monotonic()
+    subprocess.run([program, "smoke", name, "-q", f"--cache-dir={folder}/cache"], cwd=folder, check=True)
+    print(f"{name}: smoke takes {time.monotonic() - began:.1f} s")
+
+
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     program = os.path.abspath(sys.argv[1])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        for count in (20_000, 200_000):
+            build(program, folder, f"modules-{count}", many_modules(folder, count))
+            smoke(program, folder, f"modules-{count}")
         build(program, folder, "files", many_files(folder))
         build(program, folder, "bytes", many_bytes(folder))
 

@@ -2,7 +2,7 @@
 """Measures a release build of envbuild against its fastest peer, and prints medians and ratios.
 
 The peer is `pixi install --frozen`, then `compileall`, then `mksquashfs`. The two take turns within each round.
-It needs cargo and micromamba, and works in `target/bench`.
+It needs cargo, micromamba and Debian's `docker-registry`, and works in `target/bench`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,9 @@ from __future__ import annotations
 import argparse
 import hashlib
 import os
+import re
 import shutil
+import socket
 import statistics
 import subprocess
 import time
@@ -67,7 +69,8 @@ def evict(path: str) -> None:
 
 
 def choose(compressor: str, release: str, more: str = "") -> None:
-    manifest = f"extends = 'workload.toml'\ntarget.compressors = '{compressor}'\npypi.six = '{release}'\n{more}"
+    manifest = f"extends = 'workload.toml'\nenvironment.version = '{release}'\n"
+    manifest += f"target.compressors = '{compressor}'\npypi.six = '{release}'\n{more}"
     Path("env.toml").write_text(manifest)
     envbuild("lock", "env")
 
@@ -116,6 +119,7 @@ def one_round() -> None:
         keep_only_archives()
         with timed(f"build {compressor}"):
             envbuild("build")
+        shutil.copy("images/env.sqfs", "earlier.sqfs")
         choose(compressor, RELEASES[1])
         with timed(f"rebuild {compressor}"):
             image = envbuild("build")
@@ -127,6 +131,75 @@ def one_round() -> None:
                 copy.write(block)
             os.fsync(copy.fileno())
         remove("copy")
+        build_with_reuse(compressor, image)
+
+
+def build_with_reuse(compressor: str, clean_image: str) -> None:
+    """The cache has nothing, so the changed package and uv are downloaded while the clock runs."""
+    empty = [f"ENVBUILD_CACHE_DIR={WORK}/empty/cache", f"ENVBUILD_LOCAL_DIR={WORK}/empty/local"]
+    with timed(f"reuse {compressor}"):
+        run("env", *empty, ENVBUILD, "-q", "build", "--reuse", "earlier.sqfs", "-o", "empty/env.sqfs")
+    run("cmp", "empty/env.sqfs", clean_image)
+    remove("empty", "earlier.sqfs")
+
+
+@contextmanager
+def registry() -> Iterator[str]:
+    """Gives the address of a registry on loopback, which logs to `registry/log`."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    remove("registry")
+    os.mkdir("registry")
+    storage = f"storage: {{filesystem: {{rootdirectory: {WORK}/registry}}}}"
+    Path("registry/config.yml").write_text(f"version: 0.1\n{storage}\nhttp: {{addr: '127.0.0.1:{port}'}}\n")
+    with open("registry/log", "w") as log:
+        server = subprocess.Popen(["docker-registry", "serve", "registry/config.yml"], stdout=log, stderr=log)
+    try:
+        yield f"oci://127.0.0.1:{port}"
+    finally:
+        server.kill()
+        remove("registry")
+
+
+def bytes_served() -> int:
+    return sum(map(int, re.findall(r"http\.response\.written=(\d+)", Path("registry/log").read_text())))
+
+
+def pull_both_releases() -> None:
+    """The second pull finds the first beside its output. The registry counts the bytes."""
+    with registry() as address:
+        for release in RELEASES:
+            choose("zstd", release)
+            envbuild("up", "env")
+            envbuild("publish", "env", "--to", address)
+        for name, release in zip(["first pull", "second pull"], RELEASES):
+            before = bytes_served()
+            envbuild("pull", f"{address}/env:{release}", "-o", f"registry/env-{release}.sqfs")
+            samples[name].append((bytes_served() - before) / 1e6)
+
+
+def bisect_forty_changes() -> None:
+    """Counts the runs of the command, for a culprit at each of several places."""
+    names = [f"part{number:02}" for number in range(40)]
+    os.makedirs("bisect/index", exist_ok=True)
+    for version in ("1", "2"):
+        for name in names:
+            with zipfile.ZipFile(f"bisect/index/{name}-{version}-py3-none-any.whl", "w") as wheel:
+                wheel.writestr(f"{name}.py", f"VERSION = {version}\n")
+                metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+                wheel.writestr(f"{name}-{version}.dist-info/METADATA", metadata)
+        index = f"index.own = {{ url = 'file://{WORK}/bisect/index', flat = true, packages = ['part*'] }}\n"
+        pins = "".join(f"pypi.{name} = '{version}'\n" for name in names)
+        Path(f"bisect/{version}.toml").write_text(f"environment.python = '3.11'\n{index}{pins}")
+        envbuild("lock", f"bisect/{version}.toml")
+    for culprit in names[::13]:
+        remove("bisect/runs")
+        script = f"echo >> bisect/runs; python -c 'import {culprit}; exit({culprit}.VERSION - 1)'"
+        found = envbuild("bisect", "bisect/1.toml", "bisect/2.toml", "--", "sh", "-c", script)
+        if found.split() != ["Changed", culprit, "1", "->", "2"]:
+            raise SystemExit(f"bisect has found `{found}` in place of {culprit}")
+        samples["trials"].append(len(Path("bisect/runs").read_text()) - 2)
+    samples["trials"] = [max(samples["trials"])]
 
 
 def quick_round(mount: str) -> None:
@@ -197,7 +270,7 @@ def ten_times() -> None:
 def show(title: str, own: str, other: str = "", unit: str = "s") -> None:
     if own in samples:
         ours, theirs = (statistics.median(samples.get(name, [0])) for name in (own, other))
-        against = f"{theirs:10.3f} {unit:<2} {ours / theirs:6.2f}" if theirs else ""
+        against = f"{theirs:10.3f} {unit:<2} {ours / theirs:6.3f}" if theirs else ""
         print(f"{title:<44}{ours:10.3f} {unit:<2}{against}")
 
 
@@ -207,7 +280,10 @@ def report() -> None:
         show(f"Rebuild, {compressor}, against the peer's repack", f"rebuild {compressor}", f"peer repack {compressor}")
         show(f"Rebuild, {compressor}, against the floor", f"rebuild {compressor}", f"floor {compressor}")
         show(f"First build, {compressor}", f"build {compressor}", f"peer build {compressor}")
+        show(f"Empty cache and `--reuse`, {compressor}", f"reuse {compressor}", f"peer build {compressor}")
         show(f"Image, {compressor}", f"size {compressor}", f"peer size {compressor}", "MB")
+    show("A pull after one change, against the first", "second pull", "first pull", "MB")
+    show("Most trials of `bisect` over 40 changes", "trials", unit="")
     for command in ("build", "lock", "check"):
         show(f"`{command}` with nothing changed", f"unchanged {command}")
     show("`lock` with warm metadata", "solve", "peer lock")
@@ -234,6 +310,8 @@ def main() -> None:
             quick_round(mount)
     finally:
         envbuild("umount")
+    pull_both_releases()
+    bisect_forty_changes()
     choose("zstd", RELEASES[0])
     watch_build("single")
     try:

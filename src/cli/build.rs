@@ -20,6 +20,7 @@ several environments a table.
 Examples:
   envbuild build
   envbuild build --all
+  envbuild build --reuse /shared/images
   envbuild build mcdc-cpu -j 8 -o /scratch/mcdc.sqfs")]
 pub struct Args {
     #[command(flatten)]
@@ -43,6 +44,10 @@ pub struct Flags {
     /// Take the packages from a file that `envbuild fetch --bundle` wrote
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
+    /// Take prepared packages from an image, a published version or a published directory, which
+    /// is trusted as the cache is; may be repeated
+    #[arg(long, value_name = "PATH")]
+    reuse: Vec<PathBuf>,
 }
 
 impl Args {
@@ -77,6 +82,7 @@ impl Flags {
             output: self.output.as_deref(),
             jobs: self.jobs.map(usize::from),
             bundle: self.bundle.as_deref(),
+            reuse: &self.reuse,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::Output;
 use crate::base::Result;
+use crate::base::shell::shell_line;
 use crate::context::Context;
 use crate::context::project::init::InitOptions;
 use crate::model::report::Reporter;
@@ -15,7 +16,8 @@ use crate::ops;
 Examples:
   envbuild init
   envbuild init mcdc --site tuolumne --from requirements.txt
-  envbuild init --from uv.lock --with gpu")]
+  envbuild init --from uv.lock --with gpu
+  envbuild init mine --from /shared/images/mcdc/1")]
 pub struct Args {
     /// The manifest's name or path [default: the name in the imported file, or this directory's]
     name: Option<PathBuf>,
@@ -23,7 +25,7 @@ pub struct Args {
     #[arg(long, value_name = "VERSION", value_parser = super::values::parsed::<Release>)]
     python: Option<Release>,
     /// Take the packages from a requirements file, environment.yml, pyproject.toml, pixi.toml,
-    /// uv.lock or pylock.toml
+    /// uv.lock or pylock.toml; or the manifest and the lock from an image or a published version
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
     /// Also take this extra, dependency group, or pixi feature or environment; may be repeated
@@ -45,11 +47,21 @@ impl Args {
             site: self.site.as_deref(),
         };
         let initialized = ops::init(context, &options)?;
-        let summary = match self.from {
-            Some(_) => "a manifest; read it, then run `envbuild up`",
-            None => "a manifest; add your packages to it, then run `envbuild up`",
+        let summary = match &self.from {
+            Some(image) if initialized.has_lock => {
+                let [manifest, image] =
+                    [&initialized.manifest, image].map(|it| it.to_string_lossy());
+                let mut words = vec!["envbuild", "up", &manifest];
+                if initialized.can_reuse {
+                    words.extend(["--reuse", &image]);
+                }
+                let command = shell_line(&words);
+                format!("a manifest and its lock; add your packages, then run `{command}`")
+            }
+            Some(_) => "a manifest; read it, then run `envbuild up`".to_owned(),
+            None => "a manifest; add your packages to it, then run `envbuild up`".to_owned(),
         };
-        output.status("Created", summary);
+        output.status("Created", &summary);
         output.data(initialized.manifest.display());
         output.record(&initialized);
         Ok(())

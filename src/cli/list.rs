@@ -51,13 +51,20 @@ fn row(image: &PublishedVersion, width: usize) -> String {
     let day = time.get(.."YYYY-MM-DD".len()).unwrap_or_default();
     let mut row = format!("{:width$}  {size:>10}  {day}", reference(image));
     if let Some(error) = &image.error {
-        row += &format!("unreadable: {error}");
+        let gap = if day.is_empty() { "" } else { "  " };
+        row += &format!("{gap}unreadable: {error}");
+    }
+    if image.standing.default {
+        row += "  default";
     }
     if image.signed {
         row += "  signed";
     }
     if let Some(waiver) = &image.waiver {
         row += &format!("  not fully tested: {}", waiver.reason);
+    }
+    if let Some(notice) = image.standing.notice() {
+        row += &format!("  {notice}");
     }
     row
 }

@@ -16,6 +16,7 @@ use crate::ops::{self, LockMode, Locked};
 Examples:
   envbuild lock tuolumne.toml
   envbuild lock tuolumne --update numpy scipy
+  envbuild lock tuolumne --update --dry-run
   envbuild lock tuolumne frontier
   envbuild lock --all --check")]
 pub struct Args {
@@ -23,6 +24,9 @@ pub struct Args {
     envs: EnvArgs,
     #[command(flatten)]
     flags: Flags,
+    /// Show what would move, and write nothing
+    #[arg(long, conflicts_with = "check")]
+    dry_run: bool,
 }
 
 #[derive(clap::Args)]
@@ -40,7 +44,10 @@ impl Args {
     pub fn run(&self, context: &Context, output: &Output) -> Result<()> {
         self.flags.check_names(&self.envs)?;
         self.envs.run(context, output, |environment| {
-            let mode = self.flags.mode_for(&environment, &self.envs);
+            let mode = match self.flags.mode_for(&environment, &self.envs) {
+                LockMode::Solve(update) if self.dry_run => LockMode::DryRun(update),
+                mode => mode,
+            };
             let locked = ops::lock(context, &environment, &mode)?;
             print(output, &locked);
             Ok(summary(&locked))
@@ -83,6 +90,7 @@ impl Flags {
 fn summary(locked: &Locked) -> String {
     let packages = count(locked.packages, "package");
     match locked.changes.len() {
+        changes if locked.would_change == Some(true) => format!("{packages}, {changes} to change"),
         _ if !locked.changed => format!("{packages}, unchanged"),
         0 => packages,
         changes => format!("{packages}, {changes} changed"),
@@ -94,9 +102,14 @@ pub fn print(output: &Output, locked: &Locked) {
         let (verb, what) = render::change(change);
         output.status(verb, &what);
     }
-    let verb = if locked.changed { "Locked" } else { "Fresh" };
     let path = locked.lock.display();
     let packages = count(locked.packages, "package");
-    output.status(verb, &format!("`{path}`, with {packages}"));
+    if locked.would_change == Some(true) {
+        let what = format!("`{path}`, with {packages}; nothing is written");
+        output.status("Previewed", &what);
+    } else {
+        let verb = if locked.changed { "Locked" } else { "Fresh" };
+        output.status(verb, &format!("`{path}`, with {packages}"));
+    }
     output.record(locked);
 }

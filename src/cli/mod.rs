@@ -5,6 +5,7 @@
 
 mod args;
 mod audit;
+mod bisect;
 mod build;
 mod cache;
 mod check;
@@ -19,6 +20,7 @@ mod list;
 mod lock;
 mod logging;
 mod manual;
+mod mark;
 mod mount;
 mod output;
 mod probe;
@@ -115,6 +117,8 @@ enum Command {
     Publish(publish::Args),
     /// Show the images that are published in a directory or a registry
     List(list::Args),
+    /// Make a published version the default, deprecated or withdrawn
+    Mark(mark::Args),
     /// Fetch a published image
     Pull(pull::Args),
     /// Run a command in an image
@@ -141,6 +145,8 @@ enum Command {
     Why(why::Args),
     /// Compare two images, locks or environments
     Diff(diff::Args),
+    /// Find the change between two images, locks or environments that makes a command fail
+    Bisect(bisect::Args),
     /// Print a CycloneDX bill of materials
     Sbom(sbom::Args),
     /// Download all that a build needs, or move it to a machine with no network
@@ -219,6 +225,7 @@ impl Command {
             Self::Up(args) => args.run(context, output),
             Self::Publish(args) => args.run(context, output),
             Self::List(args) => args.run(context, output),
+            Self::Mark(args) => args.run(context, output),
             Self::Pull(args) => args.run(context, output),
             Self::Run(args) => args.run(context),
             Self::Shell(args) => args.run(context),
@@ -232,6 +239,7 @@ impl Command {
             Self::Verify(args) => args.run(context, output),
             Self::Why(args) => args.run(context, output),
             Self::Diff(args) => args.run(context, output),
+            Self::Bisect(args) => args.run(context, output),
             Self::Sbom(args) => args.run(context, output),
             Self::Fetch(args) => args.run(context, output),
             Self::Cache(args) => args.run(context, output),

@@ -269,8 +269,11 @@ impl Reporter for Output {
         let template = match (unit, total) {
             (Unit::Items, 0) => "{spinner:>12} {elapsed} {wide_msg}",
             (Unit::Items, _) => "{bar:12} {pos}/{len} {wide_msg}",
-            (Unit::Bytes, 0) => "{spinner:>12} {decimal_bytes} {wide_msg}",
-            (Unit::Bytes, _) => "{bar:12} {decimal_bytes:>9}/{decimal_total_bytes:9} {wide_msg}",
+            (Unit::Bytes, 0) => "{spinner:>12} {decimal_bytes} {decimal_bytes_per_sec} {wide_msg}",
+            (Unit::Bytes, _) => {
+                "{bar:12} {decimal_bytes:>9}/{decimal_total_bytes:9} {decimal_bytes_per_sec:>11} \
+                 {eta:>3} left {wide_msg}"
+            }
         };
         let style = ProgressStyle::with_template(template).expect("the templates are valid");
         let bar = ProgressBar::new(total)
@@ -291,8 +294,8 @@ impl Bar for ProgressBar {
         self.inc(by);
     }
 
-    fn restart(&self) {
-        self.set_position(0);
+    fn set_position(&self, position: u64) {
+        ProgressBar::set_position(self, position);
     }
 
     fn set_label(&self, label: &str) {

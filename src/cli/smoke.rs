@@ -4,13 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::Output;
-use super::args::MountArg;
-use super::values::keyword;
+use super::args::{LauncherArgs, MountArg};
 use crate::base::shell::shell_line;
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::model::gpu::GpuArch;
-use crate::model::manifest::{Launcher, LauncherKind, is_module_name};
+use crate::model::manifest::is_module_name;
 use crate::model::receipt::{Status, TestResult};
 use crate::model::report::Reporter;
 use crate::ops::{self, DirectoryOptions, SmokeOptions, Smoked, Subject, Tested};
@@ -24,6 +23,7 @@ Examples:
   envbuild smoke
   envbuild smoke images/mcdc-rocm.sqfs --no-device
   envbuild smoke tuolumne --emulate
+  envbuild smoke --only 'import:*' --only slab-gpu
   envbuild smoke .venv --gpu sm_90
   envbuild smoke --launcher slurm --queue mi300 --nodes 2 --dry-run")]
 pub struct Args {
@@ -55,25 +55,12 @@ pub struct Flags {
     /// [default CONFIG: the emulator's own for that GPU]
     #[arg(long, value_name = "CONFIG", conflicts_with = "no_device")]
     emulate: Option<Option<PathBuf>>,
-    /// Where the tests run [default: as in the manifest]
-    #[arg(long, value_name = "KIND")]
-    #[arg(value_parser = keyword::<LauncherKind>(&["local", "slurm", "flux"]))]
-    launcher: Option<LauncherKind>,
-    /// The scheduler's queue or partition
-    #[arg(long, value_name = "NAME", visible_alias = "partition")]
-    queue: Option<String>,
-    /// The account or bank to charge
-    #[arg(long, value_name = "NAME")]
-    account: Option<String>,
-    /// How many nodes to test
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    nodes: Option<u32>,
-    /// How many GPUs to ask for on each node [default: 1 if a test needs one]
-    #[arg(long, value_name = "N")]
-    gpus: Option<u32>,
-    /// The job's time limit, such as 30m or 1:00:00
-    #[arg(long)]
-    time: Option<String>,
+    /// Run only the tests whose names match, where `*` is any text; may be repeated. Such a run
+    /// adds its failures to the receipt, and no pass
+    #[arg(long, value_name = "GLOB", conflicts_with = "fresh")]
+    only: Vec<String>,
+    #[command(flatten)]
+    launcher: LauncherArgs,
     /// Print the scheduler's commands, and run no test
     #[arg(long)]
     dry_run: bool,
@@ -149,20 +136,13 @@ impl Flags {
     }
 
     pub fn options(&self) -> SmokeOptions<'_> {
-        let launcher = Launcher {
-            queue: self.queue.clone(),
-            account: self.account.clone(),
-            nodes: self.nodes,
-            gpus: self.gpus,
-            time: self.time.clone(),
-            ..Launcher::default()
-        };
         SmokeOptions {
             no_device: self.no_device,
             emulate: self.emulate.as_ref().map(Option::as_deref),
             mount: self.mount.method,
-            launcher_kind: self.launcher,
-            launcher,
+            launcher_kind: self.launcher.kind(),
+            launcher: self.launcher.settings(),
+            only: &self.only,
             dry_run: self.dry_run,
             fresh: self.fresh,
             junit: self.junit.as_deref(),

@@ -61,7 +61,7 @@ impl Context {
         tracing::debug!("downloading {name}");
         let bar = self.report.bar(name, Unit::Bytes, size);
         let open_writer = || {
-            bar.restart();
+            bar.set_position(0);
             Ok(ProgressWriter {
                 inner: self.store.new_blob()?,
                 bar: &*bar,

@@ -54,6 +54,17 @@ impl Context {
         })
     }
 
+    /// The same surroundings, for work that reports to someone else.
+    pub fn with_reporter(&self, report: Arc<dyn Reporter>) -> Result<Self> {
+        Ok(Self {
+            store: self.store.clone(),
+            local: LocalDir::from_environment()?,
+            net: Net::new(self.net.offline),
+            config: OnceLock::from(self.config().cloned()),
+            report,
+        })
+    }
+
     /// The settings of the site and the user, which are read when they are first needed.
     pub fn config(&self) -> Result<&Config> {
         let config = self.config.get_or_init(|| settings::config(&*self.report));

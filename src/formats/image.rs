@@ -4,7 +4,7 @@
 //! the SHA-256 of everything before the marker. The seal reveals damage without any other file, and
 //! identifies the image without hashing it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
@@ -25,6 +25,7 @@ pub const SEAL_SIZE: u64 = SEAL_MARK.len() as u64 + 32;
 pub const COPY_BUFFER: usize = 1 << 20;
 
 /// An image that envbuild wrote.
+#[derive(Clone)]
 pub struct Image {
     pub path: PathBuf,
     /// The digest in its seal.
@@ -45,6 +46,11 @@ pub fn is_squashfs(path: &Path) -> bool {
     let mut magic = [0; 4];
     let read = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
     read.is_ok() && magic == *b"hsqs"
+}
+
+pub fn has_image_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    extension == "sqfs" || extension == "squashfs"
 }
 
 /// Checks that writing an image at `path` will not replace a directory, a device or a user's file.
@@ -188,6 +194,14 @@ impl Image {
         Ok(receipt
             .map(|receipt| receipt.site_files)
             .unwrap_or_default())
+    }
+
+    /// The [`Piece::built_on`](super::pieces::Piece::built_on) digests in the build record and the
+    /// receipt. Each names its piece, so those of another image do no harm.
+    pub fn source_builds(&self) -> Result<BTreeSet<Sha256>> {
+        let recorded = read_build_record(&self.path)?.map(|record| record.source_builds);
+        let published = self.receipt()?.map(|receipt| receipt.source_builds);
+        Ok(recorded.into_iter().chain(published).flatten().collect())
     }
 
     pub fn info_and_lock(&self) -> Result<(ImageInfo, Lock)> {

@@ -6,4 +6,5 @@
 pub mod conda;
 pub mod elf;
 pub mod image;
+pub mod pieces;
 pub mod squashfs;

@@ -14,7 +14,7 @@ use crate::base::spelling::nearest;
 use crate::base::{IoContext, Result, Span};
 
 /// The settings of all files together.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Config {
     pub indexes: BTreeMap<String, IndexSettings>,
     /// A channel whose URL is only in `config.toml` has `None`. Its name must not be taken for that
@@ -23,7 +23,7 @@ pub struct Config {
     pub pypi_mirror: Option<Url>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct IndexSettings {
     pub url: Option<Url>,
     pub flat: Option<bool>,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Finding;
 use super::files::ImagePath;
 use super::format_version::parse_versioned_json;
+use super::license::Licenses;
 use super::manifest::{Launcher, Name, Smoke};
 use super::runtime::{Mpi, Runtimes};
 use super::site_library::SiteLibraries;
@@ -60,6 +61,9 @@ pub struct ImageInfo {
     /// The programs that its module offers, beyond Python, MPI and the Python scripts.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub commands: BTreeSet<String>,
+    /// An image from an earlier release has none.
+    #[serde(default)]
+    pub licenses: Licenses,
     /// The build's findings, except those that depend on the build machine. A finding that
     /// `[allow]` accepted is here as a note with its reason.
     pub findings: Vec<serde_json::Value>,
@@ -76,6 +80,10 @@ pub struct BuildRecord {
     pub findings: Vec<serde_json::Value>,
     /// The site's libraries that the image loads.
     pub site_files: BTreeMap<String, Sha256>,
+    /// For each package that was built from source, a digest of its piece and of what its build
+    /// could see of this machine.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub source_builds: BTreeSet<Sha256>,
 }
 
 impl BuildRecord {

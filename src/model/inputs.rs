@@ -94,6 +94,21 @@ impl Inputs {
         roots
     }
 
+    pub fn line(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// Makes a solve that starts from a lock with these inputs choose each wheel anew.
+    pub fn forget_platform(&mut self) {
+        self.0.remove("python");
+    }
+
+    /// Whether a wheel that was the best for one set of inputs is so for the other.
+    pub fn agree_on_platform(&self, other: &Self) -> bool {
+        let keys = ["python", "target.arch", "target.glibc"];
+        keys.into_iter().all(|key| self.agree_on(other, key))
+    }
+
     pub fn agree_on(&self, other: &Self, key: &str) -> bool {
         self.0.get(key) == other.0.get(key)
     }

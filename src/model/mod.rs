@@ -20,6 +20,7 @@ pub mod gpu;
 pub mod image;
 pub mod inputs;
 mod keywords;
+pub mod license;
 pub mod lock;
 pub mod manifest;
 mod missing_fixes;

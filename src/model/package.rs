@@ -18,6 +18,9 @@ pub struct UnpackNotes {
     pub prefix_room: Option<usize>,
     /// The package has a script that conda would run on installing it.
     pub link_script: bool,
+    /// As its metadata names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub licenses: Vec<String>,
 }
 
 /// The part of a Python distribution's metadata that matters to a solver.

@@ -48,6 +48,9 @@ pub struct Receipt {
     /// The digests of the site's libraries, from the build record, which is not published.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub site_files: BTreeMap<String, Sha256>,
+    /// From the build record too.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub source_builds: BTreeSet<Sha256>,
 }
 
 /// One test's result on one host.
@@ -250,6 +253,7 @@ impl Receipt {
             published: None,
             waiver: None,
             site_files: BTreeMap::new(),
+            source_builds: BTreeSet::new(),
         }
     }
 

@@ -28,7 +28,7 @@ pub enum Unit {
 /// A progress bar.
 pub trait Bar: Send + Sync {
     fn advance(&self, by: u64);
-    fn restart(&self);
+    fn set_position(&self, position: u64);
     fn set_label(&self, label: &str);
     /// False where there is no terminal to draw it on.
     fn is_shown(&self) -> bool;

@@ -217,6 +217,35 @@ impl Node {
         find(self.fields().ok()?, key)
     }
 
+    /// Removes a table's value under `key`, and returns it.
+    pub fn take(&mut self, key: &str) -> Option<Node> {
+        let Value::Table(fields) = &mut self.value else {
+            return None;
+        };
+        let position = fields.iter().position(|field| field.key == key)?;
+        Some(fields.remove(position).node)
+    }
+
+    /// Replaces or, with `None`, removes a table's value under `key`.
+    pub fn set(&mut self, key: &str, node: Option<Node>) {
+        self.take(key);
+        if let (Value::Table(fields), Some(node)) = (&mut self.value, node) {
+            fields.push(Field {
+                key: key.to_owned(),
+                key_span: node.span.clone(),
+                node,
+            });
+        }
+    }
+
+    /// Text that counts as written where this value is.
+    pub fn with_text(&self, text: impl Into<String>) -> Node {
+        Node {
+            value: Value::Text(text.into()),
+            span: self.span.clone(),
+        }
+    }
+
     /// A table that may hold only the `known` keys. `name` says in messages which table it is.
     pub fn table<'a>(&'a self, name: &'a str, known: &[&str]) -> Result<Table<'a>> {
         let fields = self.fields()?;

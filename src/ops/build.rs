@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::build_audit::audit_draft;
 use super::check::{CheckFindings, enforce_checks};
 use super::fetch::import_bundle;
+use super::reuse;
 use crate::base::fs::{Stamp, stamp};
 use crate::base::process::running_exe;
 use crate::base::serialize::lossy_path;
@@ -28,6 +29,8 @@ pub struct BuildOptions<'a> {
     pub jobs: Option<usize>,
     /// A file from `fetch --bundle`, to fill the cache from first.
     pub bundle: Option<&'a Path>,
+    /// Images, or directories of them, to take prepared packages from.
+    pub reuse: &'a [PathBuf],
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +73,7 @@ pub fn build(
     if let Some(bundle) = options.bundle {
         import_bundle(context, bundle)?;
     }
+    let reusable = reuse::named(context, options.reuse)?;
     let path = match options.output {
         Some(path) => {
             image::ensure_replaceable(path)?;
@@ -103,7 +107,7 @@ pub fn build(
 
     let pool = thread_pool(options.jobs.unwrap_or_else(default_workers))?;
     let (assembly, audit) = pool.install(|| -> Result<_> {
-        let draft = assemble(context, environment, &lock)?;
+        let draft = assemble(context, environment, &lock, &reusable)?;
         let audit = audit_draft(context, manifest, &draft, &checks)?;
         let assembly = draft.finish([&checks.versions[..], &audit.portable].concat())?;
         Ok((assembly, audit))
@@ -119,6 +123,7 @@ pub fn build(
         launcher: manifest.launcher.clone(),
         findings: ImageInfo::record(&local_findings),
         site_files: audit.site_files,
+        source_builds: assembly.source_builds(),
     };
     write_json(&BuildRecord::path_for(&path), &record)?;
 

@@ -8,7 +8,7 @@ use crate::model::Lock;
 use crate::model::lock::Package;
 
 /// An addition has no `from`, and a removal no `to`. Equal versions mean another build.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Change {
     pub name: String,
     pub from: Option<String>,

@@ -1,8 +1,9 @@
 //! The argument of `inspect`, `why`, `diff` and `sbom`: an image, a lock file or an environment.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Subject;
+use super::run::warn_about_standing;
 use crate::base::fs::read_optional;
 use crate::base::span::SourceFile;
 use crate::base::{Error, Result};
@@ -20,6 +21,8 @@ pub struct Contents {
     pub image: Option<(Image, ImageInfo)>,
     /// The manifest, if the lock is an environment's.
     manifest: Option<Manifest>,
+    /// Where that environment has its image, once it is built.
+    pub image_path: Option<PathBuf>,
 }
 
 /// What to read when the argument names an environment.
@@ -40,7 +43,9 @@ impl Contents {
             return Self::of_lock_file(path);
         }
         if Subject::image_path(argument).is_some() {
-            return Self::of_image(Subject::find(context, argument)?.image);
+            let image = Subject::find(context, argument)?.image;
+            warn_about_standing(context, &image.path);
+            return Self::of_image(image);
         }
 
         let environment = project::find(argument, &*context.report)?;
@@ -66,6 +71,7 @@ impl Contents {
             lock: Lock::parse(&SourceFile::new(path, &text))?,
             image: None,
             manifest: None,
+            image_path: None,
         })
     }
 
@@ -76,6 +82,7 @@ impl Contents {
             lock,
             image: Some((image, info)),
             manifest: None,
+            image_path: None,
         })
     }
 
@@ -93,6 +100,7 @@ impl Contents {
             name: environment.manifest.name.to_string(),
             lock,
             image: None,
+            image_path: Some(environment.image_path()),
             manifest: Some(environment.manifest),
         })
     }

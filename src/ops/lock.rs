@@ -22,6 +22,8 @@ use crate::model::{Code, Finding, Lock, Manifest, PackageName};
 pub enum LockMode {
     /// Solve if the lock is missing or stale, or if packages are to be updated.
     Solve(Update),
+    /// The same, but write nothing.
+    DryRun(Update),
     /// Fail if the lock is missing or stale, and write nothing.
     Check,
 }
@@ -33,13 +35,17 @@ pub struct Locked {
     pub packages: usize,
     /// Whether the file was written.
     pub changed: bool,
+    /// For a dry run, whether it would have been.
+    #[serde(rename = "would-change", skip_serializing_if = "Option::is_none")]
+    pub would_change: Option<bool>,
     /// The changes from the earlier lock, if there was one.
     pub changes: Vec<Change>,
 }
 
 pub fn lock(context: &Context, environment: &Environment, mode: &LockMode) -> Result<Locked> {
     match mode {
-        LockMode::Solve(update) => solve(context, environment, update),
+        LockMode::Solve(update) => solve(context, environment, update, false),
+        LockMode::DryRun(update) => solve(context, environment, update, true),
         LockMode::Check => check_only(context, environment),
     }
 }
@@ -72,7 +78,12 @@ fn existing_lock(environment: &Environment) -> Option<Lock> {
     }
 }
 
-fn solve(context: &Context, environment: &Environment, update: &Update) -> Result<Locked> {
+fn solve(
+    context: &Context,
+    environment: &Environment,
+    update: &Update,
+    dry_run: bool,
+) -> Result<Locked> {
     let manifest = &environment.manifest;
     let state = environment.lock_state();
     let hints = HintSearch {
@@ -119,15 +130,19 @@ fn solve(context: &Context, environment: &Environment, update: &Update) -> Resul
     context.report_findings(&manifest.allow, findings)?;
     let new = with_cross_python(context, manifest, new, old.as_ref(), update)?;
 
-    let changed = old.as_ref() != Some(&new);
+    let is_outdated = old.as_ref() != Some(&new);
+    let changed = is_outdated && !dry_run;
     if changed {
         write_atomic(&environment.lock_path(), new.render())?;
     }
-    project::remember(environment);
+    if !dry_run {
+        project::remember(environment);
+    }
     Ok(Locked {
         lock: environment.lock_path(),
         packages: new.packages.len(),
         changed,
+        would_change: dry_run.then_some(is_outdated),
         changes: old.map_or(Vec::new(), |old| package_changes(&old, &new)),
     })
 }
@@ -168,6 +183,7 @@ fn check_only(context: &Context, environment: &Environment) -> Result<Locked> {
         lock: environment.lock_path(),
         packages: lock.packages.len(),
         changed: false,
+        would_change: None,
         changes: Vec::new(),
     })
 }

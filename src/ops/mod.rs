@@ -8,6 +8,7 @@
 //! command's argument, `changes` compares locks, and `help` has `completions` and `manual`.
 
 mod audit;
+mod bisect;
 mod build;
 mod build_audit;
 mod cache;
@@ -24,11 +25,13 @@ mod kernel;
 mod list;
 mod lock;
 mod lock_hints;
+mod mark;
 mod mount;
 mod probe;
 mod publish;
 mod pull;
 mod rehearse;
+mod reuse;
 mod run;
 mod sbom;
 mod smoke;
@@ -41,6 +44,7 @@ mod verify;
 mod why;
 
 pub use audit::{AuditOptions, audit};
+pub use bisect::{BisectOptions, bisect};
 pub use build::{BuildOptions, Built, build};
 pub use cache::{cache_usage, prune_cache};
 pub use changes::Change;
@@ -54,10 +58,11 @@ pub use inspect::{InspectedImage, inspect};
 pub use kernel::kernel;
 pub use list::list;
 pub use lock::{LockMode, Locked, check_some_lock_has, lock, update_among};
+pub use mark::mark;
 pub use mount::{mount, umount};
 pub use probe::{probe, write_site_file};
 pub use publish::{PublishOptions, publish};
-pub use pull::pull;
+pub use pull::{PullOptions, pull};
 pub use rehearse::rehearse;
 pub use run::{run, shell, start_program};
 pub use sbom::sbom;

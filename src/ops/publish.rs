@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Subject;
-use super::sbom::bill_of_materials;
+use super::sbom::{bill_of_materials, licenses};
 use crate::base::serialize::{json, lossy_path};
 use crate::base::time::now;
 use crate::base::{Error, Result};
@@ -77,11 +77,13 @@ pub fn publish(
     };
     let mut receipt = admit()?;
     receipt.site_files = image.site_files(&content.sha256)?;
+    receipt.source_builds = image.source_builds()?;
     receipt.published = Some(now());
 
     let name = info.name.as_str();
     let version = info.version.as_str();
-    let sbom = bill_of_materials(name, Some((version, content.sha256)), &lock);
+    let licenses = licenses(context, &lock, info.licenses.clone())?;
+    let sbom = bill_of_materials(name, Some((version, content.sha256)), &lock, &licenses);
     let mut files = BTreeMap::from([
         (publish::RECEIPT, json(&receipt).into_bytes()),
         (publish::LOCK, lock.render().into_bytes()),
@@ -128,7 +130,7 @@ fn upload(
     let version = publication.info.version.as_str();
     match destination {
         Destination::Directory(dir) => {
-            let was_there = directory::publish(publication, dir)?;
+            let was_there = directory::publish(publication, dir, &*context.report)?;
             Ok((was_there, directory::image_path(dir, name, version)))
         }
         Destination::Registry(url) => {

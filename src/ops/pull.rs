@@ -4,14 +4,20 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+
+use super::reuse;
+use super::run::warn_about_standing;
 use super::verify::{Verified, signature_path};
 use crate::base::fs::{lock_if_supported, parent, with_suffix};
 use crate::base::temp::{AtomicFile, ScratchDir};
 use crate::base::{Error, ErrorKind, IoContext, Result, Sha256};
 use crate::context::Context;
 use crate::deliver::publish::registry::Registry;
+use crate::deliver::publish::transfer::{ImageSource, Transfer, Transferred};
 use crate::deliver::publish::{Destination, VersionHeader, directory, signing};
 use crate::formats::image::{self, Image};
+use crate::formats::pieces::ReusableImage;
 use crate::model::files::Content;
 use crate::model::manifest::Name;
 use crate::model::receipt::Receipt;
@@ -36,26 +42,56 @@ impl<'a> Origin<'a> {
             Self::File(image) => directory::header(image),
         }
     }
+
+    fn source(&self, name: &str, content: Content) -> Result<Box<dyn ImageSource + '_>> {
+        Ok(match self {
+            Self::Registry(registry) => Box::new(registry.image(name, content)?),
+            Self::File(image) => Box::new(directory::PublishedFile(image)),
+        })
+    }
+}
+
+pub struct PullOptions<'a> {
+    pub output: Option<&'a Path>,
+    /// The public key that the receipt must be signed for.
+    pub key: Option<&'a Path>,
+    /// Images, or directories of them, to copy pieces from.
+    pub reuse: &'a [PathBuf],
+}
+
+#[derive(Serialize)]
+pub struct Pulled {
+    #[serde(flatten)]
+    pub verified: Verified,
+    #[serde(flatten)]
+    pub bytes: Transferred,
 }
 
 pub fn pull(
     context: &Context,
     (destination, name, version): &(Destination, Name, Name),
-    output: Option<&Path>,
-    key: Option<&Path>,
-) -> Result<Verified> {
-    let key = key.map(signing::public_key).transpose()?;
-    let path = output.map_or_else(|| format!("{name}-{version}.sqfs").into(), Path::to_owned);
+    options: &PullOptions,
+) -> Result<Pulled> {
+    let key = options.key.map(signing::public_key).transpose()?;
+    let default_path = || format!("{name}-{version}.sqfs").into();
+    let path = options.output.map_or_else(default_path, Path::to_owned);
     image::ensure_replaceable(&path)?;
     // A receipt that this release cannot read must not be replaced.
     image::read_receipt(&path)?;
+    let mut local = reuse::named(context, options.reuse)?;
+    let mut unasked = reuse::beside(&path, name.as_str());
+    let real = |image: &ReusableImage| image.path.canonicalize().ok();
+    unasked.retain(|image| !local.iter().any(|named| real(named) == real(image)));
+    local.extend(unasked);
 
     // The receipt and its signature are small, so they are checked before the image is fetched.
     let origin = Origin::new(context, destination, name.as_str(), version.as_str());
     let Some(header) = origin.header(name.as_str(), version.as_str())? else {
-        let message = format!("`{name}` {version} is not published in `{destination}`");
-        return Err(Error::usage(message).hint("`envbuild list DEST` shows what is"));
+        return Err(destination.lacks(name, version));
     };
+    if let Origin::File(image) = &origin {
+        warn_about_standing(context, image);
+    }
     let what = format!("`{name}` {version} in `{destination}`");
     if let Some(key) = &key {
         signing::verify(key, &what, &header.receipt, header.signature.as_deref())?;
@@ -91,22 +127,23 @@ pub fn pull(
         open_to_append(&partial)?
     };
 
-    let transfer = || {
-        match &origin {
-            Origin::Registry(registry) => {
-                let size = header.size;
-                registry.download(name.as_str(), Content { sha256, size }, &file, &partial)?;
-            }
-            Origin::File(source) => {
-                file.set_len(0).on("copy the image to", &path)?;
-                if directory::copy_file(source, &file).on("copy the image to", &path)? != sha256 {
-                    return Err(mismatch());
-                }
-            }
-        }
-        ensure_is_version(&partial, name, version)
+    let content = Content {
+        sha256,
+        size: header.size,
     };
-    if let Err(error) = transfer() {
+    let transfer = || {
+        let transfer = Transfer {
+            source: &*origin.source(name.as_str(), content)?,
+            content,
+            file: &file,
+            path: &partial,
+            report: &*context.report,
+            counts: Transferred::default(),
+        };
+        let bytes = transfer.run(name.as_str(), &local)?;
+        ensure_is_version(&partial, name, version).map(|()| bytes)
+    };
+    let bytes = transfer().inspect_err(|error: &Error| {
         // A download that the network or the disk cut off stays, for the next `pull` to resume.
         let can_resume = error.kind == ErrorKind::Outside
             && matches!(origin, Origin::Registry(_))
@@ -114,8 +151,7 @@ pub fn pull(
         if !can_resume {
             std::fs::remove_file(&partial).ok();
         }
-        return Err(error);
-    }
+    })?;
 
     file.sync_all().on("write", &path)?;
     std::fs::rename(&partial, &path).on("write", &path)?;
@@ -126,13 +162,14 @@ pub fn pull(
         // An earlier pull to this path may have left the signature of another receipt.
         std::fs::remove_file(signature_path).ok();
     }
-    Ok(Verified {
+    let verified = Verified {
         image: receipt.image,
         path,
         receipt: true,
         signed: key.is_some(),
         waiver: receipt.waiver,
-    })
+    };
+    Ok(Pulled { verified, bytes })
 }
 
 /// A signature holds for one version, which must not be passed off as another.

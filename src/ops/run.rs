@@ -8,10 +8,13 @@ use std::process::Command;
 
 use super::Subject;
 use crate::base::Result;
+use crate::base::fs::parent;
 use crate::base::process::cannot_start;
 use crate::context::Context;
+use crate::deliver::publish::standing;
 use crate::deliver::run::{Caller, RunOptions, enter, from_inside, write_bashrc};
 use crate::formats::image::Image;
+use crate::model::image::IMAGE_NAME;
 
 /// Mounts the image and runs `argv` in it. This returns only if the command cannot be started.
 pub fn run(
@@ -57,13 +60,28 @@ pub fn shell(context: &Context, subject: &Subject, options: RunOptions) -> Resul
     run(context, subject, options, &argv)
 }
 
-/// A receipt that cannot be read is an error, since it may hold a waiver.
+/// Shows what the publisher says of the image. A receipt that cannot be read is an error, since it
+/// may hold a waiver.
 pub(super) fn warn_about_waiver(context: &Context, image: &Image) -> Result<()> {
     let receipt = image.published_receipt()?;
     if let Some(waiver) = receipt.and_then(|receipt| receipt.waiver) {
         context.report.warn(&format!("this image was {waiver}"));
     }
+    warn_about_standing(context, &image.path);
     Ok(())
+}
+
+/// Marks that cannot be read are only a warning, since one file holds those of every version.
+pub(super) fn warn_about_standing(context: &Context, image: &Path) {
+    let real = image.canonicalize().ok();
+    let Some(image) = real.filter(|path| path.ends_with(IMAGE_NAME)) else {
+        return;
+    };
+    match standing::of_version(parent(&image)).map(|standing| standing.notice()) {
+        Ok(Some(notice)) => context.report.warn(&format!("this version is {notice}")),
+        Ok(None) => {}
+        Err(error) => context.report.warn(&error.message),
+    }
 }
 
 fn exec(

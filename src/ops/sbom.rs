@@ -1,16 +1,21 @@
 //! `sbom`: a lock as a CycloneDX 1.5 bill of materials.
 //!
-//! The document holds no time, so one lock always gives the same bytes.
+//! The document holds no time, so one image always gives the same bytes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::contents::{Contents, Prefer};
+use crate::base::text::some_of;
 use crate::base::{Result, Sha256};
 use crate::context::Context;
+use crate::formats::image::Image;
+use crate::make::packages::conda::CondaArchive;
+use crate::make::packages::pypi::Wheel;
 use crate::model::Lock;
+use crate::model::license::Licenses;
 use crate::model::lock::{Package, Source};
 
 const ESCAPED_IN_PURL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -18,14 +23,73 @@ const ESCAPED_IN_PURL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').r
 pub fn sbom(context: &Context, argument: Option<&Path>) -> Result<Value> {
     let contents = Contents::find(context, argument, Prefer::Lock)?;
     let image = match &contents.image {
-        Some((image, info)) => Some((info.version.as_str(), image.verify()?)),
+        Some((image, info)) => Some((info.version.clone(), image.verify()?)),
         None => None,
     };
-    Ok(bill_of_materials(&contents.name, image, &contents.lock))
+    let of_built_image = || {
+        let (info, lock) = Image::open(contents.image_path.as_ref()?)
+            .and_then(|it| it.info_and_lock())
+            .ok()?;
+        (lock.packages == contents.lock.packages).then_some(info.licenses)
+    };
+    let recorded = contents
+        .image
+        .map(|(_, info)| info.licenses)
+        .or_else(of_built_image);
+    let licenses = licenses(context, &contents.lock, recorded.unwrap_or_default())?;
+    let image = image
+        .as_ref()
+        .map(|(version, sha256)| (version.as_str(), *sha256));
+    Ok(bill_of_materials(
+        &contents.name,
+        image,
+        &contents.lock,
+        &licenses,
+    ))
+}
+
+/// Completes the licences that an image has `recorded`. A lock has none, so they are read from the
+/// packages in the cache.
+pub(super) fn licenses(context: &Context, lock: &Lock, mut recorded: Licenses) -> Result<Licenses> {
+    let mut unread = Vec::new();
+    for package in &lock.packages {
+        if recorded.of(package).is_none() {
+            match cached_licenses(context, package)? {
+                Some(licenses) => recorded.set(package, licenses),
+                None => unread.push(&package.name),
+            }
+        }
+    }
+    if !unread.is_empty() {
+        context.report.warn(&format!(
+            "the bill of materials has no licence for {}; a new build would read what they declare",
+            some_of(&unread)
+        ));
+    }
+    Ok(recorded)
+}
+
+fn cached_licenses(context: &Context, package: &Package) -> Result<Option<Vec<String>>> {
+    let Some(archive) = package.archive().filter(|_| !package.needs_build()) else {
+        return Ok(None);
+    };
+    let read = |path: PathBuf| {
+        if package.is_conda() {
+            CondaArchive::new(&path, &archive.file).licenses()
+        } else {
+            Wheel::open(&path, &archive.file)?.licenses()
+        }
+    };
+    context.store.blob(&archive.sha256).map(read).transpose()
 }
 
 /// `image` is the version and digest of the image that was built from the lock, if there is one.
-pub(super) fn bill_of_materials(name: &str, image: Option<(&str, Sha256)>, lock: &Lock) -> Value {
+pub(super) fn bill_of_materials(
+    name: &str,
+    image: Option<(&str, Sha256)>,
+    lock: &Lock,
+    licenses: &Licenses,
+) -> Value {
     let mut application = json!({ "type": "application", "bom-ref": "image", "name": name });
     if let Some((version, digest)) = image {
         application["version"] = version.into();
@@ -41,12 +105,12 @@ pub(super) fn bill_of_materials(name: &str, image: Option<(&str, Sha256)>, lock:
         "specVersion": "1.5",
         "version": 1,
         "metadata": { "component": application, "tools": { "components": [tool] } },
-        "components": components(lock),
+        "components": components(lock, licenses),
         "dependencies": dependencies(lock),
     })
 }
 
-fn components(lock: &Lock) -> Vec<Value> {
+fn components(lock: &Lock, licenses: &Licenses) -> Vec<Value> {
     let mut components = Vec::new();
     for package in &lock.packages {
         let purl = purl(package);
@@ -59,6 +123,9 @@ fn components(lock: &Lock) -> Vec<Value> {
         });
         if let Some(archive) = package.archive() {
             component["hashes"] = hashes(archive.sha256);
+        }
+        if let Some(names @ [_, ..]) = licenses.of(package) {
+            component["licenses"] = license_choice(names);
         }
         components.push(component);
     }
@@ -87,6 +154,25 @@ fn dependencies(lock: &Lock) -> Vec<Value> {
     edges
 }
 
+/// CycloneDX takes either one SPDX expression, or a list of licences by SPDX id or by any name.
+fn license_choice(names: &[String]) -> Value {
+    if let [expression] = names
+        && !is_spdx_id(expression)
+        && spdx::Expression::parse(expression).is_ok()
+    {
+        return json!([{ "expression": expression }]);
+    }
+    let field = |name| if is_spdx_id(name) { "id" } else { "name" };
+    let entries = names
+        .iter()
+        .map(|it| json!({ "license": { field(it): it } }));
+    entries.collect()
+}
+
+fn is_spdx_id(name: &str) -> bool {
+    spdx::license_id(name).is_some_and(|id| id.name == name)
+}
+
 fn hashes(sha256: Sha256) -> Value {
     json!([{ "alg": "SHA-256", "content": sha256 }])
 }
@@ -97,13 +183,9 @@ fn purl(package: &Package) -> String {
     let release = format!("{}@{}", escape(&package.name), escape(&package.version));
     match &package.source {
         Source::Conda {
-            channel,
-            subdir,
-            archive,
+            channel, subdir, ..
         } => {
-            let stem = archive.file.trim_end_matches(".conda");
-            let stem = stem.trim_end_matches(".tar.bz2");
-            let build = escape(stem.rsplit('-').next().unwrap_or_default());
+            let build = escape(package.conda_build().unwrap_or_default());
             let [channel, subdir] = [channel, subdir].map(|name| escape(name));
             format!("pkg:conda/{release}?build={build}&channel={channel}&subdir={subdir}")
         }

@@ -41,6 +41,8 @@ pub struct SmokeOptions<'a> {
     /// Start a new receipt instead of adding to an earlier one.
     pub fresh: bool,
     pub junit: Option<&'a Path>,
+    /// Patterns for the tests to run. With none, all are run.
+    pub only: &'a [String],
 }
 
 pub enum Smoked {
@@ -103,6 +105,7 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
         task: new_task(subject, stack, logs, &launcher, options)?,
         launcher: &launcher,
     };
+    session.task.check_patterns()?;
     if options.dry_run {
         return Ok(Smoked::Planned(session.commands()?));
     }
@@ -126,7 +129,8 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
 
     // The receipt comes first, so that no trouble with a log or a report can keep it from the disk.
     let recorded = match &ended {
-        Ok(()) => recorder.finish(&results, options.fresh),
+        Ok(()) if options.only.is_empty() => recorder.finish(&results, options.fresh),
+        Ok(()) => recorder.finish_part(&results),
         Err(error) => record_cut_off(
             &recorder,
             &image_task.journal,
@@ -145,6 +149,7 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
     }
 
     let receipt = recorded?;
+    check_some_ran(&results, options)?;
     Ok(Smoked::Tested(Box::new(Tested {
         verdict: verdict(
             &receipt,
@@ -158,8 +163,18 @@ pub fn smoke(context: &Context, subject: &Subject, options: &SmokeOptions) -> Re
     })))
 }
 
+/// A node drops the tests that do not apply to it, which may be all that `--only` has chosen.
+pub(super) fn check_some_ran(results: &[TestResult], options: &SmokeOptions) -> Result<()> {
+    if options.only.is_empty() || results.iter().any(TestResult::has_run) {
+        return Ok(());
+    }
+    let message = "none of the tests that `--only` names could run here";
+    Err(Error::new(ErrorKind::Incomplete, message)
+        .hint("run them on the target, as with `--launcher`"))
+}
+
 /// Refuses tests that could only fail for want of the right processor, before any is recorded.
-fn check_processor(arch: Arch, launcher: &Launcher, image: &Path) -> Result<()> {
+pub(super) fn check_processor(arch: Arch, launcher: &Launcher, image: &Path) -> Result<()> {
     let Some(mismatch) = processor::mismatch(arch)? else {
         return Ok(());
     };
@@ -184,6 +199,7 @@ pub(super) fn new_task(
         subject,
         stack,
         tests: Vec::new(),
+        only: options.only.to_vec(),
         nodes: node_count(launcher, options),
         is_rank: false,
         no_device: options.no_device,

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use super::Subject;
-use super::smoke::{SmokeOptions, Smoked, Tested, choose_launcher, new_task, remove_logs, run_dir};
+use super::smoke::{
+    SmokeOptions, Smoked, Tested, check_some_ran, choose_launcher, new_task, remove_logs, run_dir,
+};
 use super::smoke_verdict::directory_verdict;
 use crate::base::temp::write_atomic;
 use crate::base::text::join;
@@ -54,6 +56,7 @@ pub fn smoke_directory(
         task: new_task(subject, directory.stack(), logs, &launcher, options)?,
         launcher: &launcher,
     };
+    session.task.check_patterns()?;
     if options.dry_run {
         return Ok(Smoked::Planned(session.commands()?));
     }
@@ -79,6 +82,7 @@ pub fn smoke_directory(
         remove_logs(&session.task.dir)?;
     }
 
+    check_some_ran(&results, options)?;
     let mut verdict = directory_verdict(
         &shown,
         &results,
@@ -86,7 +90,7 @@ pub fn smoke_directory(
         options.emulate.is_some(),
     );
     let untested = directory.framework_titles();
-    if verdict.is_ok() && gpus.is_empty() && !untested.is_empty() {
+    if verdict.is_ok() && options.only.is_empty() && gpus.is_empty() && !untested.is_empty() {
         let problem = format!(
             "no GPU is here or named, which leaves {} untested",
             join(untested, "and")

@@ -77,6 +77,22 @@ impl<'a> Recorder<'a> {
         }))
     }
 
+    /// Records a run of only some tests. It adds its failures, and no pass: the tests that it has
+    /// left out include those which tell whether a pass on this node means anything.
+    ///
+    /// The receipt that is returned has this run alone.
+    pub fn finish_part(&self, results: &[TestResult]) -> Result<Receipt> {
+        let mut failures = results.to_vec();
+        failures.retain(TestResult::has_failed);
+        if failures.is_empty() {
+            let note = "nothing, since a pass counts only in a run of all the tests";
+            self.context.report.status("Recorded", note);
+        } else {
+            self.add_failures(&failures)?;
+        }
+        Ok(Receipt::new(&self.sha256, Vec::new(), results.to_vec()))
+    }
+
     /// Returns the new receipt, or `None` if the image is published.
     fn update(
         &self,

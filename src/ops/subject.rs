@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::base::sort::numbers_in;
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::context::project::{self, Environment, LockState};
-use crate::deliver::publish::directory;
+use crate::deliver::publish::{directory, standing};
 use crate::formats::image::{self, Image};
 use crate::make::assemble::image_id;
 use crate::model::image::{IMAGE_NAME, ImageInfo};
@@ -20,17 +21,16 @@ impl Subject {
     /// The image's file, or `None` if the argument names an environment.
     pub fn image_path(argument: Option<&Path>) -> Option<PathBuf> {
         let path = argument?;
-        let published = path.join(IMAGE_NAME);
-        if published.is_file() {
-            return Some(published);
+        let published = directory::image_named(path);
+        if published.is_some() && (path.join(IMAGE_NAME).is_file() || !names_environment(path)) {
+            return published;
         }
         // The extension counts too, so that a missing image is not called a missing manifest.
-        let extension = path.extension().unwrap_or_default();
-        let is_image = extension == "sqfs" || extension == "squashfs" || image::is_squashfs(path);
+        let is_image = image::has_image_extension(path) || image::is_squashfs(path);
         is_image.then(|| path.to_owned())
     }
 
-    /// `argument` is an image, the directory of a published version, or an environment.
+    /// `argument` is an image, a published version, or an environment.
     pub fn find(context: &Context, argument: Option<&Path>) -> Result<Self> {
         if let Some(path) = Self::image_path(argument) {
             return Self::open(&path, None);
@@ -75,13 +75,19 @@ impl Subject {
     }
 }
 
+/// With `mcdc.toml` beside the directory `mcdc`, the environment is meant.
+fn names_environment(path: &Path) -> bool {
+    path.with_extension("toml").exists()
+}
+
 /// Helps a user who gave `/shared/images/mcdc` for `/shared/images/mcdc/1`.
 pub(super) fn refuse_directory_of_versions(dir: &Path) -> Result<()> {
-    // With `mcdc.toml` beside the directory `mcdc`, the environment is meant.
-    if !dir.is_dir() || dir.with_extension("toml").exists() {
+    if !dir.is_dir() || names_environment(dir) {
         return Ok(());
     }
-    let versions = directory::list(dir).unwrap_or_default();
+    standing::default_version(dir)?;
+    let mut versions = directory::list(dir).unwrap_or_default();
+    versions.sort_by_key(|it| (it.standing.notice().is_none(), numbers_in(&it.version)));
     let Some(last) = versions.last() else {
         return Ok(());
     };

@@ -4,6 +4,7 @@
 //! which they need. `.ci/run` runs them, but leaves those named `slow_…` to `.ci/slow`.
 
 mod audits;
+mod bisect;
 mod build_settings;
 mod build_stack;
 mod channels;
@@ -21,17 +22,21 @@ mod formats;
 mod frameworks;
 mod gate;
 mod gpu_builds;
+mod hosted;
 mod image;
 mod importing;
 mod indexes;
 mod interleaving;
 mod kills;
 mod layers;
+mod licenses;
 mod limits;
 mod locking;
 mod logging;
 mod login;
+mod marks;
 mod mounts;
+mod partial_runs;
 mod processors;
 mod programs;
 mod project;
@@ -41,6 +46,7 @@ mod receipts;
 mod reference;
 mod registry;
 mod rehearsal;
+mod reuse;
 mod running;
 mod scenarios;
 mod schedulers;

@@ -89,9 +89,12 @@ impl Net {
         }
     }
 
-    /// Runs asynchronous requests, such as a library's, on the shared client and waits for them.
+    /// Runs asynchronous requests on the shared client, and waits for them. They need a timeout of
+    /// their own, since the library's would also end an upload that is going well.
     pub fn with_client<T>(&self, work: impl AsyncFnOnce(reqwest::Client) -> T) -> Result<T> {
-        let client = self.client.get_or_init(|| new_client(Policy::default()));
+        let client = self
+            .client
+            .get_or_init(|| new_client(reqwest::Client::builder()));
         self.block_on(work(client.clone()?))
     }
 
@@ -103,9 +106,10 @@ impl Net {
         filter: Option<Arc<dyn Middleware>>,
         work: impl AsyncFnOnce(ClientWithMiddleware) -> T,
     ) -> Result<T> {
-        let client = self
-            .package_client
-            .get_or_init(|| new_client(Policy::none()));
+        let client = self.package_client.get_or_init(|| {
+            let builder = reqwest::Client::builder().redirect(Policy::none());
+            new_client(builder.read_timeout(timeout()?))
+        });
         let mut layers = Vec::from_iter(filter);
         layers.push(Arc::new(FollowWithLogins { bases }));
         self.block_on(work(ClientWithMiddleware::new(client.clone()?, layers)))
@@ -189,12 +193,10 @@ fn new_runtime() -> Result<tokio::runtime::Runtime> {
     Ok(runtime)
 }
 
-fn new_client(redirects: Policy) -> Result<reqwest::Client> {
-    reqwest::Client::builder()
+fn new_client(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
+    builder
         .user_agent(concat!("envbuild/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(timeout()?)
-        .redirect(redirects)
         .build()
         .map_err(|cause| {
             Error::outside(format!("cannot set up HTTPS: {}", with_causes(&cause)))

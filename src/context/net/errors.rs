@@ -34,6 +34,11 @@ pub fn fetch_failed(what: impl Display, failure: TransientError) -> Error {
             "check the network, then run the command again; `{TIMEOUT_VARIABLE}` gives a slow \
              server more seconds"
         ),
+        TransientKind::Untrusted => {
+            "set `SSL_CERT_FILE` to a copy of the system's CA bundle, with the authority of that \
+             server or proxy added"
+                .into()
+        }
         TransientKind::NotTls | TransientKind::Other => {
             "check the network and any proxy or mirror, then run the command again".into()
         }

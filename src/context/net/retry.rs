@@ -20,6 +20,8 @@ pub enum TransientKind {
     TimedOut,
     /// The server did not answer in TLS.
     NotTls,
+    /// No authority that this machine knows has signed its certificate. It is not tried again.
+    Untrusted,
     Other,
 }
 
@@ -40,6 +42,21 @@ impl TransientError {
             reason: reason.into(),
             retry_after: Duration::ZERO,
         }
+    }
+
+    pub fn timed_out() -> Self {
+        Self {
+            kind: TransientKind::TimedOut,
+            ..Self::new("the operation timed out")
+        }
+    }
+
+    /// Adds what the server has said about it.
+    pub fn explained(mut self, explanation: Option<String>) -> Self {
+        if let Some(explanation) = explanation {
+            self.reason += &format!(": {explanation}");
+        }
+        self
     }
 
     /// The failure that a response stands for, if the server is overloaded or faulty.
@@ -70,6 +87,7 @@ impl TransientError {
             ("429 Too Many", TransientKind::RateLimited),
             ("timed out", TransientKind::TimedOut),
             ("corrupt message", TransientKind::NotTls),
+            ("UnknownIssuer", TransientKind::Untrusted),
         ];
         let kind = markers
             .into_iter()
@@ -108,7 +126,7 @@ impl Retries {
     /// returns the last one.
     pub fn wait_after(&mut self, failure: TransientError) -> Result<(), TransientError> {
         self.failures += 1;
-        if self.failures >= ATTEMPTS {
+        if self.failures >= ATTEMPTS || failure.kind == TransientKind::Untrusted {
             return Err(failure);
         }
         tracing::debug!("trying again: {failure}");

@@ -30,16 +30,25 @@ pub enum LockState {
     Fresh(Lock),
 }
 
+fn stem_of(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().display().to_string()
+}
+
 impl Environment {
     /// Reads the manifest at `path`, with the files that it extends.
     pub fn load(path: &Path) -> Result<Self> {
-        let stem = path.file_stem().unwrap_or_default().display().to_string();
-        Ok(Self {
-            manifest: Manifest::read(&read_merged(path)?, &stem)?,
+        let manifest = Manifest::read(&read_merged(path)?, &stem_of(path))?;
+        Ok(Self::new(manifest, path))
+    }
+
+    /// A manifest that is taken to be at `path`, whatever that file holds.
+    pub fn new(manifest: Manifest, path: &Path) -> Self {
+        Self {
+            manifest,
             path: path.to_owned(),
             root: project_root(&path.with_file_name("")),
-            stem,
-        })
+            stem: stem_of(path),
+        }
     }
 
     pub fn lock_path(&self) -> PathBuf {

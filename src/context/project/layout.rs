@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::base::Result;
 use crate::base::fs::{parent, with_suffix};
+use crate::base::temp::write_atomic;
 
 /// Manifests are either in this directory or in the project's root.
 pub const ENVIRONMENTS_DIR: &str = "environments";
@@ -40,4 +42,11 @@ pub fn find_manifest(argument: &Path) -> Option<PathBuf> {
         candidates.extend(names.map(|name| Path::new(ENVIRONMENTS_DIR).join(name)));
     }
     candidates.into_iter().find(|path| path.is_file())
+}
+
+/// Creates the directory for a project's state, which git is told to ignore.
+pub fn state_dir(root: &Path) -> Result<PathBuf> {
+    let dir = root.join(STATE_DIR);
+    write_atomic(&dir.join(".gitignore"), "*\n")?;
+    Ok(dir)
 }

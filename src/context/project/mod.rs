@@ -17,8 +17,8 @@ pub mod tree;
 use std::path::Path;
 
 pub use environment::{Environment, LockState};
-pub use layout::find_manifest;
-pub use select::{all_environments, find, find_several, remember};
+pub use layout::{find_manifest, project_root, state_dir};
+pub use select::{all_environments, default_path, find, find_several, remember};
 
 use crate::base::{Error, Result};
 use crate::model::finding::Allow;

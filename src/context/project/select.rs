@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
 use super::extends::read_merged;
-use super::layout::{ENVIRONMENTS_DIR, STATE_DIR, find_manifest, project_root};
+use super::layout::{ENVIRONMENTS_DIR, STATE_DIR, find_manifest, project_root, state_dir};
 use crate::base::fs::{read_optional, read_user_file};
 use crate::base::span::SourceFile;
 use crate::base::spelling::nearest;
@@ -33,6 +33,11 @@ pub fn find(argument: Option<&Path>, report: &dyn Reporter) -> Result<Environmen
         }
     };
     Environment::load(&path)
+}
+
+/// The manifest that a command with no argument would mean, if there is one.
+pub fn default_path() -> Option<PathBuf> {
+    default_manifest().ok().map(|(path, _)| path)
 }
 
 /// The manifests that `arguments` name, each once.
@@ -116,8 +121,7 @@ pub fn remember(environment: &Environment) {
     }
 
     // Errors are ignored: in a read-only project, commands just need their argument.
-    let state_dir = environment.root.join(STATE_DIR);
-    if write_atomic(&state_dir.join(".gitignore"), "*\n").is_ok() {
+    if let Ok(state_dir) = state_dir(&environment.root) {
         write_atomic(&state_dir.join(LAST_LOCKED), relative_path).ok();
     }
 }

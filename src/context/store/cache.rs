@@ -20,6 +20,7 @@ use crate::base::{IoContext, Result, Sha256, fs};
 use crate::model::files::Content;
 
 /// The cache's directory.
+#[derive(Clone)]
 pub struct Store {
     root: PathBuf,
 }

@@ -13,7 +13,7 @@ use crate::model::target::{Arch, Platform};
 /// Raise this whenever the same package would give other bytes in a pack: after a change to
 /// relocation, to the installers, to byte-compiling or to compression. A test with a known digest
 /// fails until it is raised. Tools and built wheels are installed by the same code, and follow it.
-pub const PACK_VERSION: u32 = 5;
+pub const PACK_VERSION: u32 = 6;
 
 /// Raise this whenever the same file would give the audit another scan.
 const SCAN_VERSION: u32 = 4;
@@ -108,7 +108,7 @@ impl LocalBucket {
 
 /// A thing that is cached, with all the inputs that it depends on.
 pub enum Key<'a> {
-    /// A prepared package, an edited copy of one, or envbuild's own files.
+    /// A prepared package, or envbuild's own files.
     Pack {
         /// A digest of what goes into it.
         content: Sha256,
@@ -117,6 +117,12 @@ pub enum Key<'a> {
         /// The Python that compiles its bytecode.
         python: Option<&'a Archive>,
     },
+    /// The copy of the pack `original` that has these edits.
+    EditedPack { original: Sha256, edits: Sha256 },
+    /// The edits of the copy of the pack `original` that was last taken from an image.
+    LastEdits { original: Sha256 },
+    /// A prefix on the local disk with just enough of these conda packages to run Python.
+    Interpreter { archives: &'a [&'a Archive] },
     /// A prefix on the local disk with these conda packages and wheels installed.
     ToolPrefix { archives: &'a [&'a Archive] },
     /// The wheel that a source package gives.
@@ -193,6 +199,9 @@ impl Key<'_> {
                     python,
                 ))
             }
+            Self::EditedPack { original, edits } => hash(("edited", original, edits)),
+            Self::LastEdits { original } => hash(("last edits", original)),
+            Self::Interpreter { archives } => hash(("interpreter", PACK_VERSION, archives)),
             Self::ToolPrefix { archives } => hash(("tools", PACK_VERSION, archives)),
             Self::BuiltWheel { recipe, machine } => {
                 // The release decides how a build is isolated, and which flags it gets.

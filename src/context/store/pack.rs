@@ -1,7 +1,11 @@
 //! Packs: one prepared package in one file, already compressed as the image will hold it.
 //!
-//! A pack's file holds a segment of squashfs data blocks, then its index as JSON, then a trailer.
-//! The trailer is the index's length in 8 bytes and a CRC-32 of all that precedes the CRC.
+//! A pack's file is a *piece*, which goes into an image as it is, and then a trailer:
+//!
+//! | Part | Holds |
+//! |---|---|
+//! | Piece | A segment of squashfs blocks; the index, as JSON in zstd; padding; the index's length |
+//! | Trailer | The piece's digest, the pack's key, and a CRC-32 of all before it |
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -12,68 +16,146 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Store;
 use super::keys::{Bucket, Key};
+use crate::base::digest::Hashing;
+use crate::base::limits::{IN_MEMORY_BYTES, read_whole};
 use crate::base::temp::AtomicFile;
-use crate::base::{Error, IoContext, Result, Sha256};
-use crate::formats::squashfs::{Extent, Layout, SegmentReader, SegmentWriter};
-use crate::model::Compression;
-use crate::model::files::{Content, Entry, FileSink, FileTable, ImagePath};
+use crate::base::{IoContext, Result, Sha256};
+use crate::formats::squashfs::{Extent, Layout, SEGMENT_ALIGNMENT, SegmentReader};
+use crate::model::files::{Content, Entry, FileTable, ImagePath};
 use crate::model::package::UnpackNotes;
 
 const INDEX_LEN_BYTES: u64 = 8;
 const CHECKSUM_BYTES: u64 = 4;
+const TRAILER_BYTES: u64 = 32 + 32 + CHECKSUM_BYTES;
+const INDEX_ZSTD_LEVEL: i32 = 1;
 
-/// A pack's index: which files the package has, and where their data is in the segment.
-#[derive(Serialize, Deserialize)]
+/// A prepared package in the cache.
 pub struct Pack {
     pub key: Sha256,
-    pub layout: Layout,
-    pub files: FileTable<Extent>,
-    pub notes: UnpackNotes,
-    #[serde(skip)]
+    /// The digest and the size of the piece.
+    pub piece: Content,
+    pub index: PackIndex,
     path: PathBuf,
 }
 
-/// The CRC-32 of the first `len` bytes.
-fn checksum(file: &File, len: u64) -> io::Result<u32> {
-    let mut hasher = crc32fast::Hasher::new();
+/// Which files a package has, and where their data is in the segment. It goes into images, so it
+/// must hold nothing that differs from one machine to the next.
+#[derive(Serialize, Deserialize)]
+pub struct PackIndex {
+    pub layout: Layout,
+    pub files: FileTable<Extent>,
+    pub notes: UnpackNotes,
+    /// An edited copy has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// What an edited copy keeps of its original, so that other edits can start from the copy.
+#[derive(Serialize, Deserialize)]
+pub struct Origin {
+    /// A digest of the edits.
+    pub edits: Sha256,
+    /// The original's files. Their extents give only their order.
+    pub files: FileTable<Extent>,
+    /// Where the copy's segment has the earlier contents of edited files.
+    pub replaced: Vec<(Content, Extent)>,
+}
+
+impl PackIndex {
+    /// Reads the index of the piece that fills the first `len` bytes of `file`.
+    fn read(file: &File, len: u64) -> Option<Self> {
+        let padded_end = len.checked_sub(INDEX_LEN_BYTES)?;
+        let index_len = u64::from_le_bytes(read_array(file, padded_end)?);
+        let padded_len = index_len.checked_next_multiple_of(SEGMENT_ALIGNMENT)?;
+        let start = padded_end.checked_sub(padded_len)?;
+
+        let mut compressed = vec![0; index_len.min(IN_MEMORY_BYTES) as usize];
+        file.read_exact_at(&mut compressed, start).ok()?;
+        let json = read_whole(zstd::Decoder::with_buffer(&compressed[..]).ok()?).ok()?;
+        let index: Self = serde_json::from_slice(&json).ok()?;
+        index.layout.fits(start, index.contents()).then_some(index)
+    }
+
+    /// Completes the piece in a file that holds the segment.
+    pub(super) fn append_to(&self, file: &mut File) -> io::Result<()> {
+        let mut index = zstd::bulk::compress(&serde_json::to_vec(self)?, INDEX_ZSTD_LEVEL)?;
+        let len = index.len() as u64;
+        index.resize(len.next_multiple_of(SEGMENT_ALIGNMENT) as usize, 0);
+        index.extend(len.to_le_bytes());
+        file.seek(SeekFrom::End(0))?;
+        file.write_all(&index)
+    }
+
+    /// All that the segment holds, and where.
+    pub(super) fn contents(&self) -> impl Iterator<Item = (Content, Extent)> {
+        let files = self.files.values().filter_map(|entry| match entry {
+            Entry::File { content, data, .. } => Some((*content, *data)),
+            Entry::Dir | Entry::Symlink(_) => None,
+        });
+        let replaced = self.origin.iter().flat_map(|origin| &origin.replaced);
+        files.chain(replaced.copied())
+    }
+}
+
+fn read_array<const N: usize>(file: &File, offset: u64) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    file.read_exact_at(&mut bytes, offset).ok()?;
+    Some(bytes)
+}
+
+/// Passes the first `len` bytes of `file` to `visit`, a part at a time.
+fn read_start(
+    file: &File,
+    len: u64,
+    mut visit: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
     let mut buffer = vec![0; 1 << 18];
     for start in (0..len).step_by(buffer.len()) {
         let size = (len - start).min(buffer.len() as u64) as usize;
         file.read_exact_at(&mut buffer[..size], start)?;
-        hasher.update(&buffer[..size]);
+        visit(&buffer[..size])?;
     }
-    Ok(hasher.finalize())
+    Ok(())
 }
 
-/// The index's JSON, or `None` if any part of the file is damaged.
-fn read_index(file: &File) -> Option<Vec<u8>> {
-    let checksum_start = file.metadata().ok()?.len().checked_sub(CHECKSUM_BYTES)?;
-    let mut stored = [0; CHECKSUM_BYTES as usize];
-    file.read_exact_at(&mut stored, checksum_start).ok()?;
-    if checksum(file, checksum_start).ok()? != u32::from_le_bytes(stored) {
-        return None;
-    }
-
-    let index_end = checksum_start.checked_sub(INDEX_LEN_BYTES)?;
-    let mut index_len = [0; INDEX_LEN_BYTES as usize];
-    file.read_exact_at(&mut index_len, index_end).ok()?;
-    let index_len = u64::from_le_bytes(index_len);
-
-    let index_start = index_end.checked_sub(index_len)?;
-    let mut index = vec![0; index_len as usize];
-    file.read_exact_at(&mut index, index_start).ok()?;
-    Some(index)
+/// A file that holds a whole piece, and lacks only its trailer.
+pub(super) struct MeasuredPiece {
+    file: AtomicFile,
+    content: Content,
+    checksum: crc32fast::Hasher,
 }
 
-/// Appends the index and the trailer to a file that holds the segment.
-fn append_index(file: &mut File, pack: &Pack) -> io::Result<()> {
-    let index = serde_json::to_vec(pack)?;
-    file.seek(SeekFrom::End(0))?;
-    file.write_all(&index)?;
-    file.write_all(&(index.len() as u64).to_le_bytes())?;
+impl MeasuredPiece {
+    pub fn new(mut file: AtomicFile) -> io::Result<Self> {
+        let mut hash = Hashing::new(io::sink());
+        let mut checksum = crc32fast::Hasher::new();
+        let size = file.file().metadata()?.len();
+        read_start(file.file(), size, |bytes| {
+            checksum.update(bytes);
+            hash.write_all(bytes)
+        })?;
+        let sha256 = hash.digest();
+        Ok(Self {
+            file,
+            content: Content { sha256, size },
+            checksum,
+        })
+    }
 
-    let len = file.stream_position()?;
-    file.write_all(&checksum(file, len)?.to_le_bytes())
+    pub fn commit(mut self, key: Sha256, index: PackIndex, path: PathBuf) -> Result<Pack> {
+        let mut trailer = [self.content.sha256.0, key.0].concat();
+        self.checksum.update(&trailer);
+        trailer.extend(self.checksum.finalize().to_le_bytes());
+        let written = self.file.file().write_all_at(&trailer, self.content.size);
+        written.on("write", &path)?;
+        self.file.commit_unsynced(&path)?;
+        Ok(Pack {
+            key,
+            piece: self.content,
+            index,
+            path,
+        })
+    }
 }
 
 impl Store {
@@ -81,23 +163,61 @@ impl Store {
     pub fn pack(&self, key: &Key) -> Option<Pack> {
         let key = key.digest();
         let path = self.path(Bucket::Packs, &key);
-        let index = read_index(&File::open(&path).ok()?)?;
-        let pack: Pack = serde_json::from_slice(&index).ok()?;
-        (pack.key == key).then_some(Pack { path, ..pack })
+        let file = File::open(&path).ok()?;
+        let size = file.metadata().ok()?.len().checked_sub(TRAILER_BYTES)?;
+
+        let checked_len = size + TRAILER_BYTES - CHECKSUM_BYTES;
+        let mut checksum = crc32fast::Hasher::new();
+        let update = |bytes: &[u8]| {
+            checksum.update(bytes);
+            Ok(())
+        };
+        read_start(&file, checked_len, update).ok()?;
+        let is_whole = checksum.finalize().to_le_bytes() == read_array(&file, checked_len)?;
+        if !is_whole || read_array(&file, size + 32)? != key.0 {
+            return None;
+        }
+
+        let sha256 = Sha256(read_array(&file, size)?);
+        Some(Pack {
+            key,
+            piece: Content { sha256, size },
+            index: PackIndex::read(&file, size)?,
+            path,
+        })
     }
 
-    pub fn new_pack(&self, key: &Key, compression: Compression) -> Result<PackWriter> {
-        let key = key.digest();
+    /// Keeps a piece of an image as the pack under `key`, or as an edited copy of that pack.
+    /// Returns `None`, and keeps nothing, unless `bytes` are the `expected` ones.
+    pub fn import_piece(
+        &self,
+        key: &Key,
+        mut bytes: io::Take<File>,
+        expected: Content,
+    ) -> Result<Option<Pack>> {
+        let dir = self.dir(Bucket::Packs);
+        let mut file = AtomicFile::new_in(&dir)?;
+        match io::copy(&mut bytes, file.file()) {
+            // This is how the image's disk reports a bad block.
+            Err(cause) if cause.raw_os_error() == Some(libc::EIO) => return Ok(None),
+            copied => copied.on("write in", &dir)?,
+        };
+        let mut piece = MeasuredPiece::new(file).on("read in", &dir)?;
+        if piece.content != expected {
+            return Ok(None);
+        }
+        let Some(index) = PackIndex::read(piece.file.file(), expected.size) else {
+            return Ok(None);
+        };
+
+        let mut key = key.digest();
+        if let Some(Origin { edits, .. }) = index.origin {
+            let original = key;
+            self.remember(&Key::LastEdits { original }, &edits)?;
+            key = Key::EditedPack { original, edits }.digest();
+        }
         let path = self.path(Bucket::Packs, &key);
-        let mut file = AtomicFile::new_in(&self.dir(Bucket::Packs))?;
-        let segment = SegmentWriter::new(file.file().try_clone().on("write", &path)?, compression);
-        Ok(PackWriter {
-            key,
-            path,
-            file,
-            segment,
-            files: FileTable::new(),
-        })
+        piece.commit(key, index, path).map(Some)
     }
 }
 
@@ -107,14 +227,14 @@ impl Pack {
         &self.path
     }
 
-    /// The compressed blocks, as they go into an image.
-    pub fn segment(&self) -> io::Result<io::Take<File>> {
-        Ok(File::open(&self.path)?.take(self.layout.len()))
+    /// The piece, as it goes into an image.
+    pub fn piece_bytes(&self) -> io::Result<io::Take<File>> {
+        Ok(File::open(&self.path)?.take(self.piece.size))
     }
 
     pub fn reader(&self) -> Result<SegmentReader<'_>> {
         let file = File::open(&self.path).on("read", &self.path)?;
-        Ok(self.layout.reader(file))
+        Ok(self.index.layout.reader(file))
     }
 
     /// Calls `visit` for each regular file that `is_wanted` accepts, in the order in which they are
@@ -124,105 +244,39 @@ impl Pack {
         is_wanted: impl Fn(&ImagePath) -> bool,
         mut visit: impl FnMut(&ImagePath, bool, &mut dyn Read) -> Result<()>,
     ) -> Result<()> {
-        let mut files = Vec::new();
-        for (path, entry) in self.files.iter().filter(|(path, _)| is_wanted(path)) {
-            if let Entry::File {
-                executable,
-                content,
-                data,
-            } = entry
-            {
-                files.push((*data, path, *executable, content.size));
-            }
-        }
-        files.sort();
-
         let reader = self.reader()?;
-        for (extent, path, executable, size) in files {
-            visit(path, executable, &mut reader.open(extent, size))?;
+        for (extent, path, executable, content) in in_stored_order(&self.index.files, is_wanted) {
+            visit(path, executable, &mut reader.open(extent, content.size))?;
         }
         Ok(())
     }
 }
 
-/// A [`FileSink`] that compresses a package's files into a new pack.
-pub struct PackWriter {
-    key: Sha256,
-    path: PathBuf,
-    file: AtomicFile,
-    segment: SegmentWriter,
-    files: FileTable<Extent>,
-}
-
-impl PackWriter {
-    /// Stores the pack in the cache.
-    pub fn finish(self, notes: UnpackNotes) -> Result<Pack> {
-        let Self {
-            key,
-            path,
-            mut file,
-            segment,
-            files,
-        } = self;
-        let pack = Pack {
-            key,
-            layout: segment.finish().on("write", &path)?,
-            files,
-            notes,
-            path,
-        };
-        append_index(file.file(), &pack).on("write", &pack.path)?;
-        file.commit_unsynced(&pack.path)?;
-        Ok(pack)
-    }
-}
-
-impl FileSink for PackWriter {
-    fn file(
-        &mut self,
-        path: &ImagePath,
-        executable: bool,
-        bytes: &mut dyn Read,
-    ) -> Result<Content> {
-        let (content, data) = self
-            .segment
-            .add(bytes)
-            .on(&format!("pack `{path}` into"), self.file.path())?;
-        let entry = Entry::File {
+/// The regular files that `is_wanted` accepts, each with whether it is executable.
+pub(super) fn in_stored_order(
+    files: &FileTable<Extent>,
+    is_wanted: impl Fn(&ImagePath) -> bool,
+) -> Vec<(Extent, &ImagePath, bool, Content)> {
+    let mut wanted = Vec::new();
+    for (path, entry) in files.iter().filter(|(path, _)| is_wanted(path)) {
+        if let Entry::File {
             executable,
             content,
             data,
-        };
-        self.files.insert(path.clone(), entry);
-        Ok(content)
+        } = entry
+        {
+            wanted.push((*data, path, *executable, *content));
+        }
     }
-
-    fn symlink(&mut self, path: &ImagePath, target: &str) -> Result<()> {
-        self.files
-            .insert(path.clone(), Entry::Symlink(target.to_owned()));
-        Ok(())
-    }
-
-    fn dir(&mut self, path: &ImagePath) -> Result<()> {
-        self.files.entry(path.clone()).or_insert(Entry::Dir);
-        Ok(())
-    }
-
-    fn duplicate(&mut self, path: &ImagePath, original: &ImagePath) -> Result<()> {
-        let entry = self.files.get(original).cloned().ok_or_else(|| {
-            Error::refused(format!(
-                "`{path}` is a hard link to `{original}`, which the package lacks"
-            ))
-            .hint("the archive is faulty; use another release of it")
-        })?;
-        self.files.insert(path.clone(), entry);
-        Ok(())
-    }
+    wanted.sort_by_key(|(extent, ..)| *extent);
+    wanted
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Compression;
+    use crate::model::files::FileSink;
 
     #[test]
     fn a_pack_reads_back_and_any_damage_makes_it_missing() {

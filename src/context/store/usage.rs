@@ -97,7 +97,7 @@ fn bucket_dirs(store: &Store, local: &LocalDir) -> Result<Vec<BucketDir>> {
 }
 
 /// Returns whether the entry was removed.
-fn remove_unless_in_use(path: &Path) -> Result<bool> {
+pub fn remove_unless_in_use(path: &Path) -> Result<bool> {
     // The lock lasts until this function returns, so nobody starts on a half-removed directory.
     let mut _lock = None;
     let users = with_suffix(path, USERS_SUFFIX);

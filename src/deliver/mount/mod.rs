@@ -17,4 +17,4 @@ mod temporary;
 
 pub use method::MountMethod;
 pub use slots::{KEEPER_COMMAND, keep};
-pub use temporary::{Mounted, for_command, fresh, shared};
+pub use temporary::{Mounted, for_command, fresh, remove_copy, shared};

@@ -15,6 +15,7 @@ use crate::base::temp::ScratchDir;
 use crate::base::{Result, Sha256};
 use crate::context::Context;
 use crate::context::store::lease::Lease;
+use crate::context::store::usage::remove_unless_in_use;
 use crate::context::store::{LocalBucket, RECORD_SUFFIX, USERS_SUFFIX};
 use crate::formats::image::Image;
 
@@ -176,11 +177,24 @@ fn by_fuse(image: &Path, dir: &Path, name: &str) -> Result<Mounted> {
     Ok(Mounted::new(slot.root.clone(), MountGuard::Fuse(slot)))
 }
 
-/// Unpacks the image into the local directory, unless a copy is there. The copy is kept afterwards.
-fn shared_copy(context: &Context, image: &Image) -> Result<Mounted> {
+fn copy_path(context: &Context, image: &Image) -> Result<PathBuf> {
     // An older envbuild names its copy after the seal alone, and may delete that while it is in use.
     let name = format!("{}-copy", image.seal.short());
-    let root = context.local.dir(LocalBucket::Images)?.join(name);
+    Ok(context.local.dir(LocalBucket::Images)?.join(name))
+}
+
+/// Removes the unpacked copy of an image that will not run again, unless something uses it.
+pub fn remove_copy(context: &Context, image: &Image) -> Result<()> {
+    let root = copy_path(context, image)?;
+    if root.exists() {
+        remove_unless_in_use(&root)?;
+    }
+    Ok(())
+}
+
+/// Unpacks the image into the local directory, unless a copy is there. The copy is kept afterwards.
+fn shared_copy(context: &Context, image: &Image) -> Result<Mounted> {
+    let root = copy_path(context, image)?;
     let lease = Lease::take(&with_suffix(&root, USERS_SUFFIX))?;
     copy::make_whole(context, image, &root, &with_suffix(&root, RECORD_SUFFIX))?;
     Ok(Mounted::new(root, MountGuard::Lease(lease)))

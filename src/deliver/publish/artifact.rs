@@ -5,13 +5,13 @@
 //! image's manifest also names the receipt and the signature by digest. A tag therefore leads to
 //! one publisher's files alone, even in a registry that does not list referrers.
 
-use std::io::{self, Cursor};
+use std::io;
 use std::path::Path;
 
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use super::oci::{INDEX_TYPE, MANIFEST_TYPE, OciClient};
+use super::oci::{Body, INDEX_TYPE, MANIFEST_TYPE, OciClient};
 use super::{LOCK, Publication, RECEIPT, SBOM, SIGNATURE, VersionHeader};
 use crate::base::{IoContext, Result, Sha256};
 use crate::formats::squashfs::Reader;
@@ -121,7 +121,7 @@ fn with_title(mut descriptor: Value, title: &str) -> Value {
 /// Uploads a blob, and returns its descriptor.
 fn push_bytes(client: &OciClient, media_type: &str, bytes: &[u8]) -> Result<Value> {
     let content = Content::of(bytes);
-    client.push_blob(&mut Cursor::new(bytes), content, None)?;
+    client.push_blob(&Body::Bytes(bytes.to_vec()), &content.sha256, None)?;
     Ok(descriptor(media_type, content))
 }
 

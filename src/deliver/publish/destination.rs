@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
+use super::directory;
 use crate::base::secrets::redact;
 use crate::base::{Error, Result};
 use crate::model::manifest::Name;
@@ -46,8 +47,15 @@ impl Destination {
         }))
     }
 
-    /// Splits `DEST/NAME:VERSION` into its three parts.
+    /// Splits `DEST/NAME:VERSION` into its three parts. A version in a directory may also be given
+    /// as for `run`.
     pub fn parse_reference(argument: &Path, plain_http: bool) -> Result<(Self, Name, Name)> {
+        if let Some(image) = directory::image_named(argument)
+            && let [_, version, name, dir, ..] = Vec::from_iter(image.ancestors())[..]
+            && let [Some(name), Some(version)] = [name, version].map(name_of)
+        {
+            return Ok((Self::Directory(dir.to_owned()), name, version));
+        }
         let text = argument.to_string_lossy();
         let last = argument.file_name().unwrap_or_default().to_string_lossy();
         let destination = text.trim_end_matches('/').strip_suffix(&*last);
@@ -65,6 +73,16 @@ impl Destination {
         let destination = Self::parse(Path::new(destination), plain_http)?;
         Ok((destination, name.parse()?, version.parse()?))
     }
+
+    /// The error for a version that is not there.
+    pub fn lacks(&self, name: &Name, version: &Name) -> Error {
+        Error::usage(format!("`{name}` {version} is not published in `{self}`"))
+            .hint("`envbuild list DEST` shows what is")
+    }
+}
+
+fn name_of(dir: &Path) -> Option<Name> {
+    dir.file_name()?.to_str()?.parse().ok()
 }
 
 fn is_valid_repository(path: &str) -> bool {

@@ -2,16 +2,21 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Write};
-use std::os::unix::fs::MetadataExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use super::standing;
+use super::transfer::{ImageSource, Receiver};
 use super::version::already_published;
 use super::{Publication, PublishedVersion, RECEIPT, SIGNATURE, VersionHeader, modulefile};
 use crate::base::digest::Hashing;
 use crate::base::fs::{self, add_mode, create_dir_all, set_mode};
 use crate::base::temp::{AtomicFile, ScratchDir, create_dir_with_mode, sweep, write_atomic};
 use crate::base::{Error, IoContext, Result, Sha256};
+use crate::formats::image::COPY_BUFFER;
 use crate::model::image::IMAGE_NAME;
+use crate::model::report::{Bar, ProgressWriter, Reporter, Unit};
 
 const READ_ONLY: u32 = 0o444;
 /// The permissions of a directory that everyone can read.
@@ -23,8 +28,26 @@ pub fn image_path(destination: &Path, name: &str, version: &str) -> PathBuf {
     destination.join(name).join(version).join(IMAGE_NAME)
 }
 
+/// The image of the published version that `argument` names: as `DEST/NAME/VERSION`, as
+/// `DEST/NAME:VERSION`, or as `DEST/NAME` if that has a default.
+pub fn image_named(argument: &Path) -> Option<PathBuf> {
+    let with_colon = || {
+        let (name, version) = argument.file_name()?.to_str()?.split_once(':')?;
+        Some(argument.with_file_name(name).join(version))
+    };
+    let by_default = || Some(argument.join(standing::default_version(argument).ok()??.as_str()));
+    let image_in = |dir: Option<PathBuf>| Some(dir?.join(IMAGE_NAME)).filter(|it| it.is_file());
+    image_in(Some(argument.to_owned()))
+        .or_else(|| image_in(with_colon()))
+        .or_else(|| image_in(by_default()))
+}
+
 /// Publishes a version, and returns whether the same image was already there.
-pub fn publish(publication: &Publication, destination: &Path) -> Result<bool> {
+pub fn publish(
+    publication: &Publication,
+    destination: &Path,
+    report: &dyn Reporter,
+) -> Result<bool> {
     let name = publication.info.name.as_str();
     let version = publication.info.version.as_str();
     let image = image_path(destination, name, version);
@@ -32,7 +55,7 @@ pub fn publish(publication: &Publication, destination: &Path) -> Result<bool> {
     // A publisher that was killed may have left its staging directory behind.
     sweep(&destination.join(name));
 
-    let is_new = !image.exists() && add_version(publication, &image)?;
+    let is_new = !image.exists() && add_version(publication, &image, report)?;
     if !is_new {
         let (existing, _) = Sha256::of_file(&image)?;
         if existing != publication.content.sha256 {
@@ -44,9 +67,7 @@ pub fn publish(publication: &Publication, destination: &Path) -> Result<bool> {
     let module = destination.join(modulefile::DIR).join(name).join(version);
     if !module.exists() && image.with_file_name("bin").exists() {
         create_readable_dir(fs::parent(&module))?;
-        let file = AtomicFile::holding(&module, modulefile::render(publication).as_bytes())?;
-        set_mode(file.path(), READ_ONLY)?;
-        file.commit(&module)?;
+        write_for_all(&module, &modulefile::render(publication))?;
     }
     Ok(!is_new)
 }
@@ -55,7 +76,7 @@ pub fn publish(publication: &Publication, destination: &Path) -> Result<bool> {
 ///
 /// The directory is filled under another name and then renamed. It therefore appears completely or
 /// not at all, and only one of two simultaneous publishers can win.
-fn add_version(publication: &Publication, image: &Path) -> Result<bool> {
+fn add_version(publication: &Publication, image: &Path, report: &dyn Reporter) -> Result<bool> {
     let envbuild = modulefile::envbuild_for(publication.info)?;
     let version_dir = fs::parent(image);
     let name_dir = fs::parent(version_dir);
@@ -65,9 +86,11 @@ fn add_version(publication: &Publication, image: &Path) -> Result<bool> {
     create_dir_all(&staged)?;
 
     let staged_image = staged.join(IMAGE_NAME);
+    let bar = report.bar("copying", Unit::Bytes, publication.content.size);
     let copied = File::create_new(&staged_image)
-        .and_then(|file| copy_file(publication.image, &file))
+        .and_then(|file| copy_file(publication.image, &file, &*bar))
         .on("copy the image to", name_dir)?;
+    drop(bar);
     if copied != publication.content.sha256 {
         let source = publication.image.display();
         let message = format!("`{source}` changed while it was being published");
@@ -93,7 +116,7 @@ fn add_version(publication: &Publication, image: &Path) -> Result<bool> {
 
 /// Creates a directory and its missing parents. Whatever the umask, everyone can read them, and in
 /// a directory that a group shares, the group's other members can publish in them too.
-fn create_readable_dir(dir: &Path) -> Result<()> {
+pub(super) fn create_readable_dir(dir: &Path) -> Result<()> {
     if dir.exists() {
         return Ok(());
     }
@@ -105,6 +128,13 @@ fn create_readable_dir(dir: &Path) -> Result<()> {
     }
     create_dir_all(dir)?;
     add_mode(dir, READABLE)
+}
+
+/// Replaces a file with one that everyone can read, whatever the umask.
+pub(super) fn write_for_all(path: &Path, text: &str) -> Result<()> {
+    let file = AtomicFile::holding(path, text.as_bytes())?;
+    set_mode(file.path(), READ_ONLY)?;
+    file.commit(path)
 }
 
 /// Lets everyone read a version's directories, and only their owner change them.
@@ -123,13 +153,38 @@ fn mode_of(path: &Path) -> Result<u32> {
 }
 
 /// Copies a file and syncs the copy to disk. Returns the digest of what was written.
-pub fn copy_file(from: &Path, to: &File) -> io::Result<Sha256> {
-    let mut reader = BufReader::with_capacity(1 << 20, File::open(from)?);
-    let mut writer = Hashing::new(to);
+fn copy_file(from: &Path, to: &File, bar: &dyn Bar) -> io::Result<Sha256> {
+    let mut reader = BufReader::with_capacity(COPY_BUFFER, File::open(from)?);
+    let mut writer = Hashing::new(ProgressWriter { inner: to, bar });
     io::copy(&mut reader, &mut writer)?;
     writer.flush()?;
     to.sync_all()?;
     Ok(writer.digest())
+}
+
+/// The image of a version in a directory, to be pulled.
+pub struct PublishedFile<'a>(pub &'a Path);
+
+impl ImageSource for PublishedFile<'_> {
+    fn read(&self, mut range: Range<u64>, receiver: &mut Receiver) -> Result<()> {
+        let file = File::open(self.0).on("read", self.0)?;
+        let mut buffer = vec![0; COPY_BUFFER];
+        while !range.is_empty() {
+            let part = &mut buffer[..(range.end - range.start).min(COPY_BUFFER as u64) as usize];
+            let len = file.read_at(part, range.start).on("read", self.0)?;
+            if len == 0 {
+                break;
+            }
+            receiver(&part[..len], len as u64)?;
+            range.start += len as u64;
+        }
+        Ok(())
+    }
+
+    fn mismatch(&self) -> Error {
+        let message = format!("`{}` is not the image in its receipt", self.0.display());
+        Error::refused(message).hint("do not use it; ask its publisher")
+    }
 }
 
 /// The header of the version whose image is at this path, or `None` if there is no such version.
@@ -173,8 +228,13 @@ fn read_version(entry: &walkdir::DirEntry) -> Option<PublishedVersion> {
     let version = entry.file_name().to_str()?;
     let image = entry.path().join(IMAGE_NAME);
     let size = image.metadata().ok()?.len();
-    Some(match header(&image) {
+    let mut listed = match header(&image) {
         Ok(header) => header?.to_listed(name, version),
         Err(error) => PublishedVersion::unreadable(name, version, size, &error),
-    })
+    };
+    match standing::of_version(entry.path()) {
+        Ok(standing) => listed.standing = standing,
+        Err(error) => listed.error = Some(error.message),
+    }
+    Some(listed)
 }

@@ -94,10 +94,15 @@ pub fn render(publication: &Publication) -> String {
          prepend-path PATH $bin\n"
     );
     if let Some(waiver) = &publication.receipt.waiver {
-        let warning = tcl_quote(&format!("{name}/{version} was {waiver}"));
-        text += &format!("if {{[module-info mode load]}} {{\n    puts stderr {warning}\n}}\n");
+        text += &warning_on_load(&format!("{name}/{version} was {waiver}"));
     }
     text
+}
+
+/// The Tcl that prints `text` when the module is loaded.
+pub fn warning_on_load(text: &str) -> String {
+    let text = tcl_quote(text);
+    format!("if {{[module-info mode load]}} {{\n    puts stderr {text}\n}}\n")
 }
 
 /// Quotes text so that Tcl does not evaluate any of it. Square brackets are replaced rather than
@@ -106,10 +111,17 @@ fn tcl_quote(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {
         match c {
-            '[' | ']' => quoted.push('_'),
+            '[' => quoted.push('('),
+            ']' => quoted.push(')'),
             '\\' | '"' | '$' | '{' | '}' => quoted.extend(['\\', c]),
             _ if c.is_control() => quoted.push(' '),
-            _ => quoted.push(c),
+            _ if c.is_ascii() => quoted.push(c),
+            // Tcl reads the file in an encoding of its own choice.
+            _ => quoted.extend(
+                c.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|it| format!("\\u{it:04x}")),
+            ),
         }
     }
     quoted + "\""

@@ -1,12 +1,12 @@
 //! Publishes, lists and downloads versions in an OCI registry.
 
 use std::fs::File;
-use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::artifact::{self, REFERRERS_TAG_PREFIX};
 use super::destination::RegistryUrl;
-use super::oci::OciClient;
+use super::oci::{Body, OciClient, RemoteBlob};
 use super::version::already_published;
 use super::{Publication, PublishedVersion, VersionHeader};
 use crate::base::{IoContext, Result};
@@ -53,7 +53,8 @@ impl Registry<'_> {
     ///
     /// The tag is set last, so a version appears completely or not at all.
     pub fn publish(&self, publication: &Publication) -> Result<bool> {
-        let client = self.client(publication.info.name.as_str())?;
+        let mut client = self.client(publication.info.name.as_str())?;
+        client.will_push = true;
         if check_tag(&client, publication)? {
             return Ok(true);
         }
@@ -61,8 +62,10 @@ impl Registry<'_> {
         let content = publication.content;
         let report = &self.context.report;
         let bar = report.bar("uploading", Unit::Bytes, content.size);
-        let mut image = File::open(publication.image).on("read", publication.image)?;
-        client.push_blob(&mut image, content, Some(&*bar))?;
+        let image = File::open(publication.image).on("read", publication.image)?;
+        let image = Body::File(Arc::new(image), 0..content.size);
+        client.push_blob(&image, &content.sha256, Some(&*bar))?;
+        drop(bar);
         let manifest = artifact::push_metadata(&client, publication)?;
 
         // Someone else may have published the version during the upload.
@@ -84,10 +87,10 @@ impl Registry<'_> {
         artifact::fetch_header(&self.client(name)?, version)
     }
 
-    /// Downloads an image into `file`, which is open at `path` and may hold the start of it.
-    pub fn download(&self, name: &str, content: Content, file: &File, path: &Path) -> Result<()> {
-        let bar = self.context.report.bar(name, Unit::Bytes, content.size);
-        self.client(name)?.pull_blob(content, file, path, &*bar)
+    /// The image that has this `content`, to be downloaded.
+    pub fn image(&self, name: &str, content: Content) -> Result<RemoteBlob<'_>> {
+        let client = self.client(name)?;
+        Ok(RemoteBlob { client, content })
     }
 
     /// The versions below the path, and those of the path itself if it is one image's repository.
@@ -98,10 +101,7 @@ impl Registry<'_> {
         let catalog = match root.catalog() {
             Ok(catalog) => catalog,
             Err(_) if path_is_repository => Vec::new(),
-            Err(mut error) => {
-                error.message += "; where it has no catalogue, list `DEST/NAME`";
-                return Err(error);
-            }
+            Err(error) => return Err(error),
         };
 
         let mut listed = Vec::new();

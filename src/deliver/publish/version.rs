@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::standing::Standing;
 use crate::base::{Error, ErrorKind, Result, Sha256};
 use crate::model::files::Content;
 use crate::model::image::ImageInfo;
@@ -41,7 +42,9 @@ pub struct PublishedVersion {
     pub published: Option<String>,
     pub signed: bool,
     pub waiver: Option<Waiver>,
-    /// Why the receipt cannot be read. The version may then have a waiver that is not shown.
+    #[serde(flatten)]
+    pub standing: Standing,
+    /// Why the receipt or the marks cannot be read. A waiver or a mark may then not be shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -57,6 +60,7 @@ impl PublishedVersion {
             published: None,
             signed: false,
             waiver: None,
+            standing: Standing::default(),
             error: Some(error.message.clone()),
         }
     }
@@ -90,6 +94,7 @@ impl VersionHeader {
                 published: receipt.published,
                 signed: self.signature.is_some(),
                 waiver: receipt.waiver,
+                standing: Standing::default(),
                 error: None,
             },
             Err(error) => PublishedVersion::unreadable(name, version, self.size, &error),

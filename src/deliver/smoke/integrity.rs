@@ -44,8 +44,8 @@ impl TestNode<'_> {
         let scratch = self.context.local.scratch()?;
         let audit = audit::audit(self.tree, &self.deployment, &Allow::default());
         let site_files = self.site_files(&audit);
-        let image_files: Vec<_> = files_below(self.root, usize::MAX).collect();
-        for files in [&site_files, &image_files] {
+        let image_files = &self.files_to_read;
+        for files in [&site_files, image_files] {
             if let Some(file) = pages::first_unreadable(files, scratch.path())? {
                 return Ok(failed_with(self.unreadable_finding(&file)));
             }

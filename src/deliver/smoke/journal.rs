@@ -76,6 +76,17 @@ impl Journal {
         })
     }
 
+    /// A journal in `dir` that no gate reads, for tests that are no evidence about the image.
+    pub fn apart(dir: &Path, sha256: Sha256) -> Self {
+        Self {
+            beside_image: dir.join("journal"),
+            in_cache: dir.join("journal"),
+            is_read_only: true,
+            image: sha256,
+            run: std::process::id().to_string(),
+        }
+    }
+
     /// The entries of all runs.
     pub fn entries(&self) -> Result<Vec<JournalEntry>> {
         // An entry that has gone since the listing may have been renamed, so that is made again.

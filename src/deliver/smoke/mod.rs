@@ -4,7 +4,7 @@
 //! `stack` and `directory` describe what is under test, and `frameworks` picks out its GPU
 //! frameworks. `plan` lists the tests that it needs, and `session` divides them into a `task` for each
 //! job. `jobs` submits a task through a `scheduler` and collects the results, and `junit` formats
-//! them for CI.
+//! them for CI. `user_command` runs a command that is no test, for `bisect`.
 //!
 //! On each machine, `node` mounts the image and `runner` runs the task's tests in turn. `obstacles`
 //! decides which of them can run there, and `command` runs one in a child `process`, on the
@@ -33,6 +33,7 @@ mod scripts;
 mod session;
 mod stack;
 mod task;
+mod user_command;
 
 pub use directory::Directory;
 pub use emulator::Emulation;
@@ -41,3 +42,4 @@ pub use plan::required_tests;
 pub use session::Session;
 pub use stack::Stack;
 pub use task::{ImageTask, Task, TaskSubject};
+pub use user_command::UserCommand;

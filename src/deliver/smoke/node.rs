@@ -30,6 +30,8 @@ pub struct TestNode<'a> {
     pub root: &'a Path,
     /// The image's files, for the audit. For a directory it is empty.
     pub tree: &'a Tree<'a>,
+    /// The image's files that the integrity test reads.
+    pub files_to_read: Vec<PathBuf>,
     pub deployment: Deployment,
     pub allow: Allow,
     /// The environment variables after activation.
@@ -73,6 +75,7 @@ impl<'a> TestNode<'a> {
             label,
             root,
             tree,
+            files_to_read: Vec::new(),
             deployment,
             allow: Allow::of_manifest(&tree.text(MANIFEST).unwrap_or_default())?,
             variables,

@@ -11,8 +11,13 @@ use crate::context::Context;
 use crate::deliver::mount;
 use crate::diagnose::audit::Tree;
 use crate::formats::image::Image;
+use crate::formats::squashfs::Reader;
 use crate::model::receipt::{Status, TestOutcome, TestResult};
 use crate::model::report::Unit;
+
+/// The kernel searches a squashfs directory from its start for each name, so opening every file of
+/// a larger one than this takes a time that grows with the square of their number.
+const CROWDED_DIRECTORY: usize = 5000;
 
 /// Receives each result as soon as its test has ended. An error stops the task.
 type OnResult<'a> = &'a mut (dyn FnMut(TestResult) -> Result<()> + Send);
@@ -70,6 +75,7 @@ fn run(
         return on_result(failure).and(recorded);
     };
 
+    let reader = Reader::open(&image.path)?;
     // The ranks on a node share one mount or copy.
     let mounted = if task.is_rank {
         mount::shared(context, &image, subject.mount)?
@@ -79,8 +85,14 @@ fn run(
 
     // This needs a new pool, since only threads that start after a kernel mount can see it.
     thread_pool(default_workers())?.install(|| {
-        let tree = Tree::of_dir(&mounted.root, false)?;
-        let node = TestNode::new(context, task, label, &mounted.root, &tree)?;
+        let root = &mounted.root;
+        let tree = Tree::of_mounted(&reader, root);
+        let files = reader.files_covering_blocks(CROWDED_DIRECTORY).into_iter();
+        let node = TestNode {
+            files_to_read: files.map(|path| root.join(path)).collect(),
+            ..TestNode::new(context, task, label, root, &tree)?
+        };
+        drop(reader);
         run_tests(&node, on_result)
     })
 }

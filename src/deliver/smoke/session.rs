@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Instant;
 
-use super::plan::{PlannedTest, is_failed_integrity};
+use super::plan::{PlannedTest, is_failed_integrity, plan};
 use super::scheduler::{self, JobRequest, Scheduler};
 use super::task::Task;
 use super::{jobs, runner};
@@ -73,7 +73,7 @@ impl Session<'_> {
 
     /// The names of all the tests that the image may need, in order.
     pub fn test_names(&self) -> Vec<String> {
-        let tests = self.task.plan();
+        let tests = plan(&self.task.stack, self.task.nodes);
         tests.into_iter().map(|test| test.name).collect()
     }
 
@@ -96,13 +96,10 @@ impl Session<'_> {
 
         if !seal_matches {
             let reason = "the image's bytes do not match its seal";
-            for test in &tests {
-                let outcome = if test.is_integrity() {
-                    TestOutcome::because(Status::Failed, reason)
-                } else {
-                    runner::skipped_after_integrity()
-                };
-                log.add(test.result(outcome, Instant::now()));
+            let outcome = TestOutcome::because(Status::Failed, reason);
+            log.add(PlannedTest::integrity().result(outcome, Instant::now()));
+            for test in tests.iter().filter(|test| !test.is_integrity()) {
+                log.add(test.result(runner::skipped_after_integrity(), Instant::now()));
             }
             return Ok(());
         }
@@ -194,7 +191,10 @@ impl Session<'_> {
             mpi: None,
             is_gpu_aware: false,
         };
-        let mut jobs = vec![(self.task.with_tests(on_each_node), node_job)];
+        let mut jobs = Vec::new();
+        if !on_each_node.is_empty() {
+            jobs.push((self.task.with_tests(on_each_node), node_job));
+        }
 
         let mpi = self.task.stack.mpi.as_ref();
         let is_gpu_aware = mpi.is_some_and(|mpi| mpi.gpu_aware);

@@ -9,7 +9,9 @@ use super::emulator::Emulation;
 use super::journal::Journal;
 use super::plan::{PlannedTest, plan};
 use super::stack::Stack;
-use crate::base::Sha256;
+use crate::base::text::quoted;
+use crate::base::wildcard::{matches_any_wildcard, matches_wildcard};
+use crate::base::{Error, Result, Sha256};
 use crate::deliver::mount::MountMethod;
 
 /// All that a node needs to know. A job's processes read it from a file below `dir`.
@@ -19,6 +21,8 @@ pub struct Task {
     pub stack: Stack,
     /// The names of the tests to run.
     pub tests: Vec<String>,
+    /// If there are any, the tests that match none of these patterns are left out of the plan.
+    pub only: Vec<String>,
     pub nodes: u32,
     /// The scheduler starts one process for each rank of the task's only test.
     pub is_rank: bool,
@@ -60,12 +64,32 @@ impl Task {
         }
     }
 
-    /// Every test that the subject may need, whether or not this task runs it.
+    /// Every test of this run that the subject may need, whether or not this task has it.
     pub(super) fn plan(&self) -> Vec<PlannedTest<'_>> {
         let mut tests = plan(&self.stack, self.nodes);
         // A directory has no seal, and no build that saw the site.
         tests.retain(|test| self.image().is_some() || !test.is_integrity());
+        tests.retain(|test| self.only.is_empty() || matches_any_wildcard(&self.only, &test.name));
         tests
+    }
+
+    /// Refuses a pattern that matches no test, since a run of none would pass.
+    pub fn check_patterns(&self) -> Result<()> {
+        let all = Self {
+            only: Vec::new(),
+            ..self.clone()
+        };
+        let names = Vec::from_iter(all.plan().into_iter().map(|test| test.name));
+        for pattern in &self.only {
+            if !names.iter().any(|name| matches_wildcard(pattern, name)) {
+                let hint = format!(
+                    "`*` stands for any text; the tests are {}",
+                    quoted(&names, "and")
+                );
+                return Err(Error::usage(format!("no test matches `{pattern}`")).hint(hint));
+            }
+        }
+        Ok(())
     }
 
     /// A copy of this task that runs the given tests.

@@ -81,21 +81,15 @@ impl<'a> Tree<'a> {
         Ok(Self::with_scans(nodes, storage, read_fully))
     }
 
-    pub fn of_squashfs(reader: &'a Reader) -> Self {
-        let mut nodes = BTreeMap::new();
-        let mut file_numbers = BTreeMap::new();
-        for (path, node) in reader.names().filter(|(path, _)| !path.is_empty()) {
-            let node = match node {
-                FileNode::File { executable, data } => {
-                    file_numbers.insert(path.clone(), data);
-                    file_node(executable)
-                }
-                FileNode::Link(target) => FileNode::Link(target),
-                FileNode::Dir => FileNode::Dir,
-            };
-            nodes.insert(path, node);
-        }
+    /// An image as it is mounted at `root`. The listing comes from `reader`, since the kernel takes
+    /// the longer to look up a name in a squashfs, the larger its directory is.
+    pub fn of_mounted(reader: &Reader, root: &'a Path) -> Self {
+        let storage = storage(|path| File::open(root.join(path)).map(BufReader::new));
+        Self::with_scans(listing(reader).0, storage, false)
+    }
 
+    pub fn of_squashfs(reader: &'a Reader) -> Self {
+        let (nodes, file_numbers) = listing(reader);
         let open = move |path: &str| {
             file_numbers
                 .get(path)
@@ -242,6 +236,24 @@ impl<'a> Tree<'a> {
     }
 }
 
+/// The entries of a squashfs, and the number by which `reader` opens each file.
+fn listing(reader: &Reader) -> (BTreeMap<String, FileNode<()>>, BTreeMap<String, usize>) {
+    let mut nodes = BTreeMap::new();
+    let mut file_numbers = BTreeMap::new();
+    for (path, node) in reader.names().filter(|(path, _)| !path.is_empty()) {
+        let node = match node {
+            FileNode::File { executable, data } => {
+                file_numbers.insert(path.clone(), data);
+                file_node(executable)
+            }
+            FileNode::Link(target) => FileNode::Link(target),
+            FileNode::Dir => FileNode::Dir,
+        };
+        nodes.insert(path, node);
+    }
+    (nodes, file_numbers)
+}
+
 fn as_binary<'s>((path, scan): (&'s String, &'s Scan)) -> Option<(&'s str, &'s Linkage)> {
     match scan {
         Scan::Loadable(_, linkage) => Some((path, linkage)),
@@ -314,7 +326,7 @@ fn cached_scans(store: &Store, pack: &Pack) -> Result<BTreeMap<Extent, Scan>> {
 fn scan_pack(pack: &Pack) -> Result<Vec<(Extent, Scan)>> {
     // Several paths may share one extent, which is scanned once.
     let mut sizes = BTreeMap::new();
-    for (path, entry) in &pack.files {
+    for (path, entry) in &pack.index.files {
         if let Entry::File {
             executable,
             content,

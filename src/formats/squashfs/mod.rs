@@ -20,7 +20,7 @@ mod tree;
 
 pub use read::Reader;
 pub use segment::{Extent, Layout, SegmentReader, SegmentWriter};
-pub use tables::Tables;
+pub use tables::{SUPERBLOCK_SIZE, Tables};
 pub use tree::Placed;
 
 /// The longest symbolic link target that backhand reads, although the format allows more.
@@ -28,3 +28,6 @@ pub const LINK_TARGET_LIMIT: usize = 255;
 
 /// The kernel refuses a file system whose length is not a multiple of this.
 pub const ALIGNMENT: u64 = 4096;
+
+/// A segment's offset must be a multiple of this, which suits either compressor.
+pub const SEGMENT_ALIGNMENT: u64 = 8;

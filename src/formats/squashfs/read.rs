@@ -1,6 +1,6 @@
 //! Reads and unpacks a squashfs file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -126,6 +126,36 @@ impl Reader {
             let path = node.fullpath.to_string_lossy();
             Some((path.trim_start_matches('/').to_owned(), entry))
         })
+    }
+
+    /// The files to read so that every block gets read. That is all files, except in a directory
+    /// with more than `crowd` of them. There, one stands for all that share its block.
+    pub fn files_covering_blocks(&self, crowd: usize) -> Vec<&Path> {
+        let files = self
+            .filesystem
+            .files()
+            .filter_map(|node| match &node.inner {
+                InnerNode::File(file) => Some((node.fullpath.strip_prefix("/").ok()?, file)),
+                _ => None,
+            });
+        let files = Vec::from_iter(files);
+        let mut counts = HashMap::<_, usize>::new();
+        for (path, _) in &files {
+            *counts.entry(path.parent()).or_default() += 1;
+        }
+
+        let mut fragments = BTreeSet::new();
+        let is_wanted = |(path, file): &(&Path, &SquashfsFileReader)| {
+            counts[&path.parent()] <= crowd
+                || !file.block_sizes().is_empty()
+                || fragments.insert(file.frag_index())
+        };
+        files
+            .iter()
+            .copied()
+            .filter(is_wanted)
+            .map(|(path, _)| path)
+            .collect()
     }
 
     /// Opens a file for random access, which backhand's own reader does not offer.

@@ -69,6 +69,22 @@ impl Layout {
         self.sizes.iter().map(|size| self.padded_len(*size)).sum()
     }
 
+    /// Whether the segment is `len` bytes long, and has the blocks that these files name.
+    pub fn fits(&self, len: u64, mut files: impl Iterator<Item = (Content, Extent)>) -> bool {
+        let blocks = self.sizes.len();
+        let is_inside = |(content, extent): (Content, Extent)| match extent {
+            Extent::Empty => content.size == 0,
+            Extent::Fragment { index, .. } => (index as usize) < self.fragments.len(),
+            Extent::Blocks(first) => first as usize + block_count(content.size) <= blocks,
+        };
+        self.len() == len
+            && self
+                .fragments
+                .iter()
+                .all(|index| (*index as usize) < blocks)
+            && files.all(is_inside)
+    }
+
     /// Where each block starts, if the segment starts at `base`.
     pub(super) fn offsets(&self, base: u64) -> Vec<u64> {
         let mut offsets = Vec::with_capacity(self.sizes.len());
@@ -271,7 +287,9 @@ impl SegmentReader<'_> {
             Some((cached, block)) if cached == index => block,
             _ => self.block(self.layout.fragments[index as usize] as usize)?,
         };
-        let bytes = block[offset as usize..][..size as usize].to_vec();
+        // `BlockFile` reports a fragment that is too short.
+        let rest = block.get(offset as usize..).unwrap_or_default();
+        let bytes = rest[..rest.len().min(size as usize)].to_vec();
         self.fragment.replace(Some((index, block)));
         Ok(bytes)
     }

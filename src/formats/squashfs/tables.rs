@@ -10,7 +10,7 @@ use super::tree::{Directory, Inode, Placed};
 use crate::model::Compression;
 use crate::model::files::{FILE_TIME, FileTable};
 
-const SUPERBLOCK_SIZE: u64 = 96;
+pub const SUPERBLOCK_SIZE: u64 = 96;
 const MAGIC: u32 = u32::from_le_bytes(*b"hsqs");
 const FLAG_DUPLICATES: u16 = 1 << 6;
 const FLAG_NO_XATTRS: u16 = 1 << 9;
@@ -36,9 +36,11 @@ pub struct Tables {
 
 impl Tables {
     /// Every file belongs to root, is readable by all, and has the same time.
+    ///
+    /// Each segment comes with the room that it takes, which may be more than its blocks need.
     pub fn new(
         compression: Compression,
-        segments: &[&Layout],
+        segments: &[(&Layout, u64)],
         files: &FileTable<Placed>,
     ) -> io::Result<Self> {
         let data = DataArea::new(segments);
@@ -96,14 +98,14 @@ struct DataArea<'a> {
 }
 
 impl<'a> DataArea<'a> {
-    fn new(layouts: &[&'a Layout]) -> Self {
+    fn new(layouts: &[(&'a Layout, u64)]) -> Self {
         let mut area = Self {
             segments: Vec::new(),
             fragment_table: Vec::new(),
             fragment_count: 0,
             end: SUPERBLOCK_SIZE,
         };
-        for layout in layouts {
+        for &(layout, room) in layouts {
             let offsets = layout.offsets(area.end);
             for &block in &layout.fragments {
                 let block = block as usize;
@@ -116,7 +118,7 @@ impl<'a> DataArea<'a> {
                 first_fragment: area.fragment_count,
             });
             area.fragment_count += layout.fragments.len() as u32;
-            area.end += layout.len();
+            area.end += room;
         }
         area
     }

@@ -191,7 +191,12 @@ fn write(tree: &TestTree, compression: Compression, path: &Path) {
         .into_iter()
         .map(|writer| writer.finish().unwrap())
         .collect();
-    let tables = Tables::new(compression, &Vec::from_iter(&layouts), &table).unwrap();
+    let tables = Tables::new(
+        compression,
+        &Vec::from_iter(layouts.iter().map(|layout| (layout, layout.len()))),
+        &table,
+    )
+    .unwrap();
 
     let mut out = File::create(path).unwrap();
     out.write_all(&tables.superblock).unwrap();

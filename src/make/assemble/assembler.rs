@@ -1,12 +1,13 @@
 //! The inputs that all steps of a build share. Each step adds its methods in its own file.
 
 use super::cross::build_python;
-use crate::base::{Result, Sha256};
+use super::reuse::Reuse;
+use crate::base::Result;
 use crate::context::Context;
 use crate::context::project::Environment;
 use crate::context::store::Key;
-use crate::make::packages::Tools;
-use crate::model::lock::Package;
+use crate::formats::pieces::ReusableImage;
+use crate::make::packages::{Tools, pack_key};
 use crate::model::target::Platform;
 use crate::model::{Lock, Manifest, lock};
 
@@ -16,11 +17,17 @@ pub struct Assembler<'a> {
     /// The platform that the image is for. That of the build machine is `tools.host`.
     pub target: Platform,
     pub tools: Tools<'a>,
+    pub reuse: Reuse<'a>,
 }
 
 impl<'a> Assembler<'a> {
     /// Fails if this machine cannot build the image.
-    pub fn new(context: &'a Context, environment: &'a Environment, lock: &'a Lock) -> Result<Self> {
+    pub fn new(
+        context: &'a Context,
+        environment: &'a Environment,
+        lock: &'a Lock,
+        reusable: &'a [ReusableImage],
+    ) -> Result<Self> {
         let manifest = &environment.manifest;
         let target = lock::platform(manifest, &lock.packages);
         let tools = Tools::new(context, manifest, build_python(environment, lock)?)?;
@@ -29,6 +36,7 @@ impl<'a> Assembler<'a> {
             lock,
             target,
             tools,
+            reuse: Reuse::new(context, reusable),
         })
     }
 
@@ -36,16 +44,7 @@ impl<'a> Assembler<'a> {
         &self.environment.manifest
     }
 
-    /// The key of a pack with this `content`. It adds all else that shapes the pack's bytes.
     pub fn pack_key(&self, content: impl serde::Serialize) -> Key<'_> {
-        let image = &self.manifest().image;
-        let mut packages = self.lock.packages.iter();
-        let python = packages.find(|package| package.is_conda() && package.name == "python");
-        Key::Pack {
-            content: Sha256::of_json(&content),
-            compression: image.compression,
-            prefix: &image.prefix,
-            python: python.and_then(Package::archive),
-        }
+        pack_key(self.manifest(), &self.lock.packages, content)
     }
 }

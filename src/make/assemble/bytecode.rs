@@ -3,7 +3,7 @@
 //! All files in an image have one time, which would make any timestamped `.pyc` stale. So those
 //! that packages ship are dropped, and each module gets one that Python uses without a check.
 
-use std::io::{Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -17,10 +17,9 @@ use crate::model::target::Platform;
 
 /// The bytes of source for one Python process. What a process has compiled before can change its
 /// output, so the chunks depend on the package alone, never on the number of threads.
-const CHUNK_SIZE: usize = 1 << 20;
-
-/// How many chunks are compiled before their bytecode is written. This bounds memory.
-const CHUNKS_PER_BATCH: usize = 16;
+///
+/// Starting Python and touching its memory for the first time costs as much as compiling 200 kB.
+const CHUNK_SIZE: usize = 4 << 20;
 
 struct PythonModule {
     path: ImagePath,
@@ -42,7 +41,7 @@ pub fn cache_path(platform: &Platform, source: &ImagePath) -> Option<ImagePath> 
     ImagePath::new(&format!("{dir}/__pycache__/{stem}.{tag}.pyc")).ok()
 }
 
-fn is_cached_bytecode(path: &ImagePath) -> bool {
+pub fn is_cached_bytecode(path: &ImagePath) -> bool {
     let (dir, name) = path.split();
     dir.ends_with("__pycache__") && name.ends_with(".pyc")
 }
@@ -85,18 +84,20 @@ impl<S: FileSink> CompilingSink<S> {
         }
         let python = python()?;
 
-        for batch in split_into_chunks(&self.modules).chunks(CHUNKS_PER_BATCH) {
+        // The bytecode of one chunk for each thread is all that is held in memory.
+        for batch in split_into_chunks(&self.modules).chunks(rayon::current_num_threads()) {
             let compiled = batch
                 .par_iter()
                 .map(|chunk| compile(python, chunk))
                 .collect::<Result<Vec<_>>>()?;
             let modules = batch.iter().copied().flatten();
-            for (module, bytecode) in modules.zip(compiled.into_iter().flatten()) {
+            let records = compiled.iter().flat_map(|output| parse_records(output));
+            for (module, mut bytecode) in modules.zip(records) {
                 // Packages ship templates and test data that do not compile.
                 if !bytecode.is_empty()
                     && let Some(path) = cache_path(&self.platform, &module.path)
                 {
-                    self.inner.file(&path, false, &mut bytecode.as_slice())?;
+                    self.inner.file(&path, false, &mut bytecode)?;
                 }
             }
         }
@@ -160,28 +161,22 @@ fn split_into_chunks(modules: &[PythonModule]) -> Vec<&[PythonModule]> {
     modules.split_inclusive(ends_chunk).collect()
 }
 
-/// The bytecode of each module, which is empty for one that does not compile.
-fn compile(python: &Path, modules: &[PythonModule]) -> Result<Vec<Vec<u8>>> {
-    let mut input = Vec::new();
-    for module in modules {
-        push_record(&mut input, module.path.as_str().as_bytes());
-        push_record(&mut input, &module.source);
-    }
-
+/// A record with the bytecode of each module, which is empty for one that does not compile.
+fn compile(python: &Path, modules: &[PythonModule]) -> Result<Vec<u8>> {
     let mut command = compiler_command(python);
     let mut child = command
         .spawn()
         .map_err(|cause| cannot_start(&command, cause))?;
     // The script reads all its input before it writes, so the pipes cannot deadlock. If it stops
     // reading, its exit status says why.
-    if let Some(mut stdin) = child.stdin.take() {
-        stdin.write_all(&input).ok();
+    if let Some(stdin) = child.stdin.take() {
+        write_modules(BufWriter::new(stdin), modules).ok();
     }
     let mut output = child.wait_with_output().on("run", python)?;
 
     // Taking the binary output also keeps it out of the error message.
-    let compiled = parse_records(&std::mem::take(&mut output.stdout));
-    if !output.status.success() || compiled.len() != modules.len() {
+    let compiled = std::mem::take(&mut output.stdout);
+    if !output.status.success() || parse_records(&compiled).len() != modules.len() {
         let tail = output_tail(&output);
         let message = format!("`{}` failed to compile modules:\n{tail}", python.display());
         return Err(Error::outside(message).hint(
@@ -207,17 +202,22 @@ fn compiler_command(python: &Path) -> Command {
 }
 
 /// `compile.py` reads and writes records: a length of four bytes, then that many bytes.
-fn push_record(records: &mut Vec<u8>, record: &[u8]) {
-    records.extend((record.len() as u32).to_le_bytes());
-    records.extend(record);
+fn write_modules(mut input: impl Write, modules: &[PythonModule]) -> io::Result<()> {
+    for module in modules {
+        for record in [module.path.as_str().as_bytes(), &module.source] {
+            input.write_all(&(record.len() as u32).to_le_bytes())?;
+            input.write_all(record)?;
+        }
+    }
+    input.flush()
 }
 
-fn parse_records(mut bytes: &[u8]) -> Vec<Vec<u8>> {
+fn parse_records(mut bytes: &[u8]) -> Vec<&[u8]> {
     let mut records = Vec::new();
     while let Some((len, rest)) = bytes.split_first_chunk()
         && let Some((record, rest)) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)
     {
-        records.push(record.to_vec());
+        records.push(record);
         bytes = rest;
     }
     records

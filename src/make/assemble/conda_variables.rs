@@ -21,12 +21,17 @@ pub fn of_packs(packs: &[Pack], prefix: &str, report: &dyn Reporter) -> Result<V
     let is_declaration = |path: &ImagePath| path.split().0 == DIRECTORY;
     let mut files = Vec::new();
     for pack in packs {
-        if !pack.files.keys().any(is_declaration) {
+        if !pack.index.files.keys().any(is_declaration) {
             continue;
         }
         pack.read_files(is_declaration, |path, _, bytes| {
             let json = read_whole(bytes).on("read", path.as_str())?;
-            let prefix = pack.notes.fixed_prefix.contains(path).then_some(prefix);
+            let prefix = pack
+                .index
+                .notes
+                .fixed_prefix
+                .contains(path)
+                .then_some(prefix);
             files.push((path.clone(), json, prefix));
             Ok(())
         })?;

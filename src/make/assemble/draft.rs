@@ -6,6 +6,8 @@ use super::activation::Activation;
 use super::assembler::Assembler;
 use super::merge::{MergedFiles, by_precedence};
 use super::meta::{self, OwnFile};
+use super::prepare::Prepared;
+use super::reuse::PieceLabel;
 use super::write::Assembly;
 use super::{commands, conda_variables, programs};
 use crate::base::text::some_of;
@@ -13,8 +15,10 @@ use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::context::project::Environment;
 use crate::context::store::Pack;
+use crate::formats::pieces::ReusableImage;
 use crate::formats::squashfs::{LINK_TARGET_LIMIT, Placed};
 use crate::model::files::{Entry, FileTable};
+use crate::model::license::Licenses;
 use crate::model::lock::Package;
 use crate::model::setting::Setting;
 use crate::model::{Code, Finding, Lock, Severity};
@@ -27,6 +31,7 @@ pub struct Draft<'a> {
     /// Each one's pack is at the same index in `packs`.
     packages: Vec<&'a Package>,
     pub packs: Vec<Pack>,
+    labels: Vec<PieceLabel>,
     merged: MergedFiles,
     smoke_files: Vec<OwnFile>,
     commands: BTreeSet<String>,
@@ -41,18 +46,23 @@ pub fn assemble<'a>(
     context: &'a Context,
     environment: &'a Environment,
     lock: &'a Lock,
+    reusable: &'a [ReusableImage],
 ) -> Result<Draft<'a>> {
     let manifest = &environment.manifest;
-    let assembler = Assembler::new(context, environment, lock)?;
+    let assembler = Assembler::new(context, environment, lock, reusable)?;
     let smoke_files = meta::smoke_files(manifest)?;
 
     let packages = by_precedence(&lock.packages);
-    let (packs, build_findings) = assembler.prepare(&packages)?;
-    let local_findings = context.report_findings(&manifest.allow, build_findings)?;
+    let Prepared {
+        packs,
+        labels,
+        findings,
+    } = assembler.prepare(&packages)?;
+    let local_findings = context.report_findings(&manifest.allow, findings)?;
 
     let id = assembler.id(&packages, &packs, &smoke_files);
     let (own_edits, missing_fixes) = assembler.own_edits(&packs, &id)?;
-    let (packs, mut findings) = assembler.edit(packs, &own_edits)?;
+    let (packs, mut findings) = assembler.edit(&packages, packs, &own_edits)?;
     findings.extend(missing_fixes);
 
     let mut merged = MergedFiles::default();
@@ -74,6 +84,7 @@ pub fn assemble<'a>(
         packages,
         variables,
         packs,
+        labels,
         merged,
         smoke_files,
         commands,
@@ -103,6 +114,7 @@ impl Draft<'_> {
             packages,
             variables,
             mut packs,
+            mut labels,
             mut merged,
             smoke_files,
             commands,
@@ -122,14 +134,25 @@ impl Draft<'_> {
             .into_iter()
             .map(|(_, path)| path)
             .collect();
-        let info = assembler.image_info(id, fixed_prefix_files, commands, &recorded);
+        let mut licenses = Licenses::default();
+        for (package, pack) in packages.iter().zip(&packs) {
+            licenses.set(package, pack.index.notes.licenses.clone());
+        }
+        let info = assembler.image_info(id, fixed_prefix_files, commands, licenses, &recorded);
         let own = assembler.own_pack(&info, &merged.files, &variables, smoke_files)?;
         merged.add_own(&own, packs.len())?;
         merged.check_limits()?;
+        labels.push(PieceLabel {
+            package: None,
+            key: own.key,
+            machine: None,
+        });
         packs.push(own);
 
         Ok(Assembly {
+            name: manifest.name.to_string(),
             packs,
+            labels,
             files: merged.files,
             local_findings,
             findings,
@@ -156,7 +179,7 @@ fn link_script_finding(packages: &[&Package], packs: &[Pack]) -> Option<Finding>
     let names: Vec<_> = packages
         .iter()
         .zip(packs)
-        .filter(|(_, pack)| pack.notes.link_script)
+        .filter(|(_, pack)| pack.index.notes.link_script)
         .map(|(package, _)| &package.name)
         .collect();
     if names.is_empty() {

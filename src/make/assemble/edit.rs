@@ -1,6 +1,6 @@
 //! Applies the manifest's `exclude` and `replace`, and envbuild's own edits.
 //!
-//! A pack that they touch is copied without the old files. Only dropping those from the file table
+//! A pack that they touch is copied without the excluded files. Only dropping those from the file table
 //! would leave their bytes in the image's blocks.
 
 use std::collections::BTreeSet;
@@ -8,15 +8,20 @@ use std::collections::BTreeSet;
 use globset::GlobMatcher;
 
 use super::assembler::Assembler;
-use super::bytecode::{CompilingSink, cache_path};
+use super::bytecode::{CompilingSink, cache_path, is_cached_bytecode};
 use crate::base::limits::read_whole;
 use crate::base::spelling::nearest;
-use crate::base::{Error, IoContext, Result};
-use crate::context::store::Pack;
+use crate::base::{Error, IoContext, Result, Sha256};
+use crate::context::store::{Key, Pack, PackWriter, Unedited};
 use crate::make::packages::relocate::{contains, replace};
 use crate::model::files::{Entry, FileSink, ImagePath};
+use crate::model::lock::Package;
 use crate::model::manifest::{Located, Replacement};
 use crate::model::{Code, Finding, Severity};
+
+/// An edited copy keeps the original of each edited file up to this size, so that a build which
+/// reuses the image can edit it in another way.
+const KEPT_ORIGINAL_BYTES: usize = 1 << 20;
 
 /// The replacements that apply to one pack's files.
 struct PackEdits<'a> {
@@ -51,7 +56,8 @@ impl Assembler<'_> {
     /// The edited packs, in the same order. `own_edits` are applied after the manifest's.
     pub fn edit(
         &self,
-        packs: Vec<Pack>,
+        packages: &[&Package],
+        packs: Vec<Unedited>,
         own_edits: &[Replacement],
     ) -> Result<(Vec<Pack>, Vec<Finding>)> {
         let findings = self.unused_excludes(&packs);
@@ -62,12 +68,13 @@ impl Assembler<'_> {
 
         let edited = packs
             .into_iter()
-            .map(|pack| self.edit_pack(pack, own_edits))
+            .zip(packages)
+            .map(|(pack, package)| self.edit_pack(package, pack, own_edits))
             .collect::<Result<_>>()?;
         Ok((edited, findings))
     }
 
-    fn unused_excludes(&self, packs: &[Pack]) -> Vec<Finding> {
+    fn unused_excludes(&self, packs: &[Unedited]) -> Vec<Finding> {
         let mut findings = Vec::new();
         for glob in &self.manifest().image.exclude {
             if all_paths(packs).any(|path| matches(&glob.value, path)) {
@@ -83,8 +90,8 @@ impl Assembler<'_> {
         findings
     }
 
-    fn check_file_exists(&self, packs: &[Pack], file: &ImagePath) -> Result<()> {
-        let has_file = |pack: &Pack| matches!(pack.files.get(file), Some(Entry::File { .. }));
+    fn check_file_exists(&self, packs: &[Unedited], file: &ImagePath) -> Result<()> {
+        let has_file = |pack: &Unedited| matches!(pack.files().get(file), Some(Entry::File { .. }));
         if packs.iter().any(has_file) && !self.is_excluded(file) {
             return Ok(());
         }
@@ -101,7 +108,17 @@ impl Assembler<'_> {
         Err(Error::refused(message).hint(hint))
     }
 
-    fn is_excluded(&self, path: &ImagePath) -> bool {
+    /// Whether a pack has each file that the search for edits may read. An edited copy from another
+    /// image may lack some.
+    pub fn can_start_from(&self, pack: &Unedited) -> bool {
+        let replace = &self.manifest().image.replace;
+        pack.has_files(|path| {
+            let is_replaced = replace.iter().any(|edit| edit.value.file == *path);
+            !is_cached_bytecode(path) && !is_replaced && !self.is_excluded(path)
+        })
+    }
+
+    pub fn is_excluded(&self, path: &ImagePath) -> bool {
         let globs = &self.manifest().image.exclude;
         globs.iter().any(|glob| matches(&glob.value, path))
     }
@@ -112,9 +129,14 @@ impl Assembler<'_> {
     }
 
     /// The pack itself if nothing changes it, or else its edited copy, which is cached too.
-    fn edit_pack(&self, pack: Pack, own_edits: &[Replacement]) -> Result<Pack> {
+    fn edit_pack(
+        &self,
+        package: &Package,
+        pack: Unedited,
+        own_edits: &[Replacement],
+    ) -> Result<Pack> {
         let image = &self.manifest().image;
-        let applies = |edit: &Replacement| pack.files.contains_key(&edit.file);
+        let applies = |edit: &Replacement| pack.files().contains_key(&edit.file);
         let edits = PackEdits {
             from_manifest: image
                 .replace
@@ -123,10 +145,14 @@ impl Assembler<'_> {
                 .collect(),
             own: own_edits.iter().filter(|edit| applies(edit)).collect(),
         };
-        let paths = pack.files.keys();
+        let paths = pack.files().keys();
         let excluded: BTreeSet<_> = paths.filter(|path| self.is_excluded(path)).collect();
+        let from_original = || self.edit_pack(package, self.prepare_whole(package)?, own_edits);
         if excluded.is_empty() && edits.iter().next().is_none() {
-            return Ok(pack);
+            return match pack.edits() {
+                None => Ok(pack.into_pack()),
+                Some(_) => from_original(),
+            };
         }
 
         let store = &self.tools.context.store;
@@ -134,7 +160,14 @@ impl Assembler<'_> {
             .iter()
             .map(|edit| (edit, self.needs_recompiling(&edit.file)))
             .collect();
-        let key = self.pack_key((pack.key, &excluded, edits_in_key));
+        let digest = Sha256::of_json(&(&excluded, edits_in_key));
+        if pack.edits() == Some(digest) {
+            return Ok(pack.into_pack());
+        }
+        let key = Key::EditedPack {
+            original: pack.key,
+            edits: digest,
+        };
         if let Some(cached) = store.pack(&key) {
             return Ok(cached);
         }
@@ -146,23 +179,26 @@ impl Assembler<'_> {
             .filter_map(|path| cache_path(&self.target, path))
             .collect();
         let is_kept = |path: &ImagePath| !excluded.contains(path) && !stale.contains(path);
+        if !pack.has_files(is_kept) {
+            return from_original();
+        }
 
         let mut sink = CompilingSink::new(store.new_pack(&key, image.compression)?, self.target);
         self.copy_edited(&pack, is_kept, &edits, &mut sink)?;
         let writer = sink.finish(&|| self.tools.python())?;
-        writer.finish(pack.notes)
+        writer.finish_copy(pack.notes().clone(), digest, pack.files().clone())
     }
 
     /// Files that need no new bytecode go straight to `sink.inner`. That also keeps their existing
     /// bytecode, which `sink` itself would drop.
     fn copy_edited(
         &self,
-        pack: &Pack,
+        pack: &Unedited,
         is_kept: impl Fn(&ImagePath) -> bool,
         edits: &PackEdits,
-        sink: &mut CompilingSink<impl FileSink>,
+        sink: &mut CompilingSink<PackWriter>,
     ) -> Result<()> {
-        for (path, entry) in pack.files.iter().filter(|(path, _)| is_kept(path)) {
+        for (path, entry) in pack.files().iter().filter(|(path, _)| is_kept(path)) {
             match entry {
                 Entry::Dir => sink.dir(path)?,
                 Entry::Symlink(target) => sink.symlink(path, target)?,
@@ -176,6 +212,9 @@ impl Assembler<'_> {
                 return Ok(());
             }
             let original = read_whole(bytes).on("read", path.as_str())?;
+            if original.len() <= KEPT_ORIGINAL_BYTES {
+                sink.inner.keep_replaced(&original)?;
+            }
             let text = edits.apply(path, original)?;
             if self.needs_recompiling(path) {
                 sink.file(path, executable, &mut text.as_slice())?;
@@ -187,8 +226,8 @@ impl Assembler<'_> {
     }
 }
 
-fn all_paths(packs: &[Pack]) -> impl Iterator<Item = &ImagePath> {
-    packs.iter().flat_map(|pack| pack.files.keys())
+fn all_paths(packs: &[Unedited]) -> impl Iterator<Item = &ImagePath> {
+    packs.iter().flat_map(|pack| pack.files().keys())
 }
 
 /// A glob that matches a directory also matches all that is in it.

@@ -69,7 +69,7 @@ impl MergedFiles {
     pub fn merge(&mut self, packages: &[&Package], packs: &[Pack]) -> Vec<Finding> {
         let mut conflicts = BTreeMap::<_, Vec<_>>::new();
         for (segment, pack) in packs.iter().enumerate() {
-            for (path, entry) in &pack.files {
+            for (path, entry) in &pack.index.files {
                 if let Err(PathConflict { owner, path }) = self.add(path, entry, segment) {
                     conflicts.entry((owner, segment)).or_default().push(path);
                 }
@@ -85,7 +85,7 @@ impl MergedFiles {
 
     /// Adds envbuild's own files, which no package may have.
     pub fn add_own(&mut self, pack: &Pack, segment: usize) -> Result<()> {
-        for (path, entry) in &pack.files {
+        for (path, entry) in &pack.index.files {
             if let Err(PathConflict { path, .. }) = self.add(path, entry, segment) {
                 let message = format!("a package brings `{path}`, which envbuild needs for itself");
                 return Err(Error::refused(message).hint("add it to `exclude` in `[image]`"));
@@ -123,7 +123,7 @@ impl MergedFiles {
     ) -> Vec<(&'p Package, ImagePath)> {
         let mut files = Vec::new();
         for (segment, pack) in packs.iter().enumerate() {
-            for path in &pack.notes.fixed_prefix {
+            for path in &pack.index.notes.fixed_prefix {
                 if let Ok(path) = self.resolve_links(path)
                     && self.owners.get(path.as_str()) == Some(&segment)
                 {

@@ -10,10 +10,11 @@ use super::assembler::Assembler;
 use super::bytecode::CompilingSink;
 use crate::base::serialize::json;
 use crate::base::{Error, Result, Sha256};
-use crate::context::store::Pack;
+use crate::context::store::{Pack, Unedited};
 use crate::formats::squashfs::Placed;
 use crate::model::files::{FileSink, FileTable, ImagePath};
 use crate::model::image::{self, ImageInfo};
+use crate::model::license::Licenses;
 use crate::model::lock::Package;
 use crate::model::package::UnpackNotes;
 use crate::model::setting::Setting;
@@ -95,13 +96,13 @@ impl Assembler<'_> {
     ///
     /// One lock gives other code on another site, and the two images must not share their caches.
     /// The files count and not the wheel, so that builds with the same result have the same id.
-    pub fn id(&self, packages: &[&Package], packs: &[Pack], smoke_files: &[OwnFile]) -> String {
+    pub fn id(&self, packages: &[&Package], packs: &[Unedited], smoke_files: &[OwnFile]) -> String {
         let mut id = image_id_of(self.manifest(), self.lock, smoke_files);
         let built: Vec<_> = packages
             .iter()
             .zip(packs)
             .filter(|(package, _)| package.needs_build())
-            .map(|(_, pack)| &pack.files)
+            .map(|(_, pack)| pack.files())
             .collect();
         if !built.is_empty() {
             id += &Sha256::of_json(&built).short();
@@ -114,6 +115,7 @@ impl Assembler<'_> {
         id: String,
         fixed_prefix_files: Vec<ImagePath>,
         commands: BTreeSet<String>,
+        licenses: Licenses,
         findings: &[Finding],
     ) -> ImageInfo {
         let manifest = self.manifest();
@@ -131,6 +133,7 @@ impl Assembler<'_> {
             prefix: manifest.image.prefix.clone(),
             fixed_prefix_files,
             commands,
+            licenses,
             findings: ImageInfo::record(findings),
         }
     }
@@ -171,6 +174,9 @@ impl Assembler<'_> {
         let key = self.pack_key(fingerprint(files));
         if let Some(cached) = store.pack(&key) {
             return Ok(cached);
+        }
+        if let Some(reused) = self.reuse.take(&key, |_| true)? {
+            return Ok(reused.into_pack());
         }
 
         let writer = store.new_pack(&key, self.manifest().image.compression)?;

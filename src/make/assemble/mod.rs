@@ -3,7 +3,8 @@
 //! Each package becomes a *pack*: its files, relocated and already compressed as the image will
 //! hold them. Packs are cached, so a rebuild mostly joins them. The steps share an `assembler`:
 //!
-//! 1. `prepare` makes the packs. `source` builds wheels for it, and `bytecode` compiles modules.
+//! 1. `prepare` finds the packs in the cache, or through `reuse` in other images. `packing` makes
+//!    the rest. `source` builds wheels for it, and `bytecode` compiles modules.
 //! 2. `edit` copies the packs that the manifest or `own_edits` change.
 //! 3. `merge` joins the packs' file tables into one.
 //! 4. `meta` adds envbuild's own files, among them the scripts from `activation`. `programs` and
@@ -25,13 +26,16 @@ mod meta;
 mod own_edits;
 #[cfg(test)]
 mod pack_digest;
+mod packing;
 mod prepare;
 mod programs;
+mod reuse;
 pub(super) mod source;
 mod write;
 
 pub use cross::build_python;
 pub use draft::{Draft, assemble};
+pub use merge::by_precedence;
 pub use meta::{image_id, smoke_files};
 pub use source::machine_digest;
 pub use write::write;

@@ -11,7 +11,7 @@ use super::assembler::Assembler;
 use super::programs;
 use crate::base::limits::read_whole;
 use crate::base::{IoContext, Result, Sha256};
-use crate::context::store::Pack;
+use crate::context::store::Unedited;
 use crate::make::packages::relocate::contains;
 use crate::model::files::ImagePath;
 use crate::model::fixes::{FIXES, Fixes};
@@ -30,7 +30,11 @@ struct WorkingCache {
 
 impl Assembler<'_> {
     /// The edits for the image `id`, and findings for fixes that are needed but not asked for.
-    pub fn own_edits(&self, packs: &[Pack], id: &str) -> Result<(Vec<Replacement>, Vec<Finding>)> {
+    pub fn own_edits(
+        &self,
+        packs: &[Unedited],
+        id: &str,
+    ) -> Result<(Vec<Replacement>, Vec<Finding>)> {
         let mut edits = Vec::new();
         let mut findings = Vec::new();
         for fixes in FIXES.iter() {
@@ -56,7 +60,7 @@ impl Assembler<'_> {
     /// finding says which are missing.
     fn add_fixes(
         &self,
-        packs: &[Pack],
+        packs: &[Unedited],
         fixes: &Fixes,
         edits: &mut Vec<Replacement>,
     ) -> Result<Option<Finding>> {
@@ -69,7 +73,8 @@ impl Assembler<'_> {
         let mut missing = Vec::new();
         for edit in fixes.edits_for(&llvm_bindings) {
             let path = format!("{}/{}", self.target.site_packages(), edit.file);
-            let mut unfixed = files_containing(packs, |file| file.as_str() == path, &edit.old)?;
+            let mut unfixed =
+                self.files_containing(packs, |file| file.as_str() == path, &edit.old)?;
             // A fork may already have the fix in its source.
             let Some(file) = unfixed.pop() else {
                 continue;
@@ -94,7 +99,11 @@ impl Assembler<'_> {
     }
 
     /// Moves each package's working cache into its subdirectory `cache_name`.
-    fn working_cache_edits(&self, packs: &[Pack], cache_name: &str) -> Result<Vec<Replacement>> {
+    fn working_cache_edits(
+        &self,
+        packs: &[Unedited],
+        cache_name: &str,
+    ) -> Result<Vec<Replacement>> {
         let caches: BTreeMap<String, Vec<WorkingCache>> =
             toml::from_str(include_str!("working_caches.toml"))
                 .expect("the built-in caches are valid");
@@ -105,7 +114,7 @@ impl Assembler<'_> {
             let is_source = |path: &ImagePath| {
                 path.as_str().starts_with(&package_dir) && path.as_str().ends_with(".py")
             };
-            for file in files_containing(packs, is_source, &directory)? {
+            for file in self.files_containing(packs, is_source, &directory)? {
                 edits.push(Replacement {
                     file,
                     old: directory.clone(),
@@ -115,26 +124,28 @@ impl Assembler<'_> {
         }
         Ok(edits)
     }
-}
 
-/// The files that `is_candidate` accepts and that hold `text`.
-fn files_containing(
-    packs: &[Pack],
-    is_candidate: impl Fn(&ImagePath) -> bool,
-    text: &str,
-) -> Result<Vec<ImagePath>> {
-    let mut found = Vec::new();
-    for pack in packs {
-        if !pack.files.keys().any(&is_candidate) {
-            continue;
-        }
-        pack.read_files(&is_candidate, |path, _, bytes| {
-            let bytes = read_whole(bytes).on("read", path.as_str())?;
-            if contains(&bytes, text) {
-                found.push(path.clone());
+    /// The image's files that `is_candidate` accepts and that hold `text`.
+    fn files_containing(
+        &self,
+        packs: &[Unedited],
+        is_candidate: impl Fn(&ImagePath) -> bool,
+        text: &str,
+    ) -> Result<Vec<ImagePath>> {
+        let is_candidate = |path: &ImagePath| is_candidate(path) && !self.is_excluded(path);
+        let mut found = Vec::new();
+        for pack in packs {
+            if !pack.files().keys().any(is_candidate) {
+                continue;
             }
-            Ok(())
-        })?;
+            pack.read_files(is_candidate, |path, _, bytes| {
+                let bytes = read_whole(bytes).on("read", path.as_str())?;
+                if contains(&bytes, text) {
+                    found.push(path.clone());
+                }
+                Ok(())
+            })?;
+        }
+        Ok(found)
     }
-    Ok(found)
 }

@@ -3,7 +3,7 @@
 //! Packs are cached under that version. If the same package gave other bytes under the same key, a
 //! machine with a warm cache would build another image than one with an empty cache.
 
-use std::io::{Cursor, Read, Write};
+use std::io::{Cursor, Write};
 use std::path::Path;
 
 use tar::EntryType;
@@ -21,8 +21,8 @@ use crate::model::version::Release;
 
 /// A `PACK_VERSION`, and the digest that the packages below give under it.
 const RECORDED: (u32, &str) = (
-    5,
-    "047aabfd0a8452021b5fe462490ae6bcea00a478530c989103a1c6ceae9f276d",
+    6,
+    "544752ae23d305eb926169041a1696de2c63ff51b22524bfd5806082a00d3591",
 );
 
 const PREFIX: &str = "/fixed";
@@ -139,8 +139,7 @@ fn wheel_archive() -> Vec<u8> {
     zip_of(&WHEEL_FILES.map(|(name, text)| (name, text.replace("@P@", PLACEHOLDER))))
 }
 
-/// The digest of the pack that `install` fills. It leaves out the pack's key, which changes with
-/// every release of envbuild.
+/// The digest of the piece that `install` fills.
 fn pack_digest(dir: &Path, compression: Compression, install: impl Fn(&mut Installer)) -> Sha256 {
     let relocation = Relocation {
         platform: Platform {
@@ -167,11 +166,7 @@ fn pack_digest(dir: &Path, compression: Compression, install: impl Fn(&mut Insta
     // `sink.finish` is skipped, since it would start Python.
     let pack = sink.inner.finish(notes).unwrap();
 
-    let mut blocks = Vec::new();
-    pack.segment().unwrap().read_to_end(&mut blocks).unwrap();
-    let mut index = serde_json::json!(pack);
-    index["key"].take();
-    Sha256::of_json(&(Sha256::of(blocks), index))
+    pack.piece.sha256
 }
 
 #[test]

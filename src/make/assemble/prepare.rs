@@ -1,65 +1,158 @@
-//! Turns each package into a pack: unpacked, relocated, byte-compiled and compressed in one pass.
+//! Decides where each package's pack comes from: the cache, a reused image, or its archive.
 
 use std::cmp::Reverse;
-use std::panic::resume_unwind;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
 use super::assembler::Assembler;
-use super::bytecode::CompilingSink;
+use super::packing::PackTask;
+use super::reuse::PieceLabel;
 use super::source::{BuildStack, SourceBuilder, own_copy_findings};
+use crate::base::limits::read_whole;
 use crate::base::text::count;
-use crate::base::{Error, Result, threads};
-use crate::context::store::{Key, Pack};
-use crate::make::packages::conda::CondaArchive;
-use crate::make::packages::pypi::Wheel;
-use crate::make::packages::relocate::{Installer, Relocation};
+use crate::base::{IoContext, Result};
+use crate::context::store::{Key, Unedited};
 use crate::model::Finding;
-use crate::model::lock::{Archive, Package};
-use crate::model::report::Unit;
+use crate::model::files::ImagePath;
+use crate::model::lock::Package;
+use crate::model::package::Metadata;
 
-/// What it takes to make one package's pack.
-struct PackTask<'a> {
-    package: &'a Package,
-    /// The locked archive or, for a source package, the wheel that was built from it.
-    archive: Archive,
-    /// Where a built wheel is. Any other archive has yet to be fetched.
-    built_path: Option<PathBuf>,
-    /// The prefix that a built wheel was built in, if it holds that path.
-    build_prefix: Option<String>,
-    key: Key<'a>,
+/// A pack and a label for each package, in the same order.
+pub struct Prepared {
+    pub packs: Vec<Unedited>,
+    pub labels: Vec<PieceLabel>,
+    /// The findings about source builds.
+    pub findings: Vec<Finding>,
 }
 
-/// A task's position in the queue, and the path of its archive.
-type Arrival = (usize, PathBuf);
-
 impl Assembler<'_> {
-    /// A pack for each package, in the same order, and the findings about source builds.
-    pub fn prepare(&self, packages: &[&Package]) -> Result<(Vec<Pack>, Vec<Finding>)> {
+    /// Takes each package from the cache, else from a reused image, else from its archive.
+    pub fn prepare(&self, packages: &[&Package]) -> Result<Prepared> {
         let stack = BuildStack::new(self.environment, &self.tools, &self.lock.packages);
         let builder = SourceBuilder::new(&stack, &self.lock.packages);
+        let labels = packages.iter().map(|package| self.label(package, &builder));
+        let labels = labels.collect::<Result<Vec<_>>>()?;
+        let keys = packages.iter().zip(&labels);
+        let keys = Vec::from_iter(keys.map(|(package, label)| self.lookup_key(package, label)));
+        let mut packs = self.find_packs(&keys, &labels)?;
+
         let mut findings = Vec::new();
-        let mut tasks = Vec::new();
-        for package in packages {
-            tasks.push(self.pack_task(package, &builder, &mut findings)?);
-        }
-
-        let store = &self.tools.context.store;
-        let mut packs: Vec<_> = tasks.par_iter().map(|task| store.pack(&task.key)).collect();
-
-        // The largest come first, so that none is left to run alone at the end.
-        let mut missing: Vec<_> = (0..tasks.len()).filter(|i| packs[*i].is_none()).collect();
-        missing.sort_by_key(|i| Reverse(tasks[*i].archive.size));
-        if !missing.is_empty() {
-            let queue: Vec<_> = missing.iter().map(|i| &tasks[*i]).collect();
-            for (position, pack) in self.run_queue(&queue)? {
-                packs[missing[position]] = Some(pack);
+        let mut missing = Vec::new();
+        for (position, package) in packages.iter().enumerate() {
+            if package.needs_build() {
+                let all = &self.lock.packages;
+                findings.extend(own_copy_findings(self.manifest(), package, all));
+            }
+            match &packs[position] {
+                Some(pack) if package.needs_build() => {
+                    if let Some(metadata) = self.metadata_in(pack)? {
+                        builder.verify_reused(package, &metadata)?;
+                    }
+                }
+                Some(_) => {}
+                None => missing.push((position, self.pack_task(package, &builder, &mut findings)?)),
             }
         }
-        Ok((packs.into_iter().flatten().collect(), findings))
+
+        // The largest come first, so that none is left to run alone at the end.
+        missing.sort_by_key(|(_, task)| Reverse(task.archive.size));
+        let tasks = Vec::from_iter(missing.iter().map(|(_, task)| task));
+        for ((position, _), pack) in missing.iter().zip(self.make_packs(&tasks)?) {
+            packs[*position] = Some(pack);
+        }
+        Ok(Prepared {
+            packs: packs.into_iter().flatten().collect(),
+            labels,
+            findings,
+        })
+    }
+
+    /// The original pack of a package, where an edited copy will not do.
+    pub fn prepare_whole(&self, package: &Package) -> Result<Unedited> {
+        let what = format!(
+            "`{}` anew, since the reused image has it with other edits",
+            package.name
+        );
+        self.tools.context.report.status("Taking", &what);
+        let stack = BuildStack::new(self.environment, &self.tools, &self.lock.packages);
+        let builder = SourceBuilder::new(&stack, &self.lock.packages);
+        let task = self.pack_task(package, &builder, &mut Vec::new())?;
+        Ok(self.make_packs(&[&task])?.remove(0))
+    }
+
+    fn label(&self, package: &Package, builder: &SourceBuilder) -> Result<PieceLabel> {
+        let (content, machine) = match package.archive() {
+            Some(archive) if !package.needs_build() => (archive.sha256, None),
+            _ => (
+                builder.portable_recipe(package)?,
+                Some(builder.machine_digest(package)?),
+            ),
+        };
+        Ok(PieceLabel {
+            package: Some(package.name.clone()),
+            key: self.pack_key(content).digest(),
+            machine,
+        })
+    }
+
+    /// The key that a pack has in the cache, as far as that is known with nothing built.
+    fn lookup_key(&self, package: &Package, label: &PieceLabel) -> Key<'_> {
+        match package.archive() {
+            Some(archive) if !package.needs_build() => self.pack_key(archive.sha256),
+            _ => self.pack_key((label.key, label.machine)),
+        }
+    }
+
+    /// The packs that the cache or a reused image has.
+    fn find_packs(&self, keys: &[Key], labels: &[PieceLabel]) -> Result<Vec<Option<Unedited>>> {
+        let context = self.tools.context;
+        let is_usable = |pack: &Unedited| self.can_start_from(pack);
+        let reused = AtomicUsize::new(0);
+        let find = |(key, label): (&Key, &PieceLabel)| {
+            if let Some(cached) = context.store.unedited(key).filter(is_usable) {
+                return Ok(Some(cached));
+            }
+            let taken = match label.machine {
+                Some(_) => self.reuse.take_built(label, key, is_usable)?,
+                None => self.reuse.take(key, is_usable)?,
+            };
+            reused.fetch_add(taken.iter().len(), Ordering::Relaxed);
+            Ok(taken)
+        };
+        let wanted = keys.par_iter().zip(labels).with_max_len(1);
+        let packs: Vec<_> = wanted.map(find).collect::<Result<_>>()?;
+
+        let reused = reused.into_inner();
+        if reused > 0 {
+            let all = count(keys.len(), "package");
+            context
+                .report
+                .status("Reused", &format!("{reused} of {all}"));
+        } else if self.reuse.has_pieces() && packs.iter().any(Option::is_none) {
+            context.report.warn(
+                "nothing is reused: the images have none of the packages that the cache lacks, for \
+                 the same Python, `compression`, `prefix` and release of envbuild",
+            );
+        }
+        Ok(packs)
+    }
+
+    /// What the wheel that gave a pack said about itself.
+    fn metadata_in(&self, pack: &Unedited) -> Result<Option<Metadata>> {
+        let site_packages = format!("{}/", self.target.site_packages());
+        let is_metadata = |path: &ImagePath| {
+            let inside = path.as_str().strip_prefix(&site_packages);
+            let stem = inside.and_then(|path| path.strip_suffix(".dist-info/METADATA"));
+            stem.is_some_and(|stem| !stem.contains('/')) && !self.is_excluded(path)
+        };
+        let mut metadata = None;
+        pack.read_files(is_metadata, |path, _, bytes| {
+            let bytes = read_whole(bytes).on("read", path.as_str())?;
+            metadata = Metadata::parse(&String::from_utf8_lossy(&bytes));
+            Ok(())
+        })?;
+        Ok(metadata)
     }
 
     /// A source package is built here, since the key of its pack depends on the wheel.
@@ -77,16 +170,11 @@ impl Assembler<'_> {
                 archive: archive.clone(),
                 built_path: None,
                 build_prefix: None,
-                key: self.pack_key((archive.sha256, None::<String>)),
+                key: self.pack_key(archive.sha256),
             });
         }
 
         let (path, built) = builder.wheel_for_image(package)?;
-        findings.extend(own_copy_findings(
-            self.manifest(),
-            package,
-            &self.lock.packages,
-        ));
         findings.extend(built.reproducibility_finding(&package.name));
         Ok(PackTask {
             package,
@@ -95,105 +183,5 @@ impl Assembler<'_> {
             built_path: Some(path),
             build_prefix: built.recorded_prefix,
         })
-    }
-
-    /// Returns each pack with its task's position. A task starts as soon as its archive is there,
-    /// while other threads unpack Python and download the rest.
-    fn run_queue(&self, queue: &[&PackTask]) -> Result<Vec<(usize, Pack)>> {
-        self.prefetch_python(queue)?;
-        let report = &self.tools.context.report;
-        report.status("Preparing", &count(queue.len(), "package"));
-        let bar = report.bar("packages", Unit::Items, queue.len() as u64);
-
-        let python = OnceLock::<Result<&Path>>::new();
-        let wait_for_python = || python.wait().clone();
-        let run = |(position, path): Arrival| {
-            let task = queue[position];
-            let outcome = self.make_pack(task, &path, &wait_for_python);
-            bar.advance(1);
-            let pack =
-                outcome.map_err(|error| error.context(format!("`{}`", task.package.name)))?;
-            Ok((position, pack))
-        };
-
-        let (sender, arrivals) = channel();
-        std::thread::scope(|scope| {
-            threads::spawn(scope, || python.get_or_init(|| self.tools.python()))?;
-            let fetcher = threads::spawn(scope, move || self.send_archives(queue, sender))?;
-
-            let results = arrivals.into_iter().par_bridge().map(run);
-            let packs = results.collect::<Result<_>>()?;
-            fetcher
-                .join()
-                .unwrap_or_else(|panic| resume_unwind(panic))?;
-            Ok(packs)
-        })
-    }
-
-    /// Python's packages are needed both for their packs and to run Python. Fetching them first
-    /// keeps two threads from downloading the same file.
-    fn prefetch_python(&self, queue: &[&PackTask]) -> Result<()> {
-        let is_queued = |package: &Package| queue.iter().any(|task| task.package == package);
-        let needed_twice: Vec<_> = self
-            .tools
-            .python_packages
-            .iter()
-            .filter(|package| self.tools.lacks(package) && is_queued(package))
-            .collect();
-        self.tools.fetch(&needed_twice)?;
-        Ok(())
-    }
-
-    /// Sends each task's archive once it is there. Dropping `sender` ends the receiver's loop.
-    fn send_archives(&self, queue: &[&PackTask], sender: Sender<Arrival>) -> Result<()> {
-        // The receiver goes away only after an error of its own, which is the one that is reported.
-        let send = |position, path| {
-            let sent = sender.send((position, path));
-            sent.map_err(|_| Error::outside("the build has stopped"))
-        };
-
-        let mut positions = Vec::new();
-        let mut to_fetch = Vec::new();
-        for (position, task) in queue.iter().enumerate() {
-            if let Some(path) = &task.built_path {
-                send(position, path.clone())?;
-            } else {
-                positions.push(position);
-                to_fetch.push(task.package);
-            }
-        }
-        self.tools
-            .fetch_each(&to_fetch, |i, path| send(positions[i], path))?;
-        Ok(())
-    }
-
-    fn make_pack<'p>(
-        &self,
-        task: &PackTask,
-        archive_path: &Path,
-        python: &dyn Fn() -> Result<&'p Path>,
-    ) -> Result<Pack> {
-        let image = &self.manifest().image;
-        let relocation = Relocation {
-            platform: self.target,
-            prefix: &image.prefix,
-            disposable: false,
-        };
-        let store = &self.tools.context.store;
-        let writer = store.new_pack(&task.key, image.compression)?;
-        let mut sink = CompilingSink::new(writer, self.target);
-
-        let mut installer = Installer::new(relocation, &mut sink);
-        let file_name = &task.archive.file;
-        if task.package.is_conda() {
-            CondaArchive::new(archive_path, file_name).install(&mut installer)?;
-        } else {
-            let mut wheel = Wheel::open(archive_path, file_name)?;
-            wheel.install(&mut installer, task.build_prefix.as_deref())?;
-        }
-
-        let notes = installer.notes;
-        let writer = sink.finish(python)?;
-        writer.finish(notes)
     }
 }

@@ -92,7 +92,7 @@ fn works_anywhere(package: &str) -> bool {
 pub fn long_prefix_findings(packages: &[&Package], packs: &[Pack]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (Package { name, .. }, pack) in packages.iter().zip(packs) {
-        let Some(room) = pack.notes.prefix_room else {
+        let Some(room) = pack.index.notes.prefix_room else {
             continue;
         };
         let message = format!(

@@ -1,29 +1,60 @@
 //! Writes an assembly as one image file, in a single pass, and ends it with a seal: its digest.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::panic::resume_unwind;
 use std::path::Path;
 
+use super::reuse::PieceLabel;
 use crate::base::digest::Hashing;
 use crate::base::fs::{parent, start_writeback};
 use crate::base::temp::AtomicFile;
-use crate::base::{IoContext, Result, threads};
+use crate::base::{IoContext, Result, Sha256, threads};
 use crate::context::store::Pack;
 use crate::formats::image::{COPY_BUFFER, SEAL_MARK, SEAL_SIZE};
-use crate::formats::squashfs::{ALIGNMENT, Placed, Tables};
+use crate::formats::pieces::{Piece, PieceTable};
+use crate::formats::squashfs::{ALIGNMENT, Placed, SUPERBLOCK_SIZE, Tables};
 use crate::model::files::{Content, FileTable};
 use crate::model::report::{ProgressWriter, Reporter, Unit};
 use crate::model::{Compression, Finding};
 
 /// All that goes into an image.
 pub struct Assembly {
+    pub name: String,
     pub packs: Vec<Pack>,
+    /// One for each pack.
+    pub labels: Vec<PieceLabel>,
     /// Each file's `segment` is an index into `packs`.
     pub files: FileTable<Placed>,
     /// Findings that may differ from one build machine to the next, and so stay out of the image.
     pub local_findings: Vec<Finding>,
     /// The other findings of the build.
     pub findings: Vec<Finding>,
+}
+
+impl Assembly {
+    fn piece_table(&self) -> PieceTable {
+        let mut pieces = Vec::new();
+        let mut offset = SUPERBLOCK_SIZE;
+        for (pack, label) in self.packs.iter().zip(&self.labels) {
+            pieces.push(Piece {
+                package: label.package.clone(),
+                key: label.key,
+                offset,
+                content: pack.piece,
+            });
+            offset += pack.piece.size;
+        }
+        PieceTable::new(self.name.clone(), pieces)
+    }
+
+    /// For the build record.
+    pub fn source_builds(&self) -> BTreeSet<Sha256> {
+        let pieces = self.piece_table().pieces.into_iter().zip(&self.labels);
+        pieces
+            .filter_map(|(piece, label)| Some(piece.built_on(&label.machine?)))
+            .collect()
+    }
 }
 
 /// Joins the packs' blocks and writes the squashfs tables. Any earlier file at `path` stays until
@@ -35,10 +66,13 @@ pub fn write(
     report: &dyn Reporter,
 ) -> Result<Content> {
     let packs = &assembly.packs;
-    let layouts: Vec<_> = packs.iter().map(|pack| &pack.layout).collect();
+    let layouts: Vec<_> = packs
+        .iter()
+        .map(|pack| (&pack.index.layout, pack.piece.size))
+        .collect();
     let mut tables = Tables::new(compression, &layouts, &assembly.files).on("write", path)?;
-    let data_len = layouts.iter().map(|layout| layout.len()).sum();
-    pad(&mut tables, data_len);
+    let data_len = packs.iter().map(|pack| pack.piece.size).sum();
+    append_piece_table(&mut tables, data_len, &assembly.piece_table());
 
     let bar = report.bar("image", Unit::Bytes, data_len);
     let mut file = AtomicFile::new_in(parent(path))?;
@@ -73,11 +107,13 @@ pub fn write(
     })
 }
 
-/// Adds zeros after the tables, so that the image's length with its seal is aligned.
-fn pad(tables: &mut Tables, data_len: u64) {
-    let len = (tables.superblock.len() + tables.tail.len()) as u64 + data_len + SEAL_SIZE;
+/// Zeros go before the table, so that the image's length with its seal is aligned.
+fn append_piece_table(tables: &mut Tables, data_len: u64, pieces: &PieceTable) {
+    let pieces = pieces.to_bytes();
+    let len = SUPERBLOCK_SIZE + data_len + (tables.tail.len() + pieces.len()) as u64 + SEAL_SIZE;
     let padding = (len.next_multiple_of(ALIGNMENT) - len) as usize;
     tables.tail.resize(tables.tail.len() + padding, 0);
+    tables.tail.extend(pieces);
 }
 
 /// Writes all of the image but its seal.
@@ -89,8 +125,8 @@ fn write_body<W: Write>(
 ) -> io::Result<()> {
     out.write_all(&tables.superblock)?;
     for pack in packs {
-        let copied = io::copy(&mut pack.segment()?, out)?;
-        if copied != pack.layout.len() {
+        let copied = io::copy(&mut pack.piece_bytes()?, out)?;
+        if copied != pack.piece.size {
             let message = "a prepared package has changed in the cache";
             return Err(io::Error::other(message));
         }

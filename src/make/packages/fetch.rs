@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use indicatif::DecimalBytes;
 use url::Url;
 
 use super::conda;
@@ -17,6 +18,7 @@ use crate::model::PackageName;
 use crate::model::lock::{Archive, Package, Source};
 use crate::model::manifest::CondaSource;
 use crate::model::manifest::pypi::DependencySource;
+use crate::model::report::{Bar, Unit};
 
 /// Where an archive comes from. The manifest and the user's configuration decide, not the lock.
 enum ArchiveOrigin {
@@ -63,32 +65,42 @@ impl Tools<'_> {
             .filter(|package| self.lacks(package))
             .map(|package| self.locate(package))
             .collect::<Result<Vec<_>>>()?;
-        self.announce_downloads(&missing);
+        let bar = self.announce_downloads(&missing);
 
         // The thread pool hands out items in no fixed order, so each call takes the next in line.
         let next = AtomicUsize::new(0);
         let mut results = in_parallel(packages, |_| {
             let position = next.fetch_add(1, Ordering::Relaxed);
-            let path = self.fetch_one(packages[position])?;
+            let package = packages[position];
+            let missing = package
+                .archive()
+                .filter(|_| self.lacks(package) && !package.is_local());
+            let path = self.fetch_one(package)?;
+            if let (Some(bar), Some(archive)) = (&bar, missing) {
+                bar.advance(archive.size);
+            }
             Ok((position, on_arrival(position, path)?))
         })?;
         results.sort_by_key(|(position, _)| *position);
         Ok(results.into_iter().map(|(_, result)| result).collect())
     }
 
-    fn announce_downloads(&self, missing: &[MissingArchive]) {
+    /// Returns a bar for all of them together, if there are several.
+    fn announce_downloads(&self, missing: &[MissingArchive]) -> Option<Box<dyn Bar>> {
         let sizes: Vec<_> = missing
             .iter()
             .filter(|missing| !matches!(missing.origin, ArchiveOrigin::File(_)))
             .map(|missing| missing.archive.size)
             .collect();
         if sizes.is_empty() || self.context.net.offline {
-            return;
+            return None;
         }
 
-        let total = indicatif::DecimalBytes(sizes.iter().sum());
+        let total = DecimalBytes(sizes.iter().sum());
         let subject = format!("{} ({total})", count(sizes.len(), "package"));
-        self.context.report.status("Downloading", &subject);
+        let report = &self.context.report;
+        report.status("Downloading", &subject);
+        (sizes.len() > 1).then(|| report.bar("all downloads", Unit::Bytes, total.0))
     }
 
     fn fetch_one(&self, package: &Package) -> Result<PathBuf> {

@@ -129,10 +129,10 @@ impl<'a> Tools<'a> {
         sink.finish()
     }
 
-    /// The locked interpreter, with only its standard library.
+    /// The locked interpreter, with most of its standard library.
     pub fn python(&self) -> Result<&Path> {
         let python = get_or_try_init(&self.python, || {
-            let prefix = self.prefix(&Vec::from_iter(&self.python_packages))?;
+            let prefix = self.interpreter_prefix()?;
             Ok(prefix.join("bin").join(self.host.interpreter()))
         })?;
         Ok(python)

@@ -39,6 +39,7 @@ impl<'a> CondaSolution<'a> {
         context: &'a Context,
         manifest: &'a Manifest,
         previous: &PreviousLock<'a>,
+        constraints: &[String],
     ) -> Result<Self> {
         let arch = manifest.target.arch;
         let glibc = manifest.target.glibc;
@@ -48,7 +49,10 @@ impl<'a> CondaSolution<'a> {
             glibc,
             cuda: cuda::newest_usable(manifest),
             specs: specs(manifest),
-            constraints: Vec::new(),
+            constraints: constraints
+                .iter()
+                .map(|text| Spec::new(text, &manifest.python.span))
+                .collect(),
             keep: previous
                 .kept()
                 .filter(|package| package.is_conda())

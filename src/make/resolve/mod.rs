@@ -61,7 +61,36 @@ pub fn resolve(
     update: &Update,
     vet: Vet,
 ) -> Result<Lock> {
-    solve(context, environment, old, update, &[], Some(vet))
+    let none = Constraints::default();
+    solve(context, environment, old, update, &none, Some(vet))
+}
+
+/// Limits on packages' versions beyond the manifest's. They ask for no package.
+#[derive(Default)]
+pub struct Constraints {
+    /// As conda's match specs.
+    pub conda: Vec<String>,
+    /// As requirement lines.
+    pub pypi: Vec<String>,
+}
+
+/// Like [`resolve`] with nothing to update, within these constraints.
+pub fn resolve_within(
+    context: &Context,
+    environment: &Environment,
+    old: &Lock,
+    constraints: &Constraints,
+    vet: Vet,
+) -> Result<Lock> {
+    let update = &Update::Nothing;
+    solve(
+        context,
+        environment,
+        Some(old),
+        update,
+        constraints,
+        Some(vet),
+    )
 }
 
 /// The versions that solving would give within these constraints on Python packages. The result has
@@ -72,12 +101,16 @@ pub fn preview(
     old: Option<&Lock>,
     constraints: &[String],
 ) -> Result<Lock> {
+    let constraints = Constraints {
+        conda: Vec::new(),
+        pypi: constraints.to_vec(),
+    };
     solve(
         context,
         environment,
         old,
         &Update::Nothing,
-        constraints,
+        &constraints,
         None,
     )
 }
@@ -90,7 +123,7 @@ fn solve(
     environment: &Environment,
     old: Option<&Lock>,
     update: &Update,
-    constraints: &[String],
+    constraints: &Constraints,
     vet: Option<Vet>,
 ) -> Result<Lock> {
     let manifest = &environment.manifest;
@@ -98,7 +131,7 @@ fn solve(
     let inputs = environment.inputs()?;
     let previous = PreviousLock::new(old, update, &inputs)?;
 
-    let mut conda = CondaSolution::solve(context, manifest, &previous)?;
+    let mut conda = CondaSolution::solve(context, manifest, &previous, &constraints.conda)?;
     let mut packages = Vec::new();
     if !manifest.pypi.is_empty() {
         let resolver = Resolver {
@@ -106,7 +139,7 @@ fn solve(
             tools: Tools::new(context, manifest, &conda.python_for_host()?)?,
             previous: &previous,
             target: lock::platform(manifest, &conda.packages),
-            constraints,
+            constraints: &constraints.pypi,
             is_preview: vet.is_none(),
         };
         let sources = Sources::new(&resolver);

@@ -70,8 +70,8 @@ impl<'a> PreviousLock<'a> {
 
     /// Whether a wheel that was the best for the target still is.
     pub fn same_platform(&self) -> bool {
-        let keys = ["python", "target.arch", "target.glibc"];
-        keys.into_iter().all(|key| self.same_input(key))
+        self.lock
+            .is_some_and(|lock| lock.inputs.agree_on_platform(self.inputs))
     }
 
     /// A kept Python package whose entry in the manifest, if it has one, is as it was.

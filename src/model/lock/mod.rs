@@ -56,7 +56,7 @@ pub struct SitePackage {
     pub version: Option<String>,
 }
 
-fn find_conda<'a>(packages: &'a [Package], name: &str) -> Option<&'a Package> {
+pub fn find_conda<'a>(packages: &'a [Package], name: &str) -> Option<&'a Package> {
     packages
         .iter()
         .find(|package| package.is_conda() && package.name == name)

@@ -163,6 +163,22 @@ impl Package {
         }
     }
 
+    /// Whether it comes from a path on the machine that locked it.
+    pub fn is_local(&self) -> bool {
+        match &self.source {
+            Source::Conda { .. } | Source::Pypi { .. } => false,
+            Source::Url { url, .. } | Source::Git { url, .. } => url.is_none(),
+            Source::CondaPath { .. } | Source::Path { .. } | Source::Tree { .. } => true,
+        }
+    }
+
+    /// The build string of a conda package.
+    pub fn conda_build(&self) -> Option<&str> {
+        let file = &self.archive().filter(|_| self.is_conda())?.file;
+        let stem = file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
+        stem.rsplit('-').next()
+    }
+
     /// Whether a wheel has to be built from source first.
     pub fn needs_build(&self) -> bool {
         !self.is_conda() && !self.archive().is_some_and(Archive::is_wheel)

@@ -3,7 +3,8 @@
 //! Reading has two steps. `merge.rs` parses each file into a [`Fragment`], and merges it over the
 //! files that it extends. [`Manifest::read`] then passes each section to the file that is named
 //! after it, or to `machine.rs` for the sections that describe the machine. A site file has only
-//! those, and is read as a [`Site`]. `canonical.rs` writes a manifest back out for the image.
+//! those, and is read as a [`Site`]. `canonical.rs` writes a manifest back out for the image, and
+//! `parts.rs` takes one apart.
 
 mod additions;
 mod allow;
@@ -18,6 +19,7 @@ mod libraries;
 mod machine;
 mod merge;
 mod name;
+pub mod parts;
 mod placeholders;
 pub mod pypi;
 mod site;

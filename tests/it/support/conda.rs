@@ -53,6 +53,11 @@ impl CondaPackage {
         self
     }
 
+    pub fn license(mut self, license: &str) -> Self {
+        self.record["license"] = license.into();
+        self
+    }
+
     pub fn depends(mut self, requirement: &str) -> Self {
         let depends = self.record["depends"].as_array_mut().unwrap();
         depends.push(requirement.into());

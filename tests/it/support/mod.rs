@@ -10,6 +10,7 @@ pub mod conda;
 pub mod disk;
 pub mod flux;
 pub mod gpu;
+pub mod hosted;
 pub mod mirror;
 pub mod packages;
 mod pins;

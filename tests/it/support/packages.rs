@@ -8,7 +8,7 @@ pub struct Wheel {
     name: String,
     version: String,
     tag: String,
-    requires: String,
+    fields: String,
     files: Vec<(String, Vec<u8>)>,
 }
 
@@ -23,7 +23,7 @@ pub fn wheel(name: &str, version: &str) -> Wheel {
         name,
         version: version.to_owned(),
         tag: "py3-none-any".to_owned(),
-        requires: String::new(),
+        fields: String::new(),
         files,
     }
 }
@@ -35,8 +35,13 @@ impl Wheel {
         self
     }
 
-    pub fn requires(mut self, requirement: &str) -> Self {
-        self.requires += &format!("Requires-Dist: {requirement}\n");
+    pub fn requires(self, requirement: &str) -> Self {
+        self.field(&format!("Requires-Dist: {requirement}"))
+    }
+
+    /// Adds a line to its `METADATA`.
+    pub fn field(mut self, line: &str) -> Self {
+        self.fields += &format!("{line}\n");
         self
     }
 
@@ -67,7 +72,7 @@ impl Wheel {
         );
         let metadata = format!(
             "Metadata-Version: 2.1\nName: {}\nVersion: {}\n{}",
-            self.name, self.version, self.requires
+            self.name, self.version, self.fields
         );
         let complete = self
             .file("{stem}.dist-info/METADATA", &metadata)

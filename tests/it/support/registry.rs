@@ -11,6 +11,15 @@ pub struct Registry {
 
 impl Registry {
     pub fn start(project: &Project, more: &str) -> Self {
+        Self::configured(project, "", more)
+    }
+
+    /// `tls` goes into the settings under `http`.
+    pub fn start_with_tls(project: &Project, tls: &str) -> Self {
+        Self::configured(project, tls, "")
+    }
+
+    fn configured(project: &Project, http: &str, more: &str) -> Self {
         // The registry cannot say which port it took, so it is given one that was free just now.
         let address = std::net::TcpListener::bind("127.0.0.1:0")
             .unwrap()
@@ -23,7 +32,7 @@ impl Registry {
         );
         project.write(
             "registry.yml",
-            format!("version: 0.1\n{storage}\nhttp: {{addr: '{address}'}}\n{more}"),
+            format!("version: 0.1\n{storage}\nhttp: {{addr: '{address}', {http}}}\n{more}"),
         );
         let mut daemon = project.program("docker-registry");
         let daemon = daemon

@@ -1,11 +1,13 @@
 //! `envbuild init`: writes a new manifest, either bare or imported from another tool's file.
 //!
 //! `from` has a reader for each tool. They all add to the `Draft`, which `render` writes as TOML.
-//! The other files each decide one part of it. `sites` holds the built-in site files.
+//! The other files each decide one part of it. `sites` holds the built-in site files. `image`
+//! needs no draft, since an image holds a whole manifest.
 
 mod channels;
 mod draft;
 mod from;
+pub mod image;
 mod imports;
 mod indexes;
 mod local;
@@ -13,41 +15,23 @@ mod location;
 mod notes;
 mod platform;
 mod render;
+mod request;
 mod selection;
 mod sites;
 mod variables;
 mod vendors;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::layout::ENVIRONMENTS_DIR;
 use super::load_site;
+use crate::base::Result;
 use crate::base::span::SourceFile;
 use crate::base::temp::write_atomic;
-use crate::base::{Error, Result};
 use crate::model::Manifest;
-use crate::model::manifest::{Fragment, Name, Site};
-use crate::model::version::Release;
+use crate::model::manifest::{Fragment, Site};
 use draft::Draft;
-
-pub struct InitOptions<'a> {
-    /// The manifest's name or path.
-    pub name: Option<&'a Path>,
-    pub python: Option<Release>,
-    /// Another tool's file to import.
-    pub from: Option<&'a Path>,
-    /// The optional parts of that file to import too: extras, groups, features or an environment.
-    pub with: &'a [String],
-    /// A built-in site's name, or a site file.
-    pub site: Option<&'a Path>,
-}
-
-/// A manifest that has been written.
-pub struct NewManifest {
-    pub path: PathBuf,
-    /// What was not carried over, or has to be checked. The manifest has the same as comments.
-    pub notes: Vec<String>,
-}
+pub use request::{InitOptions, NewManifest};
+use request::{manifest_dir, manifest_name, refuse_existing};
 
 /// The site file that the manifest extends.
 struct ChosenSite {
@@ -72,10 +56,7 @@ pub fn init(options: &InitOptions) -> Result<NewManifest> {
 
     let name = manifest_name(options.name, draft.name.take())?;
     let path = dir.join(format!("{name}.toml"));
-    if path.symlink_metadata().is_ok() {
-        let message = format!("`{}` is there already", path.display());
-        return Err(Error::usage(message).hint("give another name: `envbuild init NAME`"));
-    }
+    refuse_existing(&path)?;
 
     // Nothing is written unless envbuild can read the result.
     let extends = chosen.as_ref().map(|it| it.path_from_manifest.as_str());
@@ -93,6 +74,7 @@ pub fn init(options: &InitOptions) -> Result<NewManifest> {
     Ok(NewManifest {
         path,
         notes: draft.notes.sentences(),
+        has_lock: false,
     })
 }
 
@@ -120,33 +102,4 @@ fn choose_site(argument: &Path, dir: &Path) -> Result<ChosenSite> {
         path_from_manifest,
         to_copy: (!has_copy).then_some(text),
     })
-}
-
-/// The directory in the user's argument, else `environments/` if it exists, else the current one.
-fn manifest_dir(argument: Option<&Path>) -> &Path {
-    let environments = Path::new(ENVIRONMENTS_DIR);
-    match argument.and_then(Path::parent) {
-        Some(dir) if !dir.as_os_str().is_empty() => dir,
-        _ if environments.is_dir() => environments,
-        _ => Path::new(""),
-    }
-}
-
-/// The name in the user's argument, else the imported one, else the current directory's.
-fn manifest_name(argument: Option<&Path>, imported: Option<Name>) -> Result<Name> {
-    if let Some(file_name) = argument.and_then(Path::file_name) {
-        return file_name
-            .to_string_lossy()
-            .trim_end_matches(".toml")
-            .parse();
-    }
-    match imported.or_else(current_dir_name) {
-        Some(name) => Ok(name),
-        None => "env".parse(),
-    }
-}
-
-fn current_dir_name() -> Option<Name> {
-    let dir = std::env::current_dir().ok()?;
-    dir.file_name()?.to_str()?.parse().ok()
 }

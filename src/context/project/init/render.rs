@@ -149,7 +149,7 @@ fn package(name: &str, entry: &Table) -> String {
     format!("{} = {value}\n", key(name))
 }
 
-fn key(name: &str) -> String {
+pub fn key(name: &str) -> String {
     let is_bare = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     if !name.is_empty() && name.chars().all(is_bare) {
         name.to_owned()

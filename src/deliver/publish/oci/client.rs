@@ -1,17 +1,25 @@
 //! Sends requests to one repository of a registry, with authentication and retries.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::cell::{OnceCell, RefCell};
 use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use reqwest::header::WWW_AUTHENTICATE;
 use reqwest::{Method, StatusCode};
 use url::{Host, Url};
 
-use super::credentials::{self, Credentials};
-use super::http::{HttpRequest, HttpResponse};
+use super::credentials::{Credentials, api_host};
+use super::http::{Authorization, HttpRequest, HttpResponse};
 use crate::base::{Error, IoContext, Result, Sha256};
-use crate::context::net::{Net, Retries, TransientError, TransientKind, fetch_failed, not_cached};
+use crate::context::net::{
+    Net, Retries, TransientError, TransientKind, fetch_failed, not_cached, timeout,
+};
+
+/// How often an upload's progress is looked at.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The most that is read into memory. It is far more than any manifest, token or list takes.
 const DOCUMENT_LIMIT: usize = 32 << 20;
@@ -21,22 +29,20 @@ pub struct OciClient<'a> {
     /// The root of the registry's API, which ends in `/v2/`.
     pub base: Url,
     pub host: String,
-    repository: String,
+    pub(super) repository: String,
+    /// Whether tokens are asked for with the right to push.
+    pub will_push: bool,
+    pub(super) credentials: OnceCell<Credentials>,
     /// It is set when the registry first asks for it, and renewed whenever it asks again.
     authorization: RefCell<Authorization>,
-}
-
-enum Authorization {
-    None,
-    Basic(Credentials),
-    Bearer(String),
 }
 
 /// The outcome of sending a request once: a response, or a failure that is worth a retry.
 pub type Attempt = std::result::Result<HttpResponse, TransientError>;
 
-/// Receives the status of a successful response with each chunk of its body.
-pub type BodySink<'a> = &'a mut dyn FnMut(StatusCode, &[u8]) -> Result<()>;
+/// Receives the head of a successful response with each chunk of its body, and returns whether it
+/// wants the rest.
+pub type BodySink<'a> = &'a mut dyn FnMut(&HttpResponse, &[u8]) -> Result<bool>;
 
 impl<'a> OciClient<'a> {
     /// Uses plain HTTP only with `plain_http`, or on loopback if HTTPS does not answer.
@@ -49,6 +55,8 @@ impl<'a> OciClient<'a> {
             base: api_root("https", host)?,
             host: host.to_owned(),
             repository: repository.to_owned(),
+            will_push: false,
+            credentials: OnceCell::new(),
             authorization: RefCell::new(Authorization::None),
         };
         if plain_http || (is_loopback(&client.base) && !client.is_reachable()?) {
@@ -58,8 +66,12 @@ impl<'a> OciClient<'a> {
     }
 
     fn is_reachable(&self) -> Result<bool> {
-        let attempt = self.send(&HttpRequest::get(self.base.clone()), None, false)?;
-        Ok(attempt.is_ok())
+        let request = HttpRequest::get(self.base.clone());
+        // A certificate that is not trusted is an error to report, and no reason to do without TLS.
+        Ok(match self.exchange(&request, None, &Authorization::None)? {
+            Ok(_) => true,
+            Err(failure) => failure.kind == TransientKind::Untrusted,
+        })
     }
 
     /// The URL of `path` below the repository.
@@ -67,6 +79,10 @@ impl<'a> OciClient<'a> {
         let mut url = self.base.clone();
         url.set_path(&format!("/v2/{}/{path}", self.repository));
         url
+    }
+
+    pub(super) fn blob_url(&self, digest: &Sha256) -> Url {
+        self.url(&format!("blobs/{}", digest.tagged()))
     }
 
     /// Sends a request, with retries, until there is a response. It may have an error's status.
@@ -86,23 +102,21 @@ impl<'a> OciClient<'a> {
         let is_registry = request.url.origin() == self.base.origin();
         let mut send = || {
             let sink = sink.as_mut().map(|sink| &mut **sink as BodySink);
-            self.send(request, sink, is_registry)
+            if is_registry {
+                self.send(request, sink, &self.authorization.borrow())
+            } else {
+                self.send(request, sink, &Authorization::None)
+            }
         };
 
-        let mut attempt = send()?;
+        let attempt = send()?;
         if is_registry
             && let Ok(response) = &attempt
             && response.status == StatusCode::UNAUTHORIZED
-            && let Some(challenge) = response.header(WWW_AUTHENTICATE.as_str())
+            && response.headers.contains_key(WWW_AUTHENTICATE)
         {
-            self.log_in(challenge)?;
-            attempt = send()?;
-        }
-
-        if let Ok(response) = &attempt
-            && let Some(failure) = TransientError::of_response(response.status, &response.headers)
-        {
-            attempt = Err(failure);
+            self.authorization.replace(self.log_in(response)?);
+            return send();
         }
         Ok(attempt)
     }
@@ -122,27 +136,20 @@ impl<'a> OciClient<'a> {
 
     /// Fails unless the response is a success. `action` completes "cannot …", as in "upload to".
     pub fn check_status(&self, action: &str, response: &HttpResponse) -> Result<()> {
-        let status = response.status;
-        if status.is_success() {
+        if response.status.is_success() {
             return Ok(());
         }
+        Err(self.refused(action, response))
+    }
 
+    pub(super) fn refused(&self, action: &str, response: &HttpResponse) -> Error {
         let Self {
             host, repository, ..
         } = self;
-        let mut message =
-            format!("cannot {action} `{host}/{repository}`: the registry answered {status}");
-        if let Some(detail) = response.json()["errors"][0]["message"].as_str() {
-            // The server chose this text, so its control characters must not reach the terminal.
-            message += &format!(": {}", detail.escape_debug());
-        }
-        let hint = match status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                format!("log in with `oras login {host}`, or docker's or podman's")
-            }
-            _ => "check the URL, and that the registry takes OCI artifacts".to_owned(),
-        };
-        Err(Error::outside(message).hint(hint))
+        let answer = response.summary();
+        let message =
+            format!("cannot {action} `{host}/{repository}`: the registry answered {answer}");
+        Error::outside(message).hint(self.hint_for(response.status))
     }
 
     /// The error for a blob or a manifest that arrived with other bytes than its digest promises.
@@ -155,128 +162,106 @@ impl<'a> OciClient<'a> {
         .hint("try again; if it stays so, the registry's copy is damaged or was tampered with")
     }
 
-    /// Sends a request exactly once. A successful response's body goes to `sink`, if there is one.
-    fn send(
+    /// Sends a request exactly once. A server that is overloaded or faulty counts as a failure.
+    pub(super) fn send(
+        &self,
+        request: &HttpRequest,
+        sink: Option<BodySink>,
+        authorization: &Authorization,
+    ) -> Result<Attempt> {
+        let attempt = self.exchange(request, sink, authorization)?;
+        Ok(attempt.and_then(|response| {
+            match TransientError::of_response(response.status, &response.headers) {
+                Some(failure) => Err(failure.explained(response.explanation())),
+                None => Ok(response),
+            }
+        }))
+    }
+
+    /// A successful response's body goes to `sink`, if there is one.
+    fn exchange(
         &self,
         request: &HttpRequest,
         mut sink: Option<BodySink>,
-        with_credentials: bool,
+        authorization: &Authorization,
     ) -> Result<Attempt> {
+        let patience = timeout()?;
         self.net.with_client(async |client| {
-            let builder = self.prepare(&client, request, with_credentials);
-            let mut response = match builder.send().await {
-                Ok(response) => response,
-                Err(cause) => return Ok(Err(cause.into())),
+            let mut incoming = match start(&client, request, authorization, patience).await {
+                Ok(incoming) => incoming,
+                Err(failure) => return Ok(Err(failure)),
             };
-
-            let status = response.status();
-            let mut body = Vec::new();
+            let mut response = HttpResponse {
+                status: incoming.status(),
+                headers: incoming.headers().clone(),
+                body: Vec::new(),
+            };
             loop {
-                let chunk = match response.chunk().await {
-                    Ok(Some(chunk)) => chunk,
-                    Ok(None) => break,
-                    Err(cause) => return Ok(Err(cause.into())),
+                let chunk = match tokio::time::timeout(patience, incoming.chunk()).await {
+                    Ok(Ok(Some(chunk))) => chunk,
+                    Ok(Ok(None)) => break,
+                    Ok(Err(cause)) => return Ok(Err(cause.into())),
+                    Err(_) => return Ok(Err(TransientError::timed_out())),
                 };
                 if let Some(sink) = &mut sink
-                    && status.is_success()
+                    && response.status.is_success()
                 {
-                    sink(status, &chunk)?;
-                } else if body.len() > DOCUMENT_LIMIT {
+                    if !sink(&response, &chunk)? {
+                        break;
+                    }
+                } else if response.body.len() > DOCUMENT_LIMIT {
                     return Err(io::Error::other("it has no end")).on("read", &self.host);
                 } else {
-                    body.extend_from_slice(&chunk);
+                    response.body.extend_from_slice(&chunk);
                 }
             }
-
-            let headers = response.headers().clone();
-            Ok(Ok(HttpResponse {
-                status,
-                headers,
-                body,
-            }))
+            Ok(Ok(response))
         })?
-    }
-
-    fn prepare(
-        &self,
-        client: &reqwest::Client,
-        request: &HttpRequest,
-        with_credentials: bool,
-    ) -> reqwest::RequestBuilder {
-        let mut builder = client.request(request.method.clone(), request.url.clone());
-        if !matches!(request.method, Method::GET | Method::HEAD) {
-            builder = builder
-                .header("content-length", request.body.len())
-                .body(request.body.to_vec());
-        }
-        for (name, value) in &request.headers {
-            builder = builder.header(*name, value);
-        }
-
-        if !with_credentials {
-            return builder;
-        }
-        match &*self.authorization.borrow() {
-            Authorization::None => builder,
-            Authorization::Basic(login) => builder.basic_auth(&login.user, Some(&login.password)),
-            Authorization::Bearer(token) => builder.bearer_auth(token),
-        }
-    }
-
-    /// Answers a `WWW-Authenticate` header. With `Basic`, later requests carry the password. With
-    /// `Bearer`, it is only sent to a token server, and later requests carry the token.
-    fn log_in(&self, challenge: &str) -> Result<()> {
-        let basic = match credentials::find(&self.host, &self.repository) {
-            Some(login) => Authorization::Basic(login),
-            None => Authorization::None,
-        };
-        self.authorization.replace(basic);
-
-        if let Some((scheme, parameters)) = challenge.split_once(' ')
-            && scheme.eq_ignore_ascii_case("bearer")
-        {
-            let token = self.fetch_token(parameters)?;
-            let bearer = token.map_or(Authorization::None, Authorization::Bearer);
-            self.authorization.replace(bearer);
-        }
-        Ok(())
-    }
-
-    /// Returns `None` if no token can be had, so that the registry's own refusal gets reported.
-    fn fetch_token(&self, challenge_parameters: &str) -> Result<Option<String>> {
-        let parameters = parse_parameters(challenge_parameters);
-        let realm = parameters.get("realm").copied().unwrap_or_default();
-        let Ok(mut url) = Url::parse(realm) else {
-            return Ok(None);
-        };
-        // The password must not travel in the clear unless the registry itself has no TLS.
-        if url.scheme() != "https" && self.base.scheme() != "http" {
-            return Ok(None);
-        }
-
-        let query = ["service", "scope"].map(|key| parameters.get_key_value(key));
-        url.query_pairs_mut().extend_pairs(query.iter().flatten());
-        let Ok(response) = self.send(&HttpRequest::get(url), None, true)? else {
-            return Ok(None);
-        };
-
-        let reply = response.json();
-        let token = reply["token"].as_str().or(reply["access_token"].as_str());
-        Ok(token.map(str::to_owned))
     }
 }
 
-/// Parses `realm="…",scope="…"`. It splits at the quotes, because a scope can hold commas.
-fn parse_parameters(text: &str) -> HashMap<&str, &str> {
-    let parts: Vec<_> = text.split('"').collect();
-    parts
-        .chunks_exact(2)
-        .map(|pair| (pair[0].trim_matches([',', ' ', '=']), pair[1]))
-        .collect()
+/// Sends a request, and waits for the head of its response. An upload may take any time, as long
+/// as it does not stand still for longer than `patience`.
+async fn start(
+    client: &reqwest::Client,
+    request: &HttpRequest<'_>,
+    authorization: &Authorization,
+    patience: Duration,
+) -> Result<reqwest::Response, TransientError> {
+    let sent = Arc::new(AtomicU64::new(0));
+    let mut builder = client.request(request.method.clone(), request.url.clone());
+    if !matches!(request.method, Method::GET | Method::HEAD) {
+        builder = builder
+            .header("content-length", request.body.len())
+            .body(request.body.to_stream(sent.clone()));
+    }
+    for (name, value) in &request.headers {
+        builder = builder.header(*name, value);
+    }
+
+    let mut sending = pin!(authorization.add_to(builder).send());
+    let mut reached = 0;
+    let mut last_progress = Instant::now();
+    loop {
+        let outcome = tokio::time::timeout(PROGRESS_INTERVAL, &mut sending).await;
+        let now = sent.load(Ordering::Relaxed);
+        if now > reached {
+            reached = now;
+            last_progress = Instant::now();
+            if let Some(on_progress) = request.on_progress {
+                on_progress(now);
+            }
+        }
+        match outcome {
+            Ok(response) => return Ok(response?),
+            Err(_) if last_progress.elapsed() > patience => return Err(TransientError::timed_out()),
+            Err(_) => {}
+        }
+    }
 }
 
 fn api_root(scheme: &str, host: &str) -> Result<Url> {
-    Url::parse(&format!("{scheme}://{host}/v2/")).map_err(|cause| {
+    Url::parse(&format!("{scheme}://{}/v2/", api_host(host))).map_err(|cause| {
         Error::usage(format!("`{host}` is not a host: {cause}"))
             .hint("write `oci://HOST/REPO`")
             .caused_by(cause)

@@ -2,12 +2,14 @@
 //!
 //! A *reference* to a manifest is either a tag or the manifest's digest.
 
+use std::collections::BTreeSet;
+
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
 
 use super::client::OciClient;
-use super::http::HttpRequest;
+use super::http::{Body, HttpRequest, HttpResponse};
 use crate::base::{Error, Result, Sha256};
 
 pub const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -59,47 +61,49 @@ impl OciClient<'_> {
     }
 
     pub fn tags(&self) -> Result<Vec<String>> {
-        self.list_all_pages(self.url("tags/list"), "tags")
+        match self.list_all_pages(self.url("tags/list"), "tags")? {
+            Err(refusal) if refusal.status == StatusCode::NOT_FOUND => Ok(Vec::new()),
+            listed => listed.map_err(|refusal| self.refused("list", &refusal)),
+        }
     }
 
     /// Every repository in the registry. Many public registries refuse to list them.
     pub fn catalog(&self) -> Result<Vec<String>> {
         let url = self.base.join("_catalog").unwrap_or(self.base.clone());
-        self.list_all_pages(url, "repositories")
+        self.list_all_pages(url, "repositories")?
+            .map_err(|refusal| {
+                let mut error = self.refused("list", &refusal);
+                error.message += "; where it has no catalogue, list `DEST/NAME`";
+                error
+            })
     }
 
-    /// Collects the strings under `key` from each page. A list that the registry lacks is empty.
-    fn list_all_pages(&self, mut url: Url, key: &str) -> Result<Vec<String>> {
-        let mut names = Vec::new();
+    /// Collects the strings under `key` from each page. The inner error is the registry's refusal.
+    fn list_all_pages(&self, mut url: Url, key: &str) -> Result<Result<Vec<String>, HttpResponse>> {
+        let mut names = BTreeSet::new();
         loop {
+            let known = names.len();
             let response = self.request(&HttpRequest::get(url.clone()))?;
-            if response.status == StatusCode::NOT_FOUND {
-                return Ok(names);
+            if !response.status.is_success() {
+                return Ok(Err(response));
             }
-            self.check_status("list", &response)?;
             if let Some(items) = response.json()[key].as_array() {
                 names.extend(items.iter().filter_map(Value::as_str).map(str::to_owned));
             }
 
-            // The header reads `<URL>; rel="next"`.
+            // The header reads `<URL>; rel="next"`. Pages that add no name may never end.
             let link = response.header("link");
             let next = link.and_then(|link| link.split(['<', '>']).nth(1));
             match next.map(|next| self.base.join(next)) {
-                Some(Ok(next)) if next != url => url = next,
-                _ => return Ok(names),
+                Some(Ok(next)) if names.len() > known => url = next,
+                _ => return Ok(Ok(Vec::from_iter(names))),
             }
         }
     }
 
-    fn put_request<'b>(
-        &self,
-        reference: &str,
-        media_type: &str,
-        body: &'b [u8],
-    ) -> HttpRequest<'b> {
+    fn put_request(&self, reference: &str, media_type: &str, body: &[u8]) -> HttpRequest<'static> {
         HttpRequest::new(Method::PUT, self.manifest_url(reference))
-            .header("content-type", media_type)
-            .body(body)
+            .body(media_type, Body::Bytes(body.to_vec()))
     }
 
     fn manifest_url(&self, reference: &str) -> Url {

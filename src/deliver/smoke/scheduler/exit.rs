@@ -34,6 +34,11 @@ pub struct SchedulerExit {
 }
 
 impl SchedulerExit {
+    /// Whether the scheduler has ended the job, or lost it.
+    pub fn was_cut_off(&self) -> bool {
+        self.job.cause.is_some() || self.cancellation.is_some()
+    }
+
     /// The error for a job that did not finish. `unfinished_hosts` had started their tests.
     pub fn to_error(&self, has_started: bool, unfinished_hosts: &[&str]) -> Error {
         let on_hosts = if unfinished_hosts.is_empty() {

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use serde::Serialize;
+
 use super::environment::{BuildEnvironment, BuildInputs};
 use super::failure::explain_failure;
 use super::knowledge::KNOWLEDGE_TEXT;
@@ -54,6 +56,13 @@ impl<'a> SourceBuilder<'a> {
         Ok((path, built))
     }
 
+    /// The same check for a package that was built for another image.
+    pub fn verify_reused(&self, package: &Package, metadata: &Metadata) -> Result<()> {
+        self.stack.verify_wheel(package, metadata)?;
+        self.stack
+            .verify_dependencies(package, metadata, self.packages)
+    }
+
     /// The wheel of a source package, from the store if it has been built with the same inputs.
     fn wheel(&self, package: &Package) -> Result<(PathBuf, BuiltWheel, Metadata)> {
         let name = package.normal_name();
@@ -75,8 +84,9 @@ impl<'a> SourceBuilder<'a> {
         Ok(done)
     }
 
-    /// The wheels that the build of `package` gets. Any that are from source are built first.
-    pub fn inputs(&self, package: &Package) -> Result<BuildInputs<'a>> {
+    /// The image's Python packages that the build of `package` gets, and the wheels that only it
+    /// gets.
+    fn requirements(&self, package: &Package) -> (Vec<&'a Package>, Vec<BuildRequirement>) {
         let mut own = package.build_requires.clone();
         let is_same =
             |wheel: &BuildRequirement, copy: &Package| copy.archive() == Some(&wheel.archive);
@@ -93,6 +103,12 @@ impl<'a> SourceBuilder<'a> {
 
         // A solve and a lock list them in different orders, and must lead to the same keys.
         held.sort_by_key(|copy| &copy.name);
+        (held, own)
+    }
+
+    /// The wheels that the build of `package` gets. Any that are from source are built first.
+    pub fn inputs(&self, package: &Package) -> Result<BuildInputs<'a>> {
+        let (mut held, own) = self.requirements(package);
         let mut built = Vec::new();
         for source in held.extract_if(.., |copy| copy.needs_build()) {
             let (path, wheel, _) = self.wheel(source)?;
@@ -145,10 +161,31 @@ impl<'a> SourceBuilder<'a> {
 
     /// A digest of all that the lock and the manifest put into a build, except for `[env]`.
     fn recipe(&self, package: &Package, inputs: &BuildInputs) -> Result<Sha256> {
-        let name = package.normal_name();
-        let entry = self.stack.dependency(package);
         let held = inputs.held.iter().filter_map(|copy| copy.archive());
         let against = Vec::from_iter(held.chain(inputs.built.iter().map(|one| &one.archive)));
+        self.recipe_against(package, against)
+    }
+
+    /// Like [`Self::recipe`], but it builds nothing, and so is the same on every machine.
+    pub fn portable_recipe(&self, package: &Package) -> Result<Sha256> {
+        let mut against = Vec::new();
+        for copy in self.requirements(package).0 {
+            against.push(match copy.archive() {
+                Some(wheel) if !copy.needs_build() => wheel.sha256,
+                _ => self.portable_recipe(copy)?,
+            });
+        }
+        self.recipe_against(package, against)
+    }
+
+    /// A digest of what the build of `package` can see of this machine, with all of `[env]`.
+    pub fn machine_digest(&self, package: &Package) -> Result<Sha256> {
+        self.stack.digest(&package.normal_name())
+    }
+
+    fn recipe_against(&self, package: &Package, against: impl Serialize) -> Result<Sha256> {
+        let name = package.normal_name();
+        let entry = self.stack.dependency(package);
         Ok(Sha256::of_json(&(
             (&package.version, &package.source),
             entry.and_then(|entry| entry.subdirectory.as_ref()),

@@ -42,6 +42,7 @@ struct InstallInfo {
     /// A `noarch: python` package has paths that depend on the Python that it is installed with.
     noarch_python: bool,
     link: Option<LinkJson>,
+    licenses: Vec<String>,
 }
 
 impl InstallInfo {
@@ -67,6 +68,8 @@ impl InstallInfo {
             "info/index.json" => {
                 let index: serde_json::Value = serde_json::from_reader(bytes)?;
                 self.noarch_python = index["noarch"] == "python";
+                let license = index["license"].as_str().filter(|name| !name.is_empty());
+                self.licenses = Vec::from_iter(license.map(str::to_owned));
             }
             "info/link.json" => self.link = LinkJson::from_reader(&read_whole(bytes)?[..]).ok(),
             _ => {}
@@ -119,6 +122,7 @@ impl<'a> CondaArchive<'a> {
     pub fn install(&self, installer: &mut Installer) -> Result<()> {
         let info = self.read_info()?;
         let site_packages = installer.platform().site_packages();
+        installer.notes.licenses.clone_from(&info.licenses);
 
         self.walk(ArchivePart::Content, |member, entry| {
             let path = info.destination(member, &site_packages)?;
@@ -147,6 +151,10 @@ impl<'a> CondaArchive<'a> {
             installer.entry_point(&entry.command, &entry.module, &entry.function)?;
         }
         Ok(())
+    }
+
+    pub fn licenses(&self) -> Result<Vec<String>> {
+        Ok(self.read_info()?.licenses)
     }
 
     /// The Python distributions that the package installs. Their names often differ from its own.

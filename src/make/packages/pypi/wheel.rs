@@ -14,6 +14,7 @@ use crate::base::limits::{EntryCounter, read_whole};
 use crate::base::{Error, IoContext, Result};
 use crate::make::packages::relocate::{Installer, Placeholder};
 use crate::model::files::{Content, ImagePath};
+use crate::model::license;
 use crate::model::package::Metadata;
 use crate::model::target::Platform;
 
@@ -80,6 +81,10 @@ impl Wheel {
         metadata.ok_or_else(|| invalid(&self.name, "its `METADATA` has no name or no version"))
     }
 
+    pub fn licenses(&mut self) -> Result<Vec<String>> {
+        Ok(license::in_metadata(&self.read_dist_info("METADATA")?))
+    }
+
     /// Whether it has a top-level module or package of this name.
     pub fn has_module(&self, name: &str) -> bool {
         let mut members = self.members.keys();
@@ -119,6 +124,7 @@ impl Wheel {
         let platform = installer.platform();
         let wheel_name = self.name.clone();
         let package = self.metadata()?.name;
+        installer.notes.licenses = self.licenses()?;
         let placeholder = build_prefix.map(Placeholder::Binary);
 
         let mut installed = BTreeMap::new();

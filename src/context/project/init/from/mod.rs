@@ -39,7 +39,7 @@ use crate::model::tree::Node;
 use document::{find, read_file};
 
 const FORMATS: &str = "give a requirements file, `environment.yml`, `pyproject.toml`, `pixi.toml`, \
-                       `uv.lock` or `pylock.toml`";
+                       `uv.lock`, `pylock.toml` or an image";
 
 /// Files that are not read, and what to give in their place.
 const OTHER_FILES: [(&str, &str); 8] = [
@@ -71,9 +71,6 @@ pub fn import(draft: &mut Draft, path: &Path) -> Result<()> {
     }
     if let Some((_, instead)) = OTHER_FILES.iter().find(|(other, _)| *other == name) {
         return Err(unknown("cannot be imported").hint(format!("give {instead}")));
-    }
-    if name.ends_with(".sqfs") {
-        return Err(unknown("is an image"));
     }
 
     // The text decides where it can, since files are renamed, and pipes have no name.
