@@ -85,6 +85,13 @@ impl Args {
                 &format!("it was tried with {}, which it needs", some_of(&names)),
             );
         }
+        for change in &bisected.dependencies {
+            let (verb, what) = render::change(change);
+            output.status("", &format!("{} with it: {what}", verb.to_lowercase()));
+        }
+        if bisected.may_be_fewer {
+            output.warn("fewer of these may be enough, since a trial with only some was skipped");
+        }
         output.status(
             "",
             &format!("the logs are in `{}`", bisected.logs.display()),

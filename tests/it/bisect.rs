@@ -100,8 +100,10 @@ fn ends_that_leave_nothing_to_find_say_why() {
         (
             "good bad",
             "cat $ENVBUILD_PREFIX/share/a; exit 3",
-            "does not pass what `bad` fails",
+            "not in the same way",
         ),
+        ("good bad", "nosuch", "check the command's spelling"),
+        ("good bad", "exit 125", "could not be tested"),
         ("good bad", "true", "`bad` does not fail"),
         ("bad good", &fails_with("a"), "give the good one first"),
     ] {
@@ -111,6 +113,49 @@ fn ends_that_leave_nothing_to_find_say_why() {
             .never_says("Trial");
         assert!(culprits(&ran).is_empty());
     }
+}
+
+#[test]
+fn a_failure_that_only_a_mix_has_or_that_does_not_come_again_is_not_blamed() {
+    let project = two_ends("");
+    let script = "cd $ENVBUILD_PREFIX/share
+        if ! cmp -s a c; then echo ValueError: a needs its own c; exit 1; fi
+        if grep -q 2 f; then echo AssertionError: $(cat ?); exit 1; fi";
+    let ran = bisect(&project, "good bad", script).exits(0);
+    assert_eq!(culprits(&ran), ["f"]);
+
+    let once = "echo >>runs; test $(wc -l <runs) != 2";
+    bisect(&project, "good bad", once)
+        .exits(1)
+        .says("comes and goes");
+}
+
+#[test]
+fn a_source_tree_that_was_edited_in_place_is_the_same_in_all_trials() {
+    let project = two_ends("");
+    project.setup_tree("mine", &[], "seen = 1");
+    for end in ["good.toml", "bad.toml"] {
+        project.append(end, "[pypi]\nmine.path = 'mine'\n");
+    }
+    project.run("lock good").exits(0);
+    project
+        .shell("mv lockfiles/good.lock old.lock; rm good.toml")
+        .exits(0);
+    project.setup_tree("mine", &[], "seen = 2");
+    project.run("lock bad").exits(0);
+
+    let ran = bisect(&project, "old.lock bad", &fails_with("a")).exits(0);
+    assert_eq!(
+        culprits(&ran.says("so every trial has that of `bad`")),
+        ["a"]
+    );
+    bisect(
+        &project,
+        "old.lock bad",
+        "python -c 'import mine; exit(mine.SEEN - 1)'",
+    )
+    .exits(1)
+    .says("look at the changes to `mine`");
 }
 
 #[test]
@@ -164,7 +209,7 @@ fn a_command_goes_through_the_launcher_and_on_after_an_interruption() {
         .exits(0)
         .says("Changed c 1 -> 2");
     resumed
-        .says("Resuming after 1 trial")
+        .says("Resuming after 3 tests")
         .never_says("Trial 1")
         .never_says("Testing");
     assert!(!runs().contains("node1"));

@@ -23,7 +23,11 @@ fn the_bill_of_materials_has_licences() {
         [{ "license": { "name": "Our own" } }],
         null,
     ]);
-    for line in ["sbom env", "sbom images/env.sqfs --cache-dir empty"] {
+    for line in [
+        "sbom lockfiles/env.lock",
+        "sbom env --cache-dir empty",
+        "sbom images/env.sqfs --cache-dir empty",
+    ] {
         let sbom = project.run(line).exits(0).never_says("warning").json();
         let components = sbom["components"].as_array().unwrap().iter();
         assert_eq!(
@@ -32,7 +36,7 @@ fn the_bill_of_materials_has_licences() {
         );
     }
     project
-        .run("sbom env --cache-dir empty")
+        .run("sbom lockfiles/env.lock --cache-dir empty")
         .exits(0)
         .says("has no licence for");
 }

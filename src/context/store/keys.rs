@@ -121,8 +121,8 @@ pub enum Key<'a> {
     EditedPack { original: Sha256, edits: Sha256 },
     /// The edits of the copy of the pack `original` that was last taken from an image.
     LastEdits { original: Sha256 },
-    /// A prefix on the local disk with just enough of these conda packages to run Python.
-    Interpreter { archives: &'a [&'a Archive] },
+    /// A prefix on the local disk with just enough to run this Python.
+    Interpreter { python: Option<&'a Archive> },
     /// A prefix on the local disk with these conda packages and wheels installed.
     ToolPrefix { archives: &'a [&'a Archive] },
     /// The wheel that a source package gives.
@@ -201,7 +201,7 @@ impl Key<'_> {
             }
             Self::EditedPack { original, edits } => hash(("edited", original, edits)),
             Self::LastEdits { original } => hash(("last edits", original)),
-            Self::Interpreter { archives } => hash(("interpreter", PACK_VERSION, archives)),
+            Self::Interpreter { python } => hash(("interpreter", PACK_VERSION, python)),
             Self::ToolPrefix { archives } => hash(("tools", PACK_VERSION, archives)),
             Self::BuiltWheel { recipe, machine } => {
                 // The release decides how a build is isolated, and which flags it gets.

@@ -28,8 +28,15 @@ pub struct UserCommand<'a> {
 }
 
 impl UserCommand<'_> {
-    /// Returns the exit code, as a shell gives it. The compute nodes must be able to reach `log`.
-    pub fn run(&self, context: &Context, image: &Path, arch: Arch, log: &Path) -> Result<u8> {
+    /// Returns the exit code, as a shell gives it, or `None` if the command was still running at
+    /// its job's time limit. The compute nodes must be able to reach `log`.
+    pub fn run(
+        &self,
+        context: &Context,
+        image: &Path,
+        arch: Arch,
+        log: &Path,
+    ) -> Result<Option<u8>> {
         let status = log.with_extension("status");
         std::fs::remove_file(&status).ok();
         let mut line = Vec::from(["/bin/sh", "-c", SCRIPT, "sh"].map(OsString::from));
@@ -44,7 +51,7 @@ impl UserCommand<'_> {
         let Some(scheduler) = scheduler::of(self.launcher.kind) else {
             watch(Command::new(&line[0]).args(&line[1..]), Duration::MAX)?;
             let killed = || Error::new(ErrorKind::Incomplete, "the command's shell was killed");
-            return exit_code()?.ok_or_else(killed);
+            return exit_code()?.map(Some).ok_or_else(killed);
         };
         let job = JobRequest {
             scheduler,
@@ -61,9 +68,14 @@ impl UserCommand<'_> {
         let _spinner = report.bar("waiting for the job", Unit::Items, 0);
         loop {
             if let Some(exit) = submission.poll()? {
+                if exit.has_reached_time_limit() && log.exists() {
+                    return Ok(None);
+                }
                 // A job that is cut off may end the command, and that is no failure of its own.
                 let code = exit_code()?.filter(|_| !exit.was_cut_off());
-                return code.ok_or_else(|| exit.to_error(log.exists(), &[]));
+                return code
+                    .map(Some)
+                    .ok_or_else(|| exit.to_error(log.exists(), &[]));
             }
         }
     }

@@ -130,9 +130,10 @@ impl Assembler<'_> {
                 .report
                 .status("Reused", &format!("{reused} of {all}"));
         } else if self.reuse.has_pieces() && packs.iter().any(Option::is_none) {
-            context.report.warn(
-                "nothing is reused: the images have none of the packages that the cache lacks, for \
-                 the same Python, `compression`, `prefix` and release of envbuild",
+            context.report.status(
+                "Reused",
+                "nothing: the images have none of the packages that the cache lacks, for the same \
+                 Python, `compression`, `prefix` and release of envbuild",
             );
         }
         Ok(packs)

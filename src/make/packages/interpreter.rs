@@ -13,7 +13,7 @@ use crate::base::wildcard::matches_any_wildcard;
 use crate::base::{IoContext, Result, Sha256};
 use crate::context::store::{DirectorySink, Key, LocalBucket, Unedited};
 use crate::model::files::{Content, Entry, FileSink, ImagePath};
-use crate::model::lock::Package;
+use crate::model::lock::{Package, find_conda};
 
 /// Most of the files of Python and its dependencies, of which it needs none here.
 const LEFT_OUT: [&str; 11] = [
@@ -37,9 +37,10 @@ fn is_needed(path: &ImagePath) -> bool {
 impl Tools<'_> {
     /// The prefix, which later runs reuse.
     pub(super) fn interpreter_prefix(&self) -> Result<PathBuf> {
-        let archives = Vec::from_iter(self.python_packages.iter().filter_map(Package::archive));
+        // Any releases of its dependencies will do, and a bisection goes through many.
+        let python = find_conda(&self.python_packages, "python");
         let key = Key::Interpreter {
-            archives: &archives,
+            python: python.and_then(Package::archive),
         };
         let local = &self.context.local;
         local.get_or_fill(LocalBucket::Tools, &key.digest(), |root| {

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::end::End;
 use super::mix::Mixer;
+use super::observed::{COMMAND, Observed, Problem};
 use super::search::{Found, Set, search};
-use super::tester::{BUILD, Observed, Tester};
-use super::trials::{Record, Trials, describe};
+use super::tester::Tester;
+use super::trials::{Record, Trials};
 use crate::base::fs::remove_tree;
-use crate::base::text::{count, join};
+use crate::base::text::{count, quoted};
 use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::context::host::processor::is_native;
@@ -41,7 +42,7 @@ impl<'a> Bisection<'a> {
     /// The culprits and what they need. The inner error is an answer too: that there are none.
     pub fn run(&self, record: &mut Record) -> Result<Result<(Set, Set)>> {
         let (tester, ends) = self.test_ends(record)?;
-        let watched = watched_tests(&ends);
+        let watched = ends[1].failures_beyond(&ends[0]);
         if watched.is_empty() {
             return Ok(Err(self.no_difference(&ends)));
         }
@@ -62,12 +63,13 @@ impl<'a> Bisection<'a> {
         Ok(match search(changes, &mut trials)? {
             Found::Culprits { culprits, needed } => Ok((culprits, needed)),
             Found::Inconsistent => Err(Error::refused(format!(
-                "no change of a pin or a setting explains why {bad} fails and {good} does not"
+                "the trials do not bear out that {bad} fails and {good} does not"
             ))
-            .hint(
-                "the failure may come and go; or an image was built with another compiler, site \
-                 library or release of envbuild than this machine has today",
-            )),
+            .hint(format!(
+                "suspect {}a failure that comes and goes, or an image that was built with another \
+                 compiler, site library or release of envbuild",
+                self.untried()
+            ))),
         })
     }
 
@@ -85,7 +87,7 @@ impl<'a> Bisection<'a> {
                 }
             }
             let ends = [position - 2, position - 1].map(|it| record.ends[it].clone());
-            if testers.is_empty() || !watched_tests(&ends).is_empty() {
+            if testers.is_empty() || !ends[1].failures_beyond(&ends[0]).is_empty() {
                 return Ok((tester, ends));
             }
         }
@@ -101,7 +103,17 @@ impl<'a> Bisection<'a> {
         }
         let runs_here = is_native(manifest.target.arch);
         let needs_gpu = !manifest.target.gpus.is_empty() && !smoke.no_device;
-        if runs_here && !needs_gpu && !argv.is_empty() {
+        let Launcher {
+            queue,
+            account,
+            nodes,
+            gpus,
+            time,
+            ..
+        } = &smoke.launcher;
+        let asks_for_job =
+            [queue, account, time].iter().any(|it| it.is_some()) || nodes.or(*gpus).is_some();
+        if runs_here && !needs_gpu && !asks_for_job && !argv.is_empty() {
             configured.kind = LauncherKind::Local;
         }
 
@@ -134,19 +146,17 @@ impl<'a> Bisection<'a> {
         remove_tree(&logs)?;
         let observed = match &end.image {
             Some(image) => tester.try_image(image, &[], &logs)?,
-            None => tester.try_mix(&self.mixer.end(end)?, &[], &logs)?,
+            None => tester.try_mix(&self.mixer.buildable(end)?, &[], &logs)?,
         };
-        for (name, reason) in &observed.failed {
-            report.status("Failed", &describe(name, reason));
+        for failure in &observed.failed {
+            report.status("Failed", &failure.to_string());
         }
         if observed.failed.is_empty() {
-            let not_run = Vec::from_iter(observed.not_run.keys());
+            let not_run = Vec::from_iter(observed.not_run.iter().map(|it| it.test.as_str()));
             match not_run[..] {
                 [] => report.status("Passed", ""),
-                _ => report.status(
-                    "Passed",
-                    &format!("but could not run {}", join(not_run, "and")),
-                ),
+                [COMMAND] => report.status("Skipped", &observed.not_run[0].to_string()),
+                _ => report.status("Passed", &format!("all but {}", quoted(not_run, "and"))),
             }
         }
         Ok(observed)
@@ -157,49 +167,41 @@ impl<'a> Bisection<'a> {
         let (good_label, bad_label) = (&self.mixer.good.label, &self.mixer.bad.label);
         let logs = format!("the logs are in `{}`", self.dir.display());
         if good.failed.is_empty() && bad.failed.is_empty() {
-            let hint = if bad.not_run.is_empty() {
-                "give a command that shows the failure, after `--`"
-            } else {
-                "test where the rest can run, as with `--launcher`"
-            };
+            if let Some(not_run) = bad.not_run.first() {
+                let message = format!("{bad_label} could not be tested in full: {not_run}");
+                return Error::refused(message)
+                    .hint("test it where that can run; see `--launcher`");
+            }
+            let hint = "give a command, after `--`, whose exit code shows the failure";
             return Error::refused(format!("{bad_label} does not fail")).hint(hint);
         }
         if bad.failed.is_empty() {
             let message = format!("{good_label} fails, and {bad_label} does not");
             return Error::refused(message).hint("give the good one first");
         }
-        if !good.failed.is_empty() && essence(good) == essence(bad) {
-            let message = "both ends fail alike, so the pins are not the cause";
+        if !good.fails_like(bad) {
+            let message = format!("{good_label} does not pass either, though not in the same way");
             return Error::refused(message).hint(format!(
-                "look at the command, the node and the site's libraries; {logs}"
+                "give an end that passes, or a command that fails only as {bad_label} does; {logs}"
             ));
         }
-        Error::refused(format!("{good_label} does not pass what {bad_label} fails")).hint(format!(
-            "give an end that does, or a command that tells them apart; {logs}"
-        ))
+        let hint = if bad.failed.iter().any(Problem::is_missing_program) {
+            "check the command's spelling, and that the images have that program".to_owned()
+        } else {
+            format!(
+                "look at {}the command, the node and the site; {logs}",
+                self.untried()
+            )
+        };
+        Error::refused("both ends fail alike, so the pins are not the cause").hint(hint)
     }
-}
 
-/// The tests that fail at the bad end, and that the good end does not fail or skip.
-fn watched_tests([good, bad]: &[Observed; 2]) -> Vec<String> {
-    if good.failed.contains_key(BUILD) {
-        return Vec::new();
+    /// The start of a list of suspects, with the packages whose earlier state no trial has had.
+    fn untried(&self) -> String {
+        let ends = [self.mixer.good, self.mixer.bad];
+        let names = ends.iter().flat_map(|end| &end.borrowed);
+        names
+            .map(|name| format!("the changes to `{name}`, "))
+            .collect()
     }
-    let is_new =
-        |name: &&String| !good.failed.contains_key(*name) && !good.not_run.contains_key(*name);
-    bad.failed.keys().filter(is_new).cloned().collect()
-}
-
-/// The failures without the words that differ from run to run: paths, addresses and long numbers.
-fn essence(observed: &Observed) -> Vec<&str> {
-    let is_stable =
-        |word: &&str| !word.contains('/') && word.chars().filter(char::is_ascii_digit).count() <= 3;
-    let texts = observed
-        .failed
-        .iter()
-        .flat_map(|(name, reason)| [name, reason]);
-    texts
-        .flat_map(|text| text.split_whitespace())
-        .filter(is_stable)
-        .collect()
 }

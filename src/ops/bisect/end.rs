@@ -6,12 +6,14 @@
 use std::path::{Path, PathBuf};
 
 use super::restore::Restorer;
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::context::Context;
 use crate::context::project::{self, Environment, find_manifest};
 use crate::formats::image::Image;
 use crate::model::Lock;
+use crate::model::lock::Package;
 use crate::model::manifest::parts::Parts;
+use crate::model::report::Reporter;
 use crate::ops::contents::{Contents, Prefer};
 use crate::ops::subject::{Subject, refuse_directory_of_versions};
 
@@ -31,8 +33,39 @@ pub struct End {
     pub lock: Lock,
     /// An end that is an image is tested as it is.
     pub image: Option<Image>,
-    /// The packages whose local files could not be found, so that no trial can be solved.
-    pub lacks_files_of: Vec<String>,
+    /// The packages whose local files are gone, as those of a source tree that has been edited. All
+    /// trials have the other end's.
+    pub borrowed: Vec<String>,
+}
+
+impl End {
+    /// Takes the `borrowed` packages from the other end.
+    pub fn borrow_from(&mut self, other: &Self, report: &dyn Reporter) -> Result<()> {
+        for name in &self.borrowed {
+            let problem = format!(
+                "the local files that {} has `{name}` from are not here",
+                self.label
+            );
+            let is_it = |package: &Package| package.name == *name;
+            let theirs = other.lock.packages.iter().find(|it| is_it(it));
+            let Some(theirs) = theirs.filter(|_| !other.borrowed.contains(name)) else {
+                return Err(Error::usage(problem).hint(
+                    "copy a wheel or an sdist into this directory; for a source tree or a patch, \
+                     give an environment that has it as one of the ends",
+                ));
+            };
+            report.warn(&format!(
+                "{problem}, so every trial has that of {}",
+                other.label
+            ));
+            self.lock.packages.retain(|package| !is_it(package));
+            self.lock.packages.push(theirs.clone());
+            for key in ["conda", "pypi"].map(|section| format!("{section}.{name}")) {
+                self.parts.set(&key, other.parts.get(&key).cloned());
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Given {
@@ -80,7 +113,7 @@ impl Given {
             parts: Parts::default(),
             lock: self.lock.clone(),
             image: self.image.clone(),
-            lacks_files_of: Vec::new(),
+            borrowed: Vec::new(),
         };
         if let Some(environment) = &self.environment {
             end.parts = environment.manifest.parts();
@@ -90,7 +123,7 @@ impl Given {
         let lender = self.lender(other).map(|path| Environment::load(&path));
         let lender = lender.transpose()?;
         let restorer = Restorer::new(context, &self.lock, lender.as_ref(), dir);
-        (end.parts, end.lacks_files_of) = match &self.image {
+        (end.parts, end.borrowed) = match &self.image {
             Some(image) => restorer.for_image(image)?,
             None => restorer.for_lock(&self.label, other.image.as_ref())?,
         };

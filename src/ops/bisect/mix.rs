@@ -20,6 +20,7 @@ use crate::model::lock::{Package, Source};
 use crate::model::manifest::parts::Parts;
 use crate::model::tree::Node;
 use crate::model::{Finding, Lock, PackageName};
+use crate::ops::changes::{Change, package_changes};
 
 pub struct Mixer<'a> {
     pub context: &'a Context,
@@ -44,6 +45,15 @@ pub enum Solved {
     Not(String),
 }
 
+/// Which of the packages that could change, and are not asked to, must stay.
+#[derive(Clone, Copy)]
+enum Hold {
+    None,
+    /// The conda packages that are built for one series of Python.
+    PythonBuilds,
+    All,
+}
+
 impl Mixer<'_> {
     /// One of the two ends, which needs no solve.
     pub fn end(&self, end: &End) -> Result<Mix> {
@@ -58,15 +68,44 @@ impl Mixer<'_> {
         Ok(Environment::new(manifest, self.manifest_path))
     }
 
+    /// The same with a lock that can be built, even if the end has borrowed a package.
+    pub fn buildable(&self, end: &End) -> Result<Mix> {
+        if end.borrowed.is_empty() {
+            return self.end(end);
+        }
+        let count = if std::ptr::eq(end, self.good) {
+            0
+        } else {
+            self.steps.len()
+        };
+        let solved = self.solve_watching(&(0..count).collect(), Hold::All, &RefCell::default());
+        let names = quoted(&end.borrowed, "and");
+        solved
+            .map_err(|error| error.context(format!("{}, with the other end's {names}", end.label)))
+    }
+
     pub fn solve(&self, set: &Set) -> Result<Solved> {
         if set.is_empty() || set.len() == self.steps.len() {
             let end = if set.is_empty() { self.good } else { self.bad };
-            return Ok(Solved::Mix(Box::new(self.end(end)?)));
+            return Ok(Solved::Mix(Box::new(self.buildable(end)?)));
         }
-        self.check_files()?;
+        // With another Python, a conda package needs another build, and would take the newest.
+        let mut bad_packages = self.bad.lock.packages.iter();
+        let (good, bad) = (&self.good.lock, &self.bad.lock);
+        if bad_packages
+            .any(|it| it.is_conda() && !is_python_abi(it) && follows_python(it, good, bad))
+        {
+            let solved = self.solve_holding(set, Hold::PythonBuilds)?;
+            if !matches!(solved, Solved::Not(_)) {
+                return Ok(solved);
+            }
+        }
+        self.solve_holding(set, Hold::None)
+    }
 
+    fn solve_holding(&self, set: &Set, hold: Hold) -> Result<Solved> {
         let moved = RefCell::new(Set::new());
-        match self.solve_watching(set, &moved) {
+        match self.solve_watching(set, hold, &moved) {
             Ok(mix) => Ok(match self.new_fault(&mix)? {
                 Some(fault) => Solved::Not(fault.message),
                 None => Solved::Mix(Box::new(mix)),
@@ -79,26 +118,23 @@ impl Mixer<'_> {
         }
     }
 
-    fn check_files(&self) -> Result<()> {
-        let ends = [self.good, self.bad];
-        let Some(end) = ends.iter().find(|end| !end.lacks_files_of.is_empty()) else {
-            return Ok(());
+    /// The dependencies that come or go with a set of changes, and are no changes themselves.
+    pub fn followers(&self, set: &Set) -> Result<Vec<Change>> {
+        let Solved::Mix(mix) = self.solve(set)? else {
+            return Ok(Vec::new());
         };
-        let names = quoted(&end.lacks_files_of, "and");
-        let message = format!(
-            "{} has {names} from local files that are not here",
-            end.label
-        );
-        Err(Error::usage(message).hint(
-            "copy a wheel or an sdist into this directory; for a source tree or a patch, give an \
-             environment that has it in place of that end",
-        ))
+        let mut changes = package_changes(&self.good.lock, &mix.lock);
+        changes.retain(|change| {
+            let comes_or_goes = change.from.is_none() || change.to.is_none();
+            comes_or_goes && self.step_of(&PackageName::new(&change.name)).is_none()
+        });
+        Ok(changes)
     }
 
     /// Fails as soon as the solver has `moved` a package that is not in the set.
-    fn solve_watching(&self, set: &Set, moved: &RefCell<Set>) -> Result<Mix> {
+    fn solve_watching(&self, set: &Set, hold: Hold, moved: &RefCell<Set>) -> Result<Mix> {
         let environment = self.environment(&self.parts(set))?;
-        let (packages, constraints) = self.packages(set);
+        let (packages, constraints) = self.packages(set, hold);
         let mut inputs = environment.inputs()?;
         if !self
             .good
@@ -169,7 +205,7 @@ impl Mixer<'_> {
     }
 
     /// The files that the solver should prefer, and the versions that it must keep to.
-    fn packages(&self, set: &Set) -> (Vec<Package>, Constraints) {
+    fn packages(&self, set: &Set, hold: Hold) -> (Vec<Package>, Constraints) {
         let (good, bad) = (&self.good.lock, &self.bad.lock);
         let names = good.packages.iter().chain(&bad.packages);
         let mut packages = Vec::new();
@@ -187,8 +223,13 @@ impl Mixer<'_> {
             for package in chosen.into_iter().flatten() {
                 packages.push(package.clone());
                 let pin = format!("{} =={}", package.name, package.version);
+                let is_held = match hold {
+                    Hold::None => false,
+                    Hold::PythonBuilds => package.is_conda() && follows_python(package, good, bad),
+                    Hold::All => true,
+                };
                 match &package.source {
-                    _ if is_free || is_python_abi(package) => {}
+                    _ if (is_free && !is_held) || is_python_abi(package) => {}
                     Source::Pypi { .. } => constraints.pypi.push(pin),
                     Source::Conda { .. } if is_asked && !follows_python(package, good, bad) => {
                         let build = package.conda_build().unwrap_or("*");
@@ -209,12 +250,11 @@ impl Mixer<'_> {
                 return false;
             };
             let before = packages_named(&self.good.lock, name);
-            let is_build_only = step.change.from == step.change.to;
             packages_named(lock, name).into_iter().any(|now| {
                 let was = before.iter().find(|was| was.is_conda() == now.is_conda());
                 was.is_some_and(|was| {
                     was.version != now.version
-                        || (is_build_only && now.is_conda() && was.source != now.source)
+                        || (step.is_build_only && now.is_conda() && was.source != now.source)
                 })
             })
         };

@@ -2,11 +2,12 @@
 //!
 //! `end` reads the two arguments, with the help of `restore`, and `steps` lists the changes between
 //! them. `bisection` tests both ends. Then `search` chooses sets of changes, and `trials` tries each:
-//! `mix` solves it, and `tester` builds and tests it.
+//! `mix` solves it, and `tester` builds and tests it. `observed` judges the result.
 
 mod bisection;
 mod end;
 mod mix;
+mod observed;
 mod quiet;
 mod restore;
 mod search;
@@ -35,7 +36,7 @@ use end::Given;
 use mix::Mixer;
 use quiet::Quiet;
 use search::{Set, Verdict};
-use trials::Record;
+use trials::{Record, Trial};
 
 #[derive(Serialize)]
 pub struct Bisected {
@@ -43,6 +44,11 @@ pub struct Bisected {
     pub culprits: Vec<Change>,
     /// The culprits cannot be solved without these.
     pub needed: Vec<Change>,
+    /// The dependencies that come or go with those, which may be what matters.
+    pub dependencies: Vec<Change>,
+    /// Whether some part of the culprits could be built, and not tested. That part may be enough.
+    #[serde(skip)]
+    pub may_be_fewer: bool,
     /// All changes from the good end to the bad one.
     pub changes: Vec<Change>,
     /// The images that were tested, apart from the two ends.
@@ -77,14 +83,16 @@ pub fn bisect(context: &Context, options: &BisectOptions) -> Result<Bisected> {
         record = Record::default();
         remove_tree(&dir)?;
     } else {
-        let done = count(record.tested(), "trial");
+        let done = count(record.ends.len() + record.tested(), "test");
         let what = format!("after {done}; `--fresh` starts again");
         context.report.status("Resuming", &what);
     }
     create_dir_all(&dir)?;
 
-    let good = given[0].to_end(context, &given[1], &dir.join("good"))?;
-    let bad = given[1].to_end(context, &given[0], &dir.join("bad"))?;
+    let mut good = given[0].to_end(context, &given[1], &dir.join("good"))?;
+    let mut bad = given[1].to_end(context, &given[0], &dir.join("bad"))?;
+    good.borrow_from(&bad, &*context.report)?;
+    bad.borrow_from(&good, &*context.report)?;
     let steps = steps::between(&good, &bad, options.argv.is_empty())?;
     let mut reusable = reuse::named(context, options.reuse)?;
     for image in [&good, &bad]
@@ -113,7 +121,7 @@ pub fn bisect(context: &Context, options: &BisectOptions) -> Result<Bisected> {
     Record::remove(&dir);
 
     let changes = |set: &Set| Vec::from_iter(set.iter().map(|it| steps[*it].change.clone()));
-    let show = |trial: &trials::Trial| ShownTrial {
+    let show = |trial: &Trial| ShownTrial {
         changes: changes(&trial.changes)
             .into_iter()
             .map(|it| it.name)
@@ -127,7 +135,18 @@ pub fn bisect(context: &Context, options: &BisectOptions) -> Result<Bisected> {
         .map(show)
         .partition(|it| it.result == Verdict::Skipped);
     let (culprits, needed) = found.clone().unwrap_or_default();
+    let dependencies = match found {
+        Ok(_) => mixer.followers(&(&culprits | &needed))?,
+        Err(_) => Vec::new(),
+    };
+    let is_untested_part = |trial: &Trial| {
+        trial.verdict == Verdict::Skipped
+            && trial.logs.is_some()
+            && trial.changes.is_subset(&culprits)
+    };
     Ok(Bisected {
+        dependencies,
+        may_be_fewer: record.trials.iter().any(is_untested_part),
         culprits: changes(&culprits),
         needed: changes(&needed),
         changes: steps.iter().map(|step| step.change.clone()).collect(),
@@ -146,18 +165,21 @@ fn work_dir(manifest: &Path, ends: &[Given; 2], options: &BisectOptions) -> Resu
         let id = manifest.and_then(|it| image_id(it, &end.lock).ok());
         (&end.lock, id, end.image.as_ref().map(|image| image.seal))
     });
-    // A script among the command's words may have been edited.
-    let words = options.argv.iter().map(|word| {
-        let stamp = Path::new(word).is_file().then(|| stamp(word.as_ref()));
-        (word.as_encoded_bytes(), stamp)
-    });
+    let words = Vec::from_iter(options.argv.iter().map(|word| word.as_encoded_bytes()));
+    // The program or its script may have been edited. A later word may name what it writes.
+    let script = options
+        .argv
+        .iter()
+        .take(2)
+        .map(Path::new)
+        .find(|path| path.is_file());
     let smoke = &options.smoke;
     let place = (
         smoke.launcher_kind,
         smoke.no_device,
         Sha256::of_file(manifest).ok(),
     );
-    let id = Sha256::of_json(&(ends, Vec::from_iter(words), place)).short();
+    let id = Sha256::of_json(&(ends, words, script.map(stamp), place)).short();
 
     let root = project_root(&manifest.with_file_name(""));
     let dir = state_dir(&root)?.join("bisect");
@@ -165,11 +187,9 @@ fn work_dir(manifest: &Path, ends: &[Given; 2], options: &BisectOptions) -> Resu
     Ok(dir.canonicalize().on("find", &dir)?.join(id))
 }
 
-fn with_resuming_hint(mut error: Error) -> Error {
-    let resume = "the same command goes on from here";
-    error.hint = match (error.kind, error.hint) {
-        (ErrorKind::Interrupted, None) => Some(resume.to_owned()),
-        (_, hint) => hint.map(|hint| hint.replace("`envbuild smoke`", "`envbuild bisect`")),
-    };
+fn with_resuming_hint(error: Error) -> Error {
+    if error.kind == ErrorKind::Interrupted && error.hint.is_none() {
+        return error.hint("the same command goes on from here");
+    }
     error
 }

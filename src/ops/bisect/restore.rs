@@ -67,6 +67,11 @@ impl<'a> Restorer<'a> {
         if let Some(origin) = origin {
             let what = format!("`{}` for the settings that {label} lacks", origin.display());
             self.context.report.status("Using", &what);
+        } else {
+            let warning = format!(
+                "there is no manifest for {label}, so it has no `[env]` and only the built-in tests"
+            );
+            self.context.report.warn(&warning);
         }
 
         let is_locked = |key: &str| LOCKED_SETTINGS.iter().any(|start| key.starts_with(start));

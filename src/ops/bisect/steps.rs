@@ -29,6 +29,8 @@ pub struct Step {
     pub keys: Vec<String>,
     /// A conda package and a Python package of one name change together.
     pub package: Option<PackageName>,
+    /// The package keeps its version.
+    pub is_build_only: bool,
 }
 
 /// Whatever others may need comes first, so that each start of the list is likely to be solvable:
@@ -98,14 +100,21 @@ fn setting_step(key: &str, old: Option<&toml::Value>, new: Option<&toml::Value>)
             .unwrap_or(value);
         value.as_str().map_or(value.to_string(), str::to_owned)
     };
+    // This is how `diff` names it, and conda has a package `mpi` too.
+    let name = if has_other_version && old.and(new).is_some() {
+        format!("{key}.version")
+    } else {
+        key.to_owned()
+    };
     Step {
         change: Change {
-            name: key.to_owned(),
+            name,
             from: old.map(text),
             to: new.map(text),
         },
         keys: vec![key.to_owned()],
         package: None,
+        is_build_only: false,
     }
 }
 
@@ -126,6 +135,13 @@ fn package_step(name: PackageName, ends: [&End; 2], settings: [&Described; 2]) -
         keys.insert("environment.python".to_owned());
     }
 
+    if ends
+        .iter()
+        .flat_map(|end| &end.borrowed)
+        .any(|it| name.is(it))
+    {
+        return None;
+    }
     let is_named = |end: &End| keys.iter().any(|key| end.parts.get(key).is_some());
     let has_changed = if old.is_empty() || new.is_empty() {
         is_named(ends[usize::from(old.is_empty())])
@@ -142,25 +158,42 @@ fn package_step(name: PackageName, ends: [&End; 2], settings: [&Described; 2]) -
                 .inputs
                 .agree_on(&bad.inputs, &format!("patches.{name}"))
     };
-    let version = |packages: &[&Package], other: &[&Package]| {
-        let moved = packages
-            .iter()
-            .find(|it| !other.iter().any(|same| same.source == it.source));
-        Some(moved.or(packages.last())?.version.clone())
+    let [from, to] = [changed_among(&old, &new), changed_among(&new, &old)];
+    let is_build_only = from.zip(to).is_some_and(|(a, b)| a.version == b.version);
+    let describe = |package: &Package| match build_of(package).filter(|_| is_build_only) {
+        Some(build) if from.map(build_of) != to.map(build_of) => {
+            format!("{} ({build})", package.version)
+        }
+        _ => package.version.clone(),
     };
     has_changed.then(|| Step {
         change: Change {
-            name: new
-                .iter()
-                .chain(&old)
-                .next()
-                .map_or(name.to_string(), |it| it.name.clone()),
-            from: version(&old, &new),
-            to: version(&new, &old),
+            name: to.or(from).map_or(name.to_string(), |it| it.name.clone()),
+            from: from.map(describe),
+            to: to.map(describe),
         },
+        is_build_only,
         keys: Vec::from_iter(keys),
         package: Some(name),
     })
+}
+
+/// Of a conda package and a Python package with one name, the one that `others` lack.
+fn changed_among<'l>(packages: &[&'l Package], others: &[&Package]) -> Option<&'l Package> {
+    let is_kept = |package: &Package| others.iter().any(|it| it.source == package.source);
+    let changed = packages.iter().find(|package| !is_kept(package));
+    changed.or(packages.last()).copied()
+}
+
+/// What tells two builds of one version apart.
+fn build_of(package: &Package) -> Option<String> {
+    let digest = match (&package.source, package.conda_build()) {
+        (_, Some(build)) => return Some(build.to_owned()),
+        (Source::Git { commit, .. }, _) => commit.clone(),
+        (Source::Tree { nar_hash }, _) => Sha256::of(nar_hash).to_string(),
+        _ => package.archive()?.sha256.to_string(),
+    };
+    digest.get(..8).map(str::to_owned)
 }
 
 /// What an entry says that the locked file does not show.

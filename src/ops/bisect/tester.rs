@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use super::mix::Mix;
+use super::observed::{BUILD, COMMAND, Observed, Problem, exited_with};
 use crate::base::fs::create_dir_all;
 use crate::base::process::end_on_next_signal;
-use crate::base::text::tail;
 use crate::base::threads::with_workers;
 use crate::base::{ErrorKind, IoContext, Result};
 use crate::context::Context;
@@ -24,23 +22,11 @@ use crate::model::manifest::Launcher;
 use crate::model::receipt::Status;
 use crate::ops::smoke::{SmokeOptions, check_processor, new_task};
 
-/// What stands for a test's name if the image cannot be built, and for the user's command. No
-/// test's name has a space.
-pub const BUILD: &str = "the build";
-pub const COMMAND: &str = "the command";
-
 /// With this exit code, a command says that it cannot tell, as it does for `git bisect`.
 const CANNOT_TELL: u8 = 125;
 
 /// How much of the end of a command's output is searched for its last line.
 const TAIL_BYTES: u64 = 4096;
-
-/// What went wrong in a trial. Each map has the reasons, by the tests' names.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Observed {
-    pub failed: BTreeMap<String, String>,
-    pub not_run: BTreeMap<String, String>,
-}
 
 pub struct Tester<'a> {
     pub context: &'a Context,
@@ -56,25 +42,21 @@ impl Tester<'_> {
     /// Builds and tests a mix, with its logs in `dir`. If there are any, `only` those tests run.
     pub fn try_mix(&self, mix: &Mix, only: &[String], dir: &Path) -> Result<Observed> {
         let path = dir.join("trial.sqfs");
-        let mut observed = Observed::default();
-        match self.build(mix, &path) {
-            Err(error) if error.kind == ErrorKind::Refused => {
-                observed.failed.insert(BUILD.to_owned(), error.message);
-            }
-            Err(error) => return Err(error),
-            Ok(()) if only == [BUILD] => {}
-            Ok(()) => {
-                let tested = Image::open(&path).and_then(|image| {
-                    let tested = self.try_image(&image, only, dir);
-                    remove_copy(self.context, &image).ok();
-                    tested
-                });
-                std::fs::remove_file(&path).ok();
-                return tested;
-            }
-        }
+        let observed = match self.build(mix, &path) {
+            Err(error) if error.kind == ErrorKind::Refused => Ok(Observed {
+                failed: vec![Problem::new(BUILD, error.message, "")],
+                not_run: Vec::new(),
+            }),
+            Err(error) => Err(error),
+            Ok(()) if only == [BUILD] => Ok(Observed::default()),
+            Ok(()) => Image::open(&path).and_then(|image| {
+                let observed = self.try_image(&image, only, dir);
+                remove_copy(self.context, &image).ok();
+                observed
+            }),
+        };
         std::fs::remove_file(&path).ok();
-        Ok(observed)
+        observed
     }
 
     /// Neither the version rules nor the audit can refuse it, since the test is to decide.
@@ -134,44 +116,40 @@ impl Tester<'_> {
         session.run(self.context, true, &mut results, &|_| ())?;
         let mut observed = Observed::default();
         for test in results {
-            let reason = test.outcome.reason.unwrap_or_default();
-            match test.outcome.status {
-                Status::Passed => None,
-                Status::NotRun => observed.not_run.insert(test.name, reason),
-                Status::Failed => {
-                    let reason = with_last_line(reason, &test.outcome.output);
-                    observed.failed.insert(test.name, reason)
-                }
-            };
+            let outcome = test.outcome;
+            let problem = Problem::new(
+                &test.name,
+                outcome.reason.unwrap_or_default(),
+                &outcome.output,
+            );
+            match outcome.status {
+                Status::Passed => {}
+                Status::NotRun => observed.not_run.push(problem),
+                Status::Failed => observed.failed.push(problem),
+            }
         }
         Ok(observed)
     }
 }
 
-fn observe_command(code: u8, log: &Path) -> Result<Observed> {
-    let read_end = || {
-        let mut file = File::open(log)?;
-        let start = file.metadata()?.len().saturating_sub(TAIL_BYTES);
-        file.seek(SeekFrom::Start(start))?;
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).map(|_| bytes)
-    };
-    let output = read_end().on("read", log)?;
-    let reason = format!("it exited with {code}");
-    let reason = with_last_line(reason, &String::from_utf8_lossy(&output));
-
+fn observe_command(code: Option<u8>, log: &Path) -> Result<Observed> {
+    let output = end_of(log).on("read", log)?;
+    let reason = code.map_or("its job reached the time limit".to_owned(), exited_with);
+    let problem = Problem::new(COMMAND, reason, &String::from_utf8_lossy(&output));
     let mut observed = Observed::default();
     match code {
-        0 => None,
-        CANNOT_TELL => observed.not_run.insert(COMMAND.to_owned(), reason),
-        _ => observed.failed.insert(COMMAND.to_owned(), reason),
-    };
+        Some(0) => {}
+        Some(CANNOT_TELL) => observed.not_run.push(problem),
+        _ => observed.failed.push(problem),
+    }
     Ok(observed)
 }
 
-fn with_last_line(reason: String, output: &str) -> String {
-    match tail(output.trim_end(), 1).trim() {
-        "" => reason,
-        line => format!("{reason}: {line}"),
-    }
+fn end_of(log: &Path) -> io::Result<Vec<u8>> {
+    let mut file = File::open(log)?;
+    let start = file.metadata()?.len().saturating_sub(TAIL_BYTES);
+    file.seek(SeekFrom::Start(start))?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

@@ -3,22 +3,23 @@
 //! The search is deterministic. So after Ctrl-C it starts again from the beginning, and gets the
 //! answers that are on record at no cost.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::end::End;
 use super::mix::{Mix, Mixer, Solved};
+use super::observed::{Observed, Problem};
 use super::search::{Oracle, Set, Verdict};
-use super::tester::{BUILD, COMMAND, Observed, Tester};
+use super::tester::Tester;
 use crate::base::Result;
 use crate::base::fs::remove_tree;
 use crate::base::temp::write_json;
-use crate::base::text::{count, some_of};
+use crate::base::text::some_of;
 use crate::model::report::Reporter;
 
 const RECORD_FILE: &str = "trials.json";
+/// A solver's explanation can fill pages. `--json` has all of it.
+const REASON_WIDTH: usize = 240;
 
 /// What has been found out so far.
 #[derive(Default, Serialize, Deserialize)]
@@ -69,8 +70,8 @@ pub struct Trials<'a> {
     pub report: &'a dyn Reporter,
     pub mixer: &'a Mixer<'a>,
     pub tester: &'a Tester<'a>,
-    /// The tests that fail at the bad end alone.
-    pub watched: Vec<String>,
+    /// The failures of the bad end alone.
+    pub watched: Vec<Problem>,
     pub dir: &'a Path,
     pub record: &'a mut Record,
     /// The set that was solved last, which is usually the next to be tested.
@@ -78,19 +79,26 @@ pub struct Trials<'a> {
 }
 
 impl Trials<'_> {
+    /// The last ones come first, since they are what tells one trial from the next.
     fn names(&self, set: &Set) -> String {
-        let steps = self.mixer.steps;
-        some_of(&Vec::from_iter(
-            set.iter().map(|it| &steps[*it].change.name),
-        ))
+        let names = set
+            .iter()
+            .rev()
+            .map(|it| &self.mixer.steps[*it].change.name);
+        some_of(&Vec::from_iter(names))
     }
 
-    /// The end that has just this set of changes, if a trial would give the same image as it did.
-    fn end_with(&self, set: &Set) -> Option<Verdict> {
-        let is_rebuilt = |end: &End| end.image.is_none();
-        if set.is_empty() && is_rebuilt(self.mixer.good) {
+    /// What an end gave, if a trial of this set would only repeat it. An image may differ from its
+    /// rebuilt copy, and a failure that no trial has shown may have been chance.
+    fn verdict_of_end(&self, set: &Set) -> Option<Verdict> {
+        let Mixer {
+            good, bad, steps, ..
+        } = self.mixer;
+        let mut verdicts = self.record.trials.iter().map(|trial| trial.verdict);
+        let is_confirmed = verdicts.any(|verdict| verdict == Verdict::Failed);
+        if set.is_empty() && good.image.is_none() {
             Some(Verdict::Passed)
-        } else if set.len() == self.mixer.steps.len() && is_rebuilt(self.mixer.bad) {
+        } else if set.len() == steps.len() && bad.image.is_none() && is_confirmed {
             Some(Verdict::Failed)
         } else {
             None
@@ -98,9 +106,10 @@ impl Trials<'_> {
     }
 
     fn skip(&mut self, set: &Set, reason: String) -> Result<()> {
-        let first_lines = Vec::from_iter(reason.lines().take(3).map(str::trim)).join(" ");
-        let what = format!("{}: {first_lines}", self.names(set));
-        self.report.status("Skipped", &what);
+        let line = Vec::from_iter(reason.split_whitespace()).join(" ");
+        let line = console::truncate_str(&line, REASON_WIDTH, "…");
+        self.report
+            .status("Skipped", &format!("{}: {line}", self.names(set)));
         self.add(set, Verdict::Skipped, Some(reason), None)
     }
 
@@ -136,34 +145,6 @@ impl Trials<'_> {
         }
         Ok(false)
     }
-
-    fn judge(&self, observed: &Observed) -> (Verdict, Option<String>) {
-        let watched_in = |tests: &BTreeMap<String, String>| {
-            let mut found = tests.iter().filter(|(name, _)| self.watched.contains(name));
-            found.next().map(|(name, reason)| describe(name, reason))
-        };
-        if let Some(failure) = watched_in(&observed.failed) {
-            return (Verdict::Failed, Some(failure));
-        }
-        // Any other failure, as of the build, has kept the watched tests from running.
-        let other = observed.failed.iter().next();
-        match other
-            .map(|(name, reason)| describe(name, reason))
-            .or(watched_in(&observed.not_run))
-        {
-            Some(reason) => (Verdict::Skipped, Some(reason)),
-            None => (Verdict::Passed, None),
-        }
-    }
-}
-
-/// What a test, the build or the command has said.
-pub fn describe(name: &str, reason: &str) -> String {
-    match name {
-        COMMAND => reason.to_owned(),
-        BUILD => format!("it cannot be built: {reason}"),
-        _ => format!("`{name}`: {reason}"),
-    }
 }
 
 impl Oracle for Trials<'_> {
@@ -182,7 +163,7 @@ impl Oracle for Trials<'_> {
 
     fn test(&mut self, set: &Set) -> Result<Verdict> {
         let known = self.record.trial(set).map(|trial| trial.verdict);
-        if let Some(verdict) = known.or(self.end_with(set)) {
+        if let Some(verdict) = known.or(self.verdict_of_end(set)) {
             return Ok(verdict);
         }
         let Some((_, mix)) = self.solved.take().filter(|(it, _)| it == set) else {
@@ -190,16 +171,21 @@ impl Oracle for Trials<'_> {
         };
 
         let number = self.record.tested() + 1;
-        let all = count(self.mixer.steps.len(), "change");
-        let mut what = format!("{} of {all}", set.len());
-        if !set.is_empty() {
-            what += &format!(": {}", self.names(set));
-        }
+        let all = self.mixer.steps.len();
+        let what = match set.len() {
+            0 => "none of the changes, to confirm the good end".to_owned(),
+            len if len == all => "all of the changes, to confirm the bad end".to_owned(),
+            len => format!("{len} of {all} changes: {}", self.names(set)),
+        };
         self.report.status(&format!("Trial {number}"), &what);
 
         let logs = self.dir.join(format!("trial-{number}"));
         remove_tree(&logs)?;
-        let (verdict, reason) = self.judge(&self.tester.try_mix(&mix, &self.watched, &logs)?);
+        let only = Vec::from_iter(self.watched.iter().map(|it| it.test.clone()));
+        let (verdict, reason) = self
+            .tester
+            .try_mix(&mix, &only, &logs)?
+            .judge(&self.watched);
         let verb = match verdict {
             Verdict::Passed => "Passed",
             Verdict::Failed => "Failed",

@@ -34,6 +34,10 @@ pub struct SchedulerExit {
 }
 
 impl SchedulerExit {
+    pub fn has_reached_time_limit(&self) -> bool {
+        self.job.cause == Some(EndCause::TimeLimit)
+    }
+
     /// Whether the scheduler has ended the job, or lost it.
     pub fn was_cut_off(&self) -> bool {
         self.job.cause.is_some() || self.cancellation.is_some()
@@ -49,8 +53,8 @@ impl SchedulerExit {
         let incomplete =
             |what: &str| Error::new(ErrorKind::Incomplete, format!("the job {what}{on_hosts}"));
 
-        let run_again = "run `envbuild smoke` again";
-        let check_node = "check that node, and run `envbuild smoke` again";
+        let run_again = "run the command again";
+        let check_node = "check that node, and run the command again";
         let refused = || Error::outside(format!("{} refused the job", self.kind));
 
         let cause = self.job.cause.or_else(|| self.guess_cause(has_started));
@@ -68,7 +72,7 @@ impl SchedulerExit {
             }
             (_, Some(EndCause::TaskKilled)) => {
                 Error::new(ErrorKind::Incomplete, "a task of the job was killed")
-                    .hint("check that its node has enough memory, and run `envbuild smoke` again")
+                    .hint("check that its node has enough memory, and run the command again")
             }
             (_, Some(EndCause::CannotStart)) if self.printed.contains(WRONG_PROCESSOR) => {
                 Error::outside("the job's nodes have another processor than the tests need")
@@ -80,7 +84,7 @@ impl SchedulerExit {
                 refused().hint("ask for less, with `--nodes` or `--gpus`")
             }
             _ if has_started || self.job.has_run => incomplete("ended early").hint(check_node),
-            _ => refused().hint("check `[launcher]`; `--dry-run` prints the command"),
+            _ => refused().hint("check `[launcher]`; `-v` prints the command"),
         };
 
         let mut evidence = tail(&self.printed, QUOTED_LINES);
