@@ -181,7 +181,8 @@ def pull_both_releases() -> None:
 def bisect_forty_changes() -> None:
     """Counts the runs of the command, for a culprit at each of several places."""
     names = [f"part{number:02}" for number in range(40)]
-    os.makedirs("bisect/index", exist_ok=True)
+    remove("bisect")
+    os.makedirs("bisect/index")
     for version in ("1", "2"):
         for name in names:
             with zipfile.ZipFile(f"bisect/index/{name}-{version}-py3-none-any.whl", "w") as wheel:
@@ -226,12 +227,20 @@ def quick_round(mount: str) -> None:
         envbuild("audit", "images/env.sqfs")
 
 
+def has_started(child: int) -> bool:
+    """Until a child starts its own program, it shows all of envbuild's memory as its own."""
+    with suppress(OSError):
+        return not os.path.samefile(f"/proc/{child}/exe", ENVBUILD)
+    return False
+
+
 def resident(process: int) -> int:
     """In kB, with its descendants. Shared pages count once."""
     with suppress(OSError, IndexError):
         own = int(Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
         lists = Path(f"/proc/{process}/task").glob("*/children")
-        return own + sum(resident(int(child)) for children in lists for child in children.read_text().split())
+        children = [int(child) for listed in lists for child in listed.read_text().split()]
+        return own + sum(resident(child) for child in children if has_started(child))
     return 0
 
 

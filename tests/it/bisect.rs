@@ -116,6 +116,22 @@ fn ends_that_leave_nothing_to_find_say_why() {
 }
 
 #[test]
+fn the_change_that_breaks_the_build_is_found() {
+    let project = two_ends("");
+    let replace = "[image]\nreplace = [{ file = 'share/c', old = '1', new = '3' }]\n";
+    project
+        .append("good.toml", replace)
+        .append("bad.toml", replace);
+    assert_eq!(
+        culprits(&bisect(&project, "good bad", "true").exits(0)),
+        ["c"]
+    );
+    bisect(&project, "bad good", "true")
+        .exits(1)
+        .says("`bad` could not be tested: it cannot be built");
+}
+
+#[test]
 fn a_failure_that_only_a_mix_has_or_that_does_not_come_again_is_not_blamed() {
     let project = two_ends("");
     let script = "cd $ENVBUILD_PREFIX/share

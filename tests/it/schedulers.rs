@@ -52,6 +52,12 @@ fn slurm_runs_the_tests_on_each_node_and_two_ranks_across_them() {
     assert_eq!(ran.tests(), expected);
     assert!(!project.path("images/env.sqfs.logs").exists());
 
+    let bisect =
+        "bisect images/env.sqfs env --launcher slurm -- sh -c 'echo $SLURMD_NODENAME; exit 9'";
+    run(&mut slurm.envbuild(bisect))
+        .exits(1)
+        .says("it exited with 9: node");
+
     project.write("node2/fails", "");
     run(&mut slurm.envbuild("smoke images/env.sqfs --nodes 2"))
         .exits(1)

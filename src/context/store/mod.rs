@@ -1,9 +1,10 @@
 //! What envbuild keeps between runs: the cache, and a private directory on the local disk.
 //!
 //! `keys` lists everything that is kept, with its directory and its key. `cache` stores archives
-//! and small JSON values. `pack` and `pack_writer` add prepared packages to it, and `unedited` reads
-//! one through an edited copy. `local` manages the local directory, and `lease` tells what in it is
-//! in use. `directory` unpacks a package as plain files, and `usage` measures and prunes it all.
+//! and small JSON values. `pack` and `pack_writer` add prepared packages to it, and `unedited`
+//! reads one through an edited copy. `local` manages the local directory, and `lease` tells what in
+//! it is in use. `directory` unpacks a package as plain files, and `usage` measures and prunes it
+//! all.
 
 mod cache;
 mod directory;

@@ -4,7 +4,7 @@
 //!
 //! | Part | Holds |
 //! |---|---|
-//! | Piece | A segment of squashfs blocks; the index, as JSON in zstd; padding; the index's length |
+//! | Piece | A segment of squashfs blocks; the index, as JSON in zstd; padding; its length |
 //! | Trailer | The piece's digest, the pack's key, and a CRC-32 of all before it |
 
 use std::fs::File;

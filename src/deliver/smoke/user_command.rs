@@ -1,4 +1,5 @@
-//! Runs a user's command in an image as `envbuild run` does, here or as a job, and keeps its output.
+//! Runs a user's command in an image as `envbuild run` does, here or as a job, and keeps its
+//! output.
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! Applies the manifest's `exclude` and `replace`, and envbuild's own edits.
 //!
-//! A pack that they touch is copied without the excluded files. Only dropping those from the file table
-//! would leave their bytes in the image's blocks.
+//! A pack that they touch is copied without the excluded files. Only dropping those from the file
+//! table would leave their bytes in the image's blocks.
 
 use std::collections::BTreeSet;
 

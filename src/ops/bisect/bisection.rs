@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::end::End;
 use super::mix::Mixer;
-use super::observed::{COMMAND, Observed, Problem};
+use super::observed::{BUILD, COMMAND, Observed, Problem};
 use super::search::{Found, Set, search};
 use super::tester::Tester;
 use super::trials::{Record, Trials};
@@ -166,6 +166,10 @@ impl<'a> Bisection<'a> {
     fn no_difference(&self, [good, bad]: &[Observed; 2]) -> Error {
         let (good_label, bad_label) = (&self.mixer.good.label, &self.mixer.bad.label);
         let logs = format!("the logs are in `{}`", self.dir.display());
+        if let Some(failure) = good.failed.iter().find(|failure| failure.test == BUILD) {
+            let message = format!("{good_label} could not be tested: {failure}");
+            return Error::refused(message).hint("give a good end that builds, or its image");
+        }
         if good.failed.is_empty() && bad.failed.is_empty() {
             if let Some(not_run) = bad.not_run.first() {
                 let message = format!("{bad_label} could not be tested in full: {not_run}");

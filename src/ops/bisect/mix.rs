@@ -118,7 +118,7 @@ impl Mixer<'_> {
         }
     }
 
-    /// The dependencies that come or go with a set of changes, and are no changes themselves.
+    /// The dependencies that come or go with a set of changes, and are not among them.
     pub fn followers(&self, set: &Set) -> Result<Vec<Change>> {
         let Solved::Mix(mix) = self.solve(set)? else {
             return Ok(Vec::new());
@@ -126,7 +126,8 @@ impl Mixer<'_> {
         let mut changes = package_changes(&self.good.lock, &mix.lock);
         changes.retain(|change| {
             let comes_or_goes = change.from.is_none() || change.to.is_none();
-            comes_or_goes && self.step_of(&PackageName::new(&change.name)).is_none()
+            let step = self.step_of(&PackageName::new(&change.name));
+            comes_or_goes && step.is_none_or(|position| !set.contains(&position))
         });
         Ok(changes)
     }

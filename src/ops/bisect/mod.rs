@@ -1,8 +1,8 @@
 //! `bisect`: finds the changes between a good and a bad stack that make a test fail.
 //!
 //! `end` reads the two arguments, with the help of `restore`, and `steps` lists the changes between
-//! them. `bisection` tests both ends. Then `search` chooses sets of changes, and `trials` tries each:
-//! `mix` solves it, and `tester` builds and tests it. `observed` judges the result.
+//! them. `bisection` tests both ends. Then `search` chooses sets of changes, and `trials` tries
+//! each: `mix` solves it, and `tester` builds and tests it. `observed` judges the result.
 
 mod bisection;
 mod end;

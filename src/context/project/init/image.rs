@@ -77,7 +77,8 @@ pub fn manifest_of(image: &Image, test_dir: &str) -> Result<(Table, Vec<TestFile
     Ok((document, files))
 }
 
-/// The image's manifest has `{site-packages}` spelled out, which would not follow a change of Python.
+/// The image's manifest has `{site-packages}` spelled out, which would not follow a change of
+/// Python.
 fn restore_site_packages(document: &mut Table, spelled_out: &str) {
     let mut pending = Vec::new();
     for (section, value) in document {
