@@ -116,6 +116,25 @@ fn ends_that_leave_nothing_to_find_say_why() {
 }
 
 #[test]
+fn a_runtime_of_the_site_is_a_change_and_a_lock_says_what_it_lacks() {
+    let project = two_ends("");
+    for (end, version) in [("good", "12.4"), ("bad", "12.6")] {
+        let cuda = format!("[cuda]\nversion = '{version}'\nfrom = 'site'\n");
+        project.append(&format!("{end}.toml"), &cuda);
+    }
+    project.run("lock good bad").exits(0);
+    project
+        .shell("mv lockfiles/good.lock old.lock; rm good.toml")
+        .exits(0);
+    let script = "grep -q 12.4 $ENVBUILD_PREFIX/meta/manifest.toml";
+    let ran = bisect(&project, "old.lock bad", script)
+        .exits(0)
+        .says("no `prefix` or `modules`");
+    let expected = json!([{ "name": "cuda.version", "from": "12.4", "to": "12.6" }]);
+    assert_eq!(ran.json()["culprits"], expected);
+}
+
+#[test]
 fn the_change_that_breaks_the_build_is_found() {
     let project = two_ends("");
     let replace = "[image]\nreplace = [{ file = 'share/c', old = '1', new = '3' }]\n";

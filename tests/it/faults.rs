@@ -289,7 +289,7 @@ fn a_faulty_registry_is_overcome_or_named() {
     let project = &mirrored.project;
     let registry = Registry::start(project, "");
     let server = &Server::start(Source::Server(registry.address.clone()));
-    project.run("up -o old.sqfs").exits(0);
+    project.run("up -o old").exits(0);
     mirrored.move_on();
     project.run("up").exits(0);
 
@@ -302,7 +302,7 @@ fn a_faulty_registry_is_overcome_or_named() {
         reset: "",
         result: "mine.sqfs",
     };
-    for request in ["POST ", "PATCH "] {
+    for request in ["POST ", "PUT "] {
         trial
             .struck(Fault::Throttle(0), request, u32::MAX)
             .exits(4)
@@ -318,7 +318,8 @@ fn a_faulty_registry_is_overcome_or_named() {
     let line = format!("pull {place}/env:2 -o mine.sqfs");
     let pull = Trial {
         line: &line,
-        reset: "cp old.sqfs mine.sqfs",
+        // With its end cut off, the old image gives no pieces, so the new one comes whole.
+        reset: "head -c -1 old >mine.sqfs",
         ..trial
     };
     pull.run("/manifests/2", &FAULTS);
@@ -418,7 +419,10 @@ fn a_read_error_in_a_pack_or_at_the_site_leaves_no_mark() {
     );
 
     let site = vec![project.path("mpi/lib/libsite.so").display().to_string()];
-    for paths in [cached_files(&project, "packs", module), site] {
+    // Python's pack is by far the largest, and would take many more reads.
+    let mut packs = cached_files(&project, "packs", "");
+    packs.retain(|path| std::fs::metadata(path).unwrap().len() < 100_000);
+    for paths in [packs, site] {
         let reset = "rm -r state/cache/memos";
         fail_each_read(&project, &paths, "build -j 1", reset, |_| {
             project.run("build").exits(0).never_says("damaged");

@@ -121,6 +121,8 @@ fn an_image_goes_through_a_registry_whole_and_signed() {
     };
     pull("--key other.pub").exits(1).says("another key");
     tamper(&project, &built);
+    // The image beside the output would give the spoilt piece.
+    project.shell("mv env-1.sqfs kept").exits(0);
     pull("").exits(1).says("does not have the digest");
     tamper(
         &project,
@@ -130,6 +132,7 @@ fn an_image_goes_through_a_registry_whole_and_signed() {
         .exits(1)
         .says("does not have the digest");
     assert!(!project.path("again.sqfs").exists() && !project.path("again.sqfs.partial").exists());
+    project.shell("mv kept env-1.sqfs").exits(0);
     project.edit("env-1.sqfs.smoke.json", "interpreter", "interpretor");
     project
         .run("verify env-1.sqfs --key key.pub")

@@ -22,6 +22,8 @@ const BUILD_KEYS: [&str; 3] = ["env", "config-settings", "patches"];
 /// The settings that a lock records, or how their keys start.
 const LOCKED_SETTINGS: [&str; 5] = ["conda.", "pypi.", "substitute.", "index.", "channels"];
 
+const RUNTIMES: [&str; 3] = ["rocm", "cuda", "mpi"];
+
 pub struct Restorer<'a> {
     context: &'a Context,
     lock: &'a Lock,
@@ -77,18 +79,27 @@ impl<'a> Restorer<'a> {
         let is_locked = |key: &str| LOCKED_SETTINGS.iter().any(|start| key.starts_with(start));
         parts.settings.retain(|key, _| !is_locked(key));
         for (key, node) in self.parse(&self.locked_settings())?.settings {
-            let is_runtime = matches!(key.as_str(), "rocm" | "cuda" | "mpi");
-            // A runtime's section says more than the lock does, such as its modules.
-            let says_the_same = |field: &str| {
-                let text = |node: &Node| Some(node.get(field)?.to_toml());
-                parts.get(&key).map(text) == Some(text(&node))
-            };
-            if !(is_runtime && (self.lender_agrees_on(&key) || says_the_same("version"))) {
-                parts.set(&key, Some(node));
+            if RUNTIMES.contains(&key.as_str()) {
+                // The section at hand says more than the lock does, such as its modules.
+                let version = |node: &Node| Some(node.get("version")?.to_toml());
+                if self.lender_agrees_on(&key)
+                    || parts.get(&key).map(version) == Some(version(&node))
+                {
+                    continue;
+                }
+                if self.lock.site.iter().any(|provided| provided.name == key) {
+                    self.context.report.warn(&format!(
+                        "{label} has only the version of the site's `[{key}]`, and no `prefix` or \
+                         `modules`; give its image or its environment to test with those"
+                    ));
+                }
             }
+            parts.set(&key, Some(node));
         }
-        for runtime in ["rocm", "cuda"] {
-            if self.lock.inputs.line(runtime).is_none() {
+        for runtime in RUNTIMES {
+            // A lock has no line for the site's MPI.
+            let would_have_line = runtime != "mpi" || self.lent_inputs.line(runtime).is_some();
+            if would_have_line && self.lock.inputs.line(runtime).is_none() {
                 parts.set(runtime, None);
             }
         }

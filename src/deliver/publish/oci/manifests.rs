@@ -70,12 +70,15 @@ impl OciClient<'_> {
     /// Every repository in the registry. Many public registries refuse to list them.
     pub fn catalog(&self) -> Result<Vec<String>> {
         let url = self.base.join("_catalog").unwrap_or(self.base.clone());
-        self.list_all_pages(url, "repositories")?
-            .map_err(|refusal| {
-                let mut error = self.refused("list", &refusal);
+        let listed = self.list_all_pages(url, "repositories");
+        let listed = listed.and_then(|names| names.map_err(|it| self.refused("list", &it)));
+        listed.map_err(|mut error| {
+            // An error with a cause is the network's, and no refusal.
+            if error.cause.is_none() {
                 error.message += "; where it has no catalogue, list `DEST/NAME`";
-                error
-            })
+            }
+            error
+        })
     }
 
     /// Collects the strings under `key` from each page. The inner error is the registry's refusal.
